@@ -1,0 +1,41 @@
+# Finds MLIR, NVIDIA's headers and assembler, and the small libraries.
+
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "moejit needs MLIR 22, but MLIR_DIR=${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}")
+endif()
+
+# Distributions link MLIR's archives to the shared LLVM, which is 150 MB and would clash with the copy
+# inside Triton. Link the few static components instead.
+foreach(target IN LISTS MLIR_EXPORTED_TARGETS)
+  get_target_property(libraries ${target} INTERFACE_LINK_LIBRARIES)
+  if(libraries)
+    list(TRANSFORM libraries REPLACE "^LLVM$" LLVMSupport)
+    set_target_properties(${target} PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
+  endif()
+endforeach()
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(Threads REQUIRED)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+
+# NVIDIA's wheels unpack into nvidia/cu13 on Python's path. CUDAToolkit_ROOT names any other copy.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import sys; print(*(p + '/nvidia/cu13' for p in sys.path), sep=';', end='')"
+  OUTPUT_VARIABLE wheel_roots)
+set(cuda_roots ${CUDAToolkit_ROOT} $ENV{CUDAToolkit_ROOT} ${wheel_roots} /usr/local/cuda)
+add_library(cuda_headers INTERFACE)
+foreach(header cuda.h nvrtc.h nvPTXCompiler.h)
+  find_path(${header}_DIR ${header} HINTS ${cuda_roots} PATH_SUFFIXES include REQUIRED)
+  target_include_directories(cuda_headers SYSTEM INTERFACE ${${header}_DIR})
+endforeach()
+find_library(NVPTXCOMPILER_LIBRARY nvptxcompiler_static HINTS ${cuda_roots} PATH_SUFFIXES lib lib64 REQUIRED)
+
+find_program(LLD_PROGRAM ld.lld HINTS ${LLVM_TOOLS_BINARY_DIR})
+if(LLD_PROGRAM)
+  cmake_path(GET LLD_PROGRAM PARENT_PATH lld_folder)
+  add_link_options(-B${lld_folder} -fuse-ld=lld)
+endif()
+add_link_options(LINKER:--gc-sections)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "dialect/tile.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace moejit::tile {
+
+/// The ops and values without which some ops could not run: their operands, the control flow around them,
+/// and so on. A fetch brings in only its ring, since its consumers never see its windows.
+class Dependence {
+public:
+  void require(mlir::Operation *op);
+  void require(mlir::Value value);
+
+  llvm::ArrayRef<mlir::Operation *> ops() const { return requiredOps.getArrayRef(); }
+  bool contains(mlir::Operation *op) const { return requiredOps.contains(op); }
+  bool contains(mlir::Value value) const { return requiredValues.contains(value); }
+
+private:
+  void visit(mlir::Operation *op);
+  void visit(mlir::Value value);
+  void settle();
+
+  llvm::SetVector<mlir::Operation *> requiredOps;
+  llvm::DenseSet<mlir::Value> requiredValues;
+  llvm::SmallVector<mlir::Value> worklist;
+};
+
+/// The values that control flow makes one variable with `value`: a loop's initial, carried, yielded and final
+/// values, or a branch's yielded and final ones. Empty unless `value` is a carried or final value.
+llvm::SmallVector<mlir::Value, 4> aliasesOf(mlir::Value value);
+
+} // namespace moejit::tile

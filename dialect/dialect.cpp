@@ -1,0 +1,128 @@
+#include "dialect/tile.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace moejit::tile {
+namespace {
+
+ParseResult parseShape(AsmParser &parser, SmallVector<int64_t> &shape, Type &element) {
+  return failure(parser.parseDimensionList(shape) || parser.parseType(element));
+}
+
+void printShape(AsmPrinter &printer, ArrayRef<int64_t> shape, Type element) {
+  printer.printDimensionList(shape);
+  printer << (shape.empty() ? "" : "x") << element;
+}
+
+bool storesThrough(Value value) {
+  return llvm::any_of(value.getUses(), [](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (isa<WindowOp, AwaitOp>(user))
+      return storesThrough(user->getResult(use.getOperandNumber()));
+    return isa<StoreOp, AtomicOp>(user);
+  });
+}
+
+} // namespace
+} // namespace moejit::tile
+
+#include "dialect/dialect.cpp.inc"
+#include "dialect/enum.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialect/attrdef.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialect/typedef.cpp.inc"
+#define GET_OP_CLASSES
+#include "dialect/op.cpp.inc"
+
+namespace moejit::tile {
+
+void TileDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "dialect/attrdef.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "dialect/typedef.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "dialect/op.cpp.inc"
+      >();
+}
+
+Attribute LayoutAttr::parse(AsmParser &odsParser, Type /*odsType*/) {
+  SmallVector<Layout::Axis> axes;
+  auto parseDigit = [&] {
+    Digit &digit = axes.back().emplace_back(Digit{1});
+    return failure(odsParser.parseInteger(digit.size) ||
+                   (succeeded(odsParser.parseOptionalColon()) && odsParser.parseInteger(digit.threadStride)));
+  };
+  auto parseAxis = [&] {
+    axes.emplace_back();
+    return odsParser.parseCommaSeparatedList(AsmParser::Delimiter::Square, parseDigit);
+  };
+  if (odsParser.parseCommaSeparatedList(AsmParser::Delimiter::LessGreater, parseAxis))
+    return {};
+  return get(odsParser.getContext(), Layout(axes));
+}
+
+void LayoutAttr::print(AsmPrinter &odsPrinter) const {
+  const Layout layout = getLayout();
+  odsPrinter << "<";
+  llvm::interleaveComma(layout.axes(), odsPrinter, [&](const Layout::Axis &axis) {
+    odsPrinter << "[";
+    llvm::interleaveComma(axis, odsPrinter, [&](Digit digit) {
+      odsPrinter << digit.size;
+      if (!digit.inRegisters())
+        odsPrinter << ":" << digit.threadStride;
+    });
+    odsPrinter << "]";
+  });
+  odsPrinter << ">";
+}
+
+int64_t WindowOp::extent(unsigned axis) {
+  const Value index = getIndices()[axis];
+  return inRegisters(index) ? shapeOf(index)[0] : getSpans()[axis];
+}
+
+ArrayRef<int64_t> shapeOf(Type type) {
+  return TypeSwitch<Type, ArrayRef<int64_t>>(type)
+      .Case<RankedTensorType, SharedType, WindowType, GlobalType>(
+          [](auto shaped) { return shaped.getShape(); })
+      .Default(ArrayRef<int64_t>());
+}
+
+Type elementOf(Type type) {
+  return TypeSwitch<Type, Type>(type)
+      .Case<RankedTensorType, SharedType, WindowType, GlobalType>(
+          [](auto shaped) { return shaped.getElementType(); })
+      .Default(type);
+}
+
+int64_t elementBytes(Type type) { return (elementOf(type).getIntOrFloatBitWidth() + 7) / 8; }
+
+Type registersOf(ArrayRef<int64_t> shape, Type element) {
+  return shape.empty() ? element : RankedTensorType::get(shape, element);
+}
+
+Layout layoutOf(Value value) {
+  if (!inRegisters(value))
+    return {};
+  return cast<LayoutAttr>(cast<RankedTensorType>(value.getType()).getEncoding()).getLayout();
+}
+
+BlockArgument argumentOf(Value value) {
+  while (auto result = dyn_cast<OpResult>(value))
+    value = result.getOwner()->getOperand(result.getResultNumber());
+  return cast<BlockArgument>(value);
+}
+
+bool isWritten(Value value) { return storesThrough(argumentOf(value)); }
+
+} // namespace moejit::tile

@@ -1,0 +1,327 @@
+include "dialect/types.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
+
+class Tile_UnaryOp<string mnemonic, TypeConstraint from, TypeConstraint to> : Tile_Op<mnemonic, [Pure]> {
+  let arguments = (ins from:$source);
+  let results = (outs to:$result);
+  let assemblyFormat = "$source attr-dict `:` qualified(type($source)) `->` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+//===--- Kernels ---===//
+
+def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, SingleBlock, NoTerminator]> {
+  let summary = "A program that every block of a grid runs";
+  let description = [{
+    The block's arguments are the kernel's, and `names` names them. `warpgroups` groups of 128 threads
+    share each tile. `teams` such sets take turns at the items of the persistent loop. `extents` names
+    the run-time extents of each argument; those of one name must agree at launch.
+
+    ```mlir
+    tile.kernel "copy" ["x"] attributes {warpgroups = 2} {
+    ^bb0(%x: !tile.global<?xf32>):
+      ...
+    }
+    ```
+  }];
+  let arguments = (ins StrAttr:$kernel_name, StrArrayAttr:$names,
+      DefaultValuedAttr<I64Attr, "1">:$warpgroups, DefaultValuedAttr<I64Attr, "1">:$teams,
+      DefaultValuedAttr<I64Attr, "1">:$blocks_per_sm, DefaultValuedAttr<I64Attr, "1">:$cluster,
+      DefaultValuedAttr<I64Attr, "0">:$shared_bytes, OptionalAttr<ArrayAttr>:$extents);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$kernel_name $names attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+  let hasRegionVerifier = 1;
+}
+
+class Tile_GridOp<string mnemonic> : Tile_Op<mnemonic, [Pure]> {
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_ProgramIdOp : Tile_GridOp<"program_id"> {
+  let summary = "The index of this block's cluster in the grid";
+}
+
+def Tile_ProgramCountOp : Tile_GridOp<"program_count"> {
+  let summary = "The number of clusters in the grid";
+}
+
+def Tile_ClusterRankOp : Tile_GridOp<"cluster_rank"> {
+  let summary = "The index of this block in its cluster";
+}
+
+def Tile_DimOp : Tile_Op<"dim", [Pure]> {
+  let summary = "The extent of a global tensor along an axis";
+  let description = [{ `%rows = tile.dim %x, 0 : !tile.global<?x64xf32>` }];
+  let arguments = (ins Tile_Global:$source, I64Attr:$axis);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$source `,` $axis attr-dict `:` qualified(type($source))";
+  let hasVerifier = 1;
+}
+
+def Tile_AwaitOp : Tile_Op<"await"> {
+  let summary = "The same tensors, once the previous launch has finished";
+  let description = [{
+    A kernel that has this op may start while the previous launch on its stream still runs, and lets the
+    next one start from here on. A producer waits only if it uses a result.
+
+    `%ready = tile.await %x : (!tile.global<?xf32>) -> !tile.global<?xf32>`
+  }];
+  let arguments = (ins Variadic<Tile_Global>:$sources);
+  let results = (outs Variadic<Tile_Global>:$tensors);
+  let assemblyFormat = "$sources attr-dict `:` functional-type($sources, $tensors)";
+  let hasVerifier = 1;
+}
+
+//===--- Global memory ---===//
+
+def Tile_WindowOp : Tile_Op<"window", [Pure]> {
+  let summary = "Names a tile-shaped part of a global tensor";
+  let description = [{
+    Each axis takes one index. With a positive entry in `spans` it starts that many consecutive
+    positions. Otherwise it is one position, which drops the axis, or a vector of positions.
+
+    A negative position, and the part of a span past the end, name nothing: they read as zero and take
+    no store. `tma` marks a window that the copy engine fetches.
+
+    ```mlir
+    %w = tile.window %x[%rows, %k] spans [0, 64]
+        : (!tile.global<?x512xbf16>, tensor<8xi32>, i32) -> !tile.window<8x64xbf16>
+    ```
+  }];
+  let arguments = (ins Tile_Global:$source, Variadic<AnyTypeOf<[I32, 1DTensorOf<[I32]>]>>:$indices,
+      DenseI64ArrayAttr:$spans, UnitAttr:$tma);
+  let results = (outs Tile_Window:$result);
+  let assemblyFormat = "$source `[` $indices `]` `spans` $spans attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = [{
+    /// How many positions the index of a source axis names, or 0 if it drops the axis.
+    int64_t extent(unsigned axis);
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads a window into registers; zero where the mask is false";
+  let description = [{ `%t = tile.load %w : (!tile.window<8xf32>) -> tensor<8xf32>` }];
+  let arguments = (ins Tile_Window:$window, Optional<BoolLike>:$mask);
+  let results = (outs Tile_ScalarOrRegisters:$result);
+  let assemblyFormat = "$window (`if` $mask^)? attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Tile_StoreOp : Tile_Op<"store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes a value to a window, where the mask is true";
+  let description = [{ `tile.store %w, %t : (!tile.window<8xf32>, tensor<8xf32>) -> ()` }];
+  let arguments = (ins Tile_Window:$window, Tile_ScalarOrRegisters:$value, Optional<BoolLike>:$mask);
+  let assemblyFormat = "$window `,` $value (`if` $mask^)? attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Tile_AtomicOp : Tile_Op<"atomic"> {
+  let summary = "Combines an integer into one element, once per block, and yields the old value";
+  let description = [{
+    It releases the block's earlier stores and acquires those of the blocks that came before, so the last
+    block to count itself may load what the others stored.
+
+    `%arrived = tile.atomic add %counter, %one : !tile.window<i32>`
+  }];
+  let arguments = (ins Tile_CombinerAttr:$combiner, Tile_Window:$window, I32:$value);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$combiner $window `,` $value attr-dict `:` qualified(type($window))";
+  let hasVerifier = 1;
+}
+
+//===--- Shared memory ---===//
+
+def Tile_RingOp : Tile_Op<"ring", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "Declares a ring of `slots` slots; 0 asks for as many as fit";
+  let description = [{ `%ring = tile.ring 4` }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<32>]>:$slots,
+      DefaultValuedAttr<I64Attr, "0">:$slot_bytes);
+  let results = (outs Tile_Ring:$result);
+  let assemblyFormat = "$slots attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_FetchOp : Tile_Op<"fetch"> {
+  let summary = "Reads windows into one slot of a ring, ahead of time";
+  let description = [{
+    A producer runs ahead of the program to make the copies. So neither the windows, nor whether the op
+    runs, may depend on a product, on shared memory, on an atomic or on a tensor that the kernel writes.
+
+    `%a = tile.fetch %ring[%w] : (!tile.window<64x64xbf16>) -> !tile.shared<64x64xbf16>`
+  }];
+  let arguments = (ins Tile_Ring:$ring, Variadic<Tile_Window>:$windows);
+  let results = (outs Variadic<Tile_Shared>:$tiles);
+  let assemblyFormat = "$ring `[` $windows `]` attr-dict `:` functional-type($windows, $tiles)";
+  let hasVerifier = 1;
+}
+
+def Tile_StageOp : Tile_UnaryOp<"stage", Tile_Registers, Tile_Shared> {
+  let summary = "Copies a tile from registers to shared memory";
+  let description = [{ `%s = tile.stage %t : tensor<8x64xbf16> -> !tile.shared<8x64xbf16>` }];
+}
+
+def Tile_ReadOp : Tile_UnaryOp<"read", Tile_Shared, Tile_Registers> {
+  let summary = "Copies a tile from shared memory to registers, in the layout that its user needs";
+  let description = [{ `%t = tile.read %s : !tile.shared<8x64xbf16> -> tensor<8x64xbf16>` }];
+}
+
+def Tile_ViewOp : Tile_Op<"view", [Pure]> {
+  let summary = "A part of a shared tile, at offsets known at run time";
+  let description = [{ `%v = tile.view %s[%c0, %k] : !tile.shared<8x64xbf16> -> !tile.shared<8x16xbf16>` }];
+  let arguments = (ins Tile_Shared:$source, Variadic<I32>:$offsets);
+  let results = (outs Tile_Shared:$result);
+  let assemblyFormat = [{
+    $source `[` $offsets `]` attr-dict `:` qualified(type($source)) `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+//===--- Shapes ---===//
+
+def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
+  let summary = "The vector 0, 1, 2, ...";
+  let description = [{ `%i = tile.iota : tensor<64xi32>` }];
+  let results = (outs 1DTensorOf<[I32]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Tile_BroadcastOp : Tile_UnaryOp<"broadcast", Tile_ScalarOrRegisters, Tile_Registers> {
+  let summary = "Repeats a scalar, or a tile along its axes of extent 1";
+  let description = [{ `%b = tile.broadcast %t : tensor<8x1xf32> -> tensor<8x64xf32>` }];
+}
+
+def Tile_ReshapeOp : Tile_UnaryOp<"reshape", Tile_AnyTile, Tile_AnyTile> {
+  let summary = "The same elements in row-major order, under another shape";
+  let description = [{
+    A shared tile keeps its last axis, and must not be a view.
+
+    `%r = tile.reshape %t : tensor<64x8xf32> -> tensor<4x2x8x8xf32>`
+  }];
+}
+
+def Tile_TransposeOp : Tile_UnaryOp<"transpose", Tile_Registers, Tile_Registers> {
+  let summary = "Swaps the axes of a matrix. No data moves";
+  let description = [{ `%r = tile.transpose %t : tensor<64x8xf32> -> tensor<8x64xf32>` }];
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+  let summary = "Consecutive positions along one axis of a tile in registers";
+  let description = [{ `%r = tile.slice %t axis 1 from 32 : tensor<8x64xf32> -> tensor<8x32xf32>` }];
+  let arguments = (ins Tile_Registers:$source, I64Attr:$axis, I64Attr:$start);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$source `axis` $axis `from` $start attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ConcatOp : Tile_Op<"concat", [Pure]> {
+  let summary = "Joins tiles of one shape along an axis";
+  let description = [{ `%r = tile.concat %a, %b axis 0 : (tensor<8xf32>, tensor<8xf32>) -> tensor<16xf32>` }];
+  let arguments = (ins Variadic<Tile_Registers>:$sources, I64Attr:$axis);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$sources `axis` $axis attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+//===--- Arithmetic ---===//
+
+def Tile_DotOp : Tile_Op<"dot", [Pure]> {
+  let summary = "`addend + lhs * transpose(rhs)`, in f32";
+  let description = [{
+    Both operands have the reduction axis last, as weights are stored.
+
+    `%c = tile.dot %a, %b : (!tile.shared<64x32xbf16>, !tile.shared<8x32xbf16>) -> tensor<64x8xf32>`
+  }];
+  let arguments = (ins Tile_AnyTile:$lhs, Tile_AnyTile:$rhs, Optional<2DTensorOf<[F32]>>:$addend);
+  let results = (outs 2DTensorOf<[F32]>:$result);
+  let assemblyFormat = "$lhs `,` $rhs (`,` $addend^)? attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
+  let summary = "Combines a tile along an axis, in a fixed order. A vector gives a scalar";
+  let description = [{ `%m = tile.reduce max %t axis 1 : tensor<8x64xf32> -> tensor<8xf32>` }];
+  let arguments = (ins Tile_CombinerAttr:$combiner, StaticShapeTensorOf<[F32, I32]>:$source, I64Attr:$axis);
+  let results = (outs Tile_ScalarOrRegisters:$result);
+  let assemblyFormat = "$combiner $source `axis` $axis attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ClusterSumOp : Tile_Op<"cluster_sum", [AllTypesMatch<["source", "result"]>]> {
+  let summary = "Gives each block of a cluster the sum of all their tiles, added in rank order";
+  let description = [{ `%total = tile.cluster_sum %part : tensor<64x8xf32>` }];
+  let arguments = (ins StaticShapeTensorOf<[F32]>:$source);
+  let results = (outs StaticShapeTensorOf<[F32]>:$result);
+  let assemblyFormat = "$source attr-dict `:` type($result)";
+}
+
+//===--- After specialisation ---===//
+
+def Tile_RoleOp : Tile_Op<"role", [SingleBlock, NoTerminator, HasParent<"KernelOp">]> {
+  let summary = "The part of a kernel that `threads` threads run together, from thread `first` on";
+  let description = [{
+    The role that starts at thread 0 is the consumer; each team of the kernel runs a copy of it.
+
+    `tile.role 128 threads from 256 { ... }`
+  }];
+  let arguments = (ins I64Attr:$threads, I64Attr:$first);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$threads `threads` `from` $first attr-dict-with-keyword $region";
+  let extraClassDeclaration = [{
+    bool isConsumer() { return getFirst() == 0; }
+  }];
+}
+
+def Tile_FillOp : Tile_Op<"fill"> {
+  let summary = "The producer's half of a fetch: waits for a free slot and starts the copies";
+  let description = [{ `tile.fill %ring[%w] : !tile.window<64x64xbf16>` }];
+  let arguments = (ins Tile_Ring:$ring, Variadic<Tile_Window>:$windows);
+  let assemblyFormat = "$ring `[` $windows `]` attr-dict `:` qualified(type($windows))";
+}
+
+def Tile_AcquireOp : Tile_Op<"acquire"> {
+  let summary = "The consumer's half of a fetch: waits for the next slot to fill";
+  let description = [{
+    `fence` marks a slot in which threads, not the copy engine, wrote an operand of a product.
+
+    `%slot, %a = tile.acquire %ring : !tile.shared<64x64xbf16>`
+  }];
+  let arguments = (ins Tile_Ring:$ring, UnitAttr:$fence);
+  let results = (outs Tile_Slot:$slot, Variadic<Tile_Shared>:$tiles);
+  let assemblyFormat = "$ring attr-dict `:` qualified(type($tiles))";
+}
+
+def Tile_ReleaseOp : Tile_Op<"release"> {
+  let summary = "Hands a slot back to the producer";
+  let description = [{ `tile.release %slot` }];
+  let arguments = (ins Tile_Slot:$slot);
+  let assemblyFormat = "$slot attr-dict";
+}
+
+def Tile_DrainOp : Tile_Op<"drain", [AllTypesMatch<["source", "result"]>]> {
+  let summary = "Waits for a product, leaving the `pending` later ones in flight";
+  let description = [{ `%done = tile.drain %c pending 1 : tensor<64x8xf32>` }];
+  let arguments = (ins Tile_Registers:$source, I64Attr:$pending);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$source `pending` $pending attr-dict `:` type($result)";
+}
+
+def Tile_TeamOp : Tile_GridOp<"team"> {
+  let summary = "The index of this team of consumers";
+}
+
+def Tile_TakeTurnOp : Tile_Op<"take_turn"> {
+  let summary = "Waits until the previous team has acquired its slots, and goes on where it stopped";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_PassTurnOp : Tile_Op<"pass_turn"> {
+  let summary = "Lets the next team acquire slots";
+  let assemblyFormat = "attr-dict";
+}

@@ -1,0 +1,258 @@
+#include "dialect/dependence.h"
+#include "dialect/tile.h"
+
+using namespace mlir;
+
+namespace moejit::tile {
+namespace {
+
+bool sameTile(Type a, Type b) { return shapeOf(a) == shapeOf(b) && elementOf(a) == elementOf(b); }
+
+LogicalResult verifySameTile(Operation *op, Type expected, Type actual) {
+  if (!sameTile(expected, actual))
+    return op->emitOpError() << "needs the shape and element type of " << expected << ", but got " << actual;
+  return success();
+}
+
+LogicalResult verifyResult(Operation *op, ArrayRef<int64_t> shape) {
+  return verifySameTile(op, registersOf(shape, elementOf(op->getOperand(0))), op->getResult(0).getType());
+}
+
+LogicalResult verifyAxis(Operation *op, uint64_t axis) {
+  const Value source = op->getOperand(0);
+  if (axis >= shapeOf(source).size())
+    return op->emitOpError() << "has axis " << static_cast<int64_t>(axis) << ", outside " << source.getType();
+  return success();
+}
+
+LogicalResult verifyAccess(Operation *op, Value window, Value value, Value mask) {
+  if (mask && shapeOf(mask) != shapeOf(window))
+    return op->emitOpError() << "needs a mask shaped like " << window.getType() << ", but got "
+                             << mask.getType();
+  return verifySameTile(op, window.getType(), value.getType());
+}
+
+/// What a producer cannot run, as it would have to wait for the consumers or repeat their effects.
+StringRef obstacleToRunningAhead(Operation *op) {
+  if (isa<DotOp>(op))
+    return "a dot";
+  if (isa<ReadOp>(op))
+    return "a tile in shared memory";
+  if (isa<AtomicOp, ClusterSumOp>(op))
+    return "a value from other blocks";
+  if (auto window = dyn_cast<WindowOp>(op); window && isWritten(window))
+    return "a tensor that this kernel writes";
+  return {};
+}
+
+LogicalResult verifyRunsAhead(FetchOp fetch) {
+  Dependence dependence;
+  dependence.require(fetch);
+  for (const Value window : fetch.getWindows())
+    dependence.require(window);
+  for (Operation *op : dependence.ops())
+    if (const StringRef obstacle = obstacleToRunningAhead(op); !obstacle.empty()) {
+      InFlightDiagnostic error = fetch.emitOpError("runs ahead of the kernel, so it cannot depend on ");
+      (error << obstacle).attachNote(op->getLoc()) << "it depends on this";
+      return error;
+    }
+  return success();
+}
+
+bool isAwaited(Value window) {
+  return window.getDefiningOp<WindowOp>().getSource().getDefiningOp<AwaitOp>() != nullptr;
+}
+
+LogicalResult verifyCarriesRegisters(Operation *op) {
+  for (const Type type : op->getResultTypes())
+    if (isa<TileDialect>(type.getDialect()))
+      return op->emitOpError() << "can carry only scalars and tiles in registers, but carries " << type;
+  return success();
+}
+
+} // namespace
+
+LogicalResult KernelOp::verify() {
+  if (getNames().size() != getBody()->getNumArguments())
+    return emitOpError() << "has " << getBody()->getNumArguments() << " arguments but " << getNames().size()
+                         << " names";
+  for (const Type type : getBody()->getArgumentTypes())
+    if (!isa<GlobalType>(type) && !type.isInteger(32) && !type.isF32())
+      return emitOpError() << "takes only tensors, i32 and f32, but takes " << type;
+  auto among = [&](StringRef name, uint64_t value, ArrayRef<uint64_t> allowed) -> LogicalResult {
+    if (!llvm::is_contained(allowed, value))
+      return emitOpError() << "needs " << name << " among " << allowed << ", but got "
+                           << static_cast<int64_t>(value);
+    return success();
+  };
+  return success(succeeded(among("warpgroups", getWarpgroups(), {1, 2, 4})) &&
+                 succeeded(among("teams", getTeams(), {1, 2, 3})) &&
+                 succeeded(among("blocks_per_sm", getBlocksPerSm(), {1, 2, 3, 4, 6, 8, 12, 16})) &&
+                 succeeded(among("cluster", getCluster(), {1, 2, 4, 8})));
+}
+
+LogicalResult KernelOp::verifyRegions() {
+  auto wrap = [](LogicalResult result) { return WalkResult(result); };
+  if (walk([&](Operation *op) {
+        return wrap(isa<scf::ForOp, scf::IfOp>(op) ? verifyCarriesRegisters(op) : success());
+      }).wasInterrupted())
+    return failure();
+
+  const bool startsEarly = walk([](AwaitOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  auto check = [&](Operation *op) -> LogicalResult {
+    if (auto fetch = dyn_cast<FetchOp>(op))
+      return verifyRunsAhead(fetch);
+    if (startsEarly && isa<StoreOp, AtomicOp>(op) && !isAwaited(op->getOperand(0)))
+      return op->emitOpError("writes a tensor that was not awaited, which the previous launch may still use");
+    return success();
+  };
+  return failure(walk([&](Operation *op) { return wrap(check(op)); }).wasInterrupted());
+}
+
+LogicalResult DimOp::verify() { return verifyAxis(*this, getAxis()); }
+
+LogicalResult AwaitOp::verify() {
+  if (!llvm::equal(getOperandTypes(), getResultTypes()))
+    return emitOpError("must give back the types that it takes");
+  if (!isa<KernelOp, RoleOp>((*this)->getParentOp()))
+    return emitOpError("must stand outside every loop and branch");
+  return success();
+}
+
+LogicalResult WindowOp::verify() {
+  const size_t rank = shapeOf(getSource()).size();
+  if (getIndices().size() != rank || getSpans().size() != rank)
+    return emitOpError() << "needs " << rank << " indices and spans for " << getSource().getType();
+  Shape shape;
+  for (unsigned axis = 0; axis < rank; ++axis) {
+    if (getSpans()[axis] < 0 || (getSpans()[axis] > 0 && inRegisters(getIndices()[axis])))
+      return emitOpError() << "needs a scalar start and a positive length for the span on axis " << axis;
+    if (extent(axis) > 0)
+      shape.push_back(extent(axis));
+  }
+  return verifyResult(*this, shape);
+}
+
+LogicalResult LoadOp::verify() { return verifyAccess(*this, getWindow(), getResult(), getMask()); }
+
+LogicalResult StoreOp::verify() { return verifyAccess(*this, getWindow(), getValue(), getMask()); }
+
+LogicalResult AtomicOp::verify() { return verifyAccess(*this, getWindow(), getValue(), nullptr); }
+
+LogicalResult RingOp::verify() {
+  if (!isa<KernelOp>((*this)->getParentOp()))
+    return emitOpError("must stand outside every loop and branch");
+  return success();
+}
+
+LogicalResult FetchOp::verify() {
+  if (getWindows().empty() || getWindows().size() != getTiles().size())
+    return emitOpError("needs at least one window, and one result for each");
+  for (auto [window, tile] : llvm::zip(getWindows(), getTiles())) {
+    if (shapeOf(window).empty())
+      return emitOpError("needs a window of at least one axis; load a scalar instead");
+    if (failed(verifySameTile(*this, window.getType(), tile.getType())))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult StageOp::verify() {
+  if (elementOf(getSource()).isInteger(1))
+    return emitOpError("cannot put booleans in shared memory");
+  return verifyResult(*this, shapeOf(getSource()));
+}
+
+LogicalResult ReadOp::verify() { return verifyResult(*this, shapeOf(getSource())); }
+
+LogicalResult ViewOp::verify() {
+  const ArrayRef<int64_t> whole = shapeOf(getSource()), part = shapeOf(getResult());
+  if (part.size() != whole.size() || getOffsets().size() != whole.size())
+    return emitOpError() << "needs " << whole.size() << " offsets and axes";
+  for (auto [offset, size, extent] : llvm::zip(getOffsets(), part, whole)) {
+    const int64_t start = getConstantIntValue(offset).value_or(0);
+    if (start < 0 || start + size > extent)
+      return emitOpError() << "takes " << size << " positions from " << start << " of an axis of " << extent;
+  }
+  return verifyResult(*this, part);
+}
+
+LogicalResult BroadcastOp::verify() {
+  const ArrayRef<int64_t> from = shapeOf(getSource()), to = shapeOf(getResult());
+  auto fits = [](int64_t a, int64_t b) { return a == b || a == 1; };
+  if (!from.empty() && !llvm::all_of_zip(from, to, fits))
+    return emitOpError() << "can only repeat axes of extent 1, but turns " << getSource().getType()
+                         << " into " << getType();
+  return verifyResult(*this, to);
+}
+
+LogicalResult ReshapeOp::verify() {
+  const ArrayRef<int64_t> from = shapeOf(getSource()), to = shapeOf(getResult());
+  if (product(from) != product(to) || to.empty())
+    return emitOpError() << "must keep the " << product(from) << " elements of " << getSource().getType()
+                         << ", but gives " << getType();
+  if (inShared(getSource()) != inShared(getResult()))
+    return emitOpError("cannot move a tile between registers and shared memory");
+  if (inShared(getSource()) && (from.back() != to.back() || getSource().getDefiningOp<ViewOp>()))
+    return emitOpError("of a shared tile must keep the last axis, and cannot take a view");
+  return verifyResult(*this, to);
+}
+
+LogicalResult TransposeOp::verify() {
+  const ArrayRef<int64_t> shape = shapeOf(getSource());
+  if (shape.size() != 2)
+    return emitOpError() << "needs a matrix, but got " << getSource().getType();
+  return verifyResult(*this, {shape[1], shape[0]});
+}
+
+LogicalResult SliceOp::verify() {
+  Shape shape(shapeOf(getSource()));
+  if (failed(verifyAxis(*this, getAxis())))
+    return failure();
+  if (shapeOf(getResult()).size() != shape.size())
+    return verifyResult(*this, shape);
+  const int64_t start = getStartAttr().getInt(), size = shapeOf(getResult())[getAxis()];
+  if (start < 0 || start + size > shape[getAxis()])
+    return emitOpError() << "takes " << size << " positions from " << start << " of an axis of "
+                         << shape[getAxis()];
+  shape[getAxis()] = size;
+  return verifyResult(*this, shape);
+}
+
+LogicalResult ConcatOp::verify() {
+  if (getSources().empty())
+    return emitOpError("needs at least one tile");
+  for (const Value source : getSources())
+    if (failed(verifySameTile(*this, getOperand(0).getType(), source.getType())))
+      return failure();
+  if (failed(verifyAxis(*this, getAxis())))
+    return failure();
+  Shape shape(shapeOf(getOperand(0)));
+  shape[getAxis()] *= getNumOperands();
+  return verifyResult(*this, shape);
+}
+
+LogicalResult DotOp::verify() {
+  const ArrayRef<int64_t> lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
+  if (lhs.size() != 2 || rhs.size() != 2 || lhs[1] != rhs[1])
+    return emitOpError() << "needs two matrices with equal last axes, but got " << getLhs().getType()
+                         << " and " << getRhs().getType();
+  const Type element = elementOf(getLhs());
+  if (element != elementOf(getRhs()) || !isa<Float16Type, BFloat16Type, Float8E4M3FNType>(element))
+    return emitOpError() << "needs both operands in f16, bf16 or e4m3, but got " << element << " and "
+                         << elementOf(getRhs());
+  const Type expected = registersOf({lhs[0], rhs[0]}, elementOf(getResult()));
+  if (getAddend() && failed(verifySameTile(*this, expected, getAddend().getType())))
+    return failure();
+  return verifySameTile(*this, expected, getType());
+}
+
+LogicalResult ReduceOp::verify() {
+  if (failed(verifyAxis(*this, getAxis())))
+    return failure();
+  Shape shape(shapeOf(getSource()));
+  shape.erase(shape.begin() + getAxis());
+  return verifyResult(*this, shape);
+}
+
+} // namespace moejit::tile
