@@ -1,0 +1,80 @@
+#include "compiler/analysis.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+constexpr int64_t kLargestDivisor = 1 << 20;
+
+int64_t divisor(Value value, int budget) {
+  if (const auto constant = getConstantIntValue(value))
+    return std::gcd(*constant, kLargestDivisor);
+  if (budget == 0)
+    return 1;
+  if (scf::ForOp loop = scf::getForInductionVarOwner(value))
+    return std::min(divisor(loop.getLowerBound(), budget - 1), divisor(loop.getStep(), budget - 1));
+  Operation *op = value.getDefiningOp();
+  if (!isa_and_nonnull<arith::MulIOp, arith::ShLIOp, arith::FloorDivSIOp, arith::AddIOp, arith::SubIOp,
+                       arith::MinSIOp, arith::MaxSIOp, arith::SelectOp>(op))
+    return 1;
+  const Value right = op->getOperands().back();
+  const int64_t a = divisor(op->getOperands().take_back(2).front(), budget - 1),
+                b = divisor(right, budget - 1);
+  if (isa<arith::MulIOp>(op))
+    return std::min(a * b, kLargestDivisor);
+  if (isa<arith::ShLIOp>(op))
+    return std::min(a << std::clamp<int64_t>(getConstantIntValue(right).value_or(0), 0, 20), kLargestDivisor);
+  if (isa<arith::FloorDivSIOp>(op))
+    return getConstantIntValue(right) == b && a >= b ? a / b : 1;
+  return std::min(a, b);
+}
+
+void visitUses(Value value, function_ref<void(Operation *)> visit) {
+  for (Operation *user : value.getUsers()) {
+    visit(user);
+    if (isa<ViewOp, ReshapeOp>(user))
+      visitUses(user->getResult(0), visit);
+    // A product reads its operands until the chain of products that it is part of is drained.
+    while (isa<DotOp>(user) && user->hasOneUse())
+      visit(user = *user->user_begin());
+  }
+}
+
+} // namespace
+
+int64_t knownDivisor(Value value) { return divisor(value, /*budget=*/12); }
+
+int64_t vectorWidth(WindowOp window) {
+  const int64_t rowLength = shapeOf(window.getSource()).back(), span = window.getSpans().back();
+  if (span == 0 || ShapedType::isDynamic(rowLength))
+    return 1;
+  const int64_t widest = kVectorBytes / elementBytes(window.getType());
+  return std::gcd(std::gcd(widest, rowLength), std::gcd(span, knownDivisor(window.getIndices().back())));
+}
+
+Layout copyLayout(WindowOp window, int64_t threads) {
+  return Layout::coalesced(shapeOf(window), threads, vectorWidth(window));
+}
+
+Operation *lastUse(Value shared) {
+  Operation *last = shared.getDefiningOp();
+  visitUses(shared, [&](Operation *user) {
+    Operation *ancestor = last->getBlock()->findAncestorOpInBlock(*user);
+    if (ancestor && last->isBeforeInBlock(ancestor))
+      last = ancestor;
+  });
+  return last;
+}
+
+bool isGathered(RingOp ring) {
+  return llvm::any_of(ring->getUsers(), [](Operation *user) {
+    return llvm::any_of(user->getOperands().drop_front(),
+                        [](Value window) { return !window.getDefiningOp<WindowOp>().getTma(); });
+  });
+}
+
+} // namespace moejit::compiler

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "dialect/tile.h"
+
+namespace moejit::compiler {
+
+/// The widest access of one thread, in bytes.
+inline constexpr int64_t kVectorBytes = 16;
+
+/// A power of two that divides an integer on every run.
+int64_t knownDivisor(mlir::Value value);
+
+/// How many elements of a window's rows one aligned access can move.
+int64_t vectorWidth(tile::WindowOp window);
+
+/// The layout in which a producer's threads copy a window.
+tile::Layout copyLayout(tile::WindowOp window, int64_t threads);
+
+/// The last op, in the block that defines a shared tile, before whose end the tile must stay intact.
+mlir::Operation *lastUse(mlir::Value shared);
+
+/// Whether threads, rather than only the copy engine, fill any slot of a ring.
+bool isGathered(tile::RingOp ring);
+
+} // namespace moejit::compiler

@@ -1,0 +1,305 @@
+#include "compiler/frontend/builtins.h"
+
+#include "compiler/template.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+constexpr int64_t kMaxUnrolled = 4096;
+
+Shape shapeArgument(const Object &extents) {
+  return Shape(
+      llvm::map_range(extents.tuple(""), [](const Object &item) { return item.extent("an extent"); }));
+}
+
+int64_t axisArgument(const Object &axis, Value tile) {
+  const auto rank = static_cast<int64_t>(shapeOf(tile).size());
+  const int64_t index = axis.integer("axis");
+  if (index < -rank || index >= rank)
+    reject("axis {} is outside {}", index, Object(tile).describe());
+  return (index + rank) % rank;
+}
+
+Value maskArgument(const Call &call, const Object &mask, Value window) {
+  if (mask.isNone())
+    return {};
+  const Value value = call.ir().registers(mask);
+  if (!elementOf(value).isInteger(1))
+    reject("a mask must be bool, but is {}", mask.describe());
+  return call.ir().broadcast(value, shapeOf(window));
+}
+
+Combiner combinerOf(std::string_view name) {
+  return name.ends_with("max") ? Combiner::Max : name.ends_with("min") ? Combiner::Min : Combiner::Add;
+}
+
+/// Applies `make` to the items that are not None, and leaves None for the others. One item gives no tuple.
+Object mapPresent(const std::vector<Object> &items, function_ref<Value(const Object &)> operand,
+                  function_ref<Operation *(ValueRange)> make) {
+  SmallVector<Value> operands;
+  for (const Object &item : items)
+    if (!item.isNone())
+      operands.push_back(operand(item));
+  Operation *op = make(operands);
+  std::vector<Object> results;
+  results.reserve(items.size());
+  unsigned next = 0;
+  for (const Object &item : items)
+    results.push_back(item.isNone() ? Object() : Object(Value(op->getResult(next++))));
+  return results.size() == 1 ? results[0] : tupleOf(std::move(results));
+}
+
+Object range(const Call &call) {
+  const bool fromZero = call[1].isNone();
+  if (!call[2].value() && call[2].integer("a step") < 1)
+    reject("a step must be positive, but is {}", call[2].describe());
+  return Group{Group::Range, {fromZero ? int64_t{0} : call[0], fromZero ? call[0] : call[1], call[2]}};
+}
+
+Object unrolled(const Call &call) {
+  const std::vector<Object> bounds = *range(call).items(Group::Range);
+  const int64_t stop = bounds[1].integer("the stop of an unrolled range");
+  std::vector<Object> items;
+  for (Object i = bounds[0]; i.integer("the start of an unrolled range") < stop;
+       i = foldBinary("+", i, bounds[2])) {
+    if (std::ssize(items) == kMaxUnrolled)
+      reject("a range unrolls at most {} times, but this stops at {}", kMaxUnrolled, stop);
+    items.push_back(i);
+  }
+  return tupleOf(std::move(items));
+}
+
+Object persistent(const Call &call) {
+  const Value first = call.ir().make<ProgramIdOp>(), step = call.ir().make<ProgramCountOp>();
+  return Group{Group::Persistent, {first, call[0], step}};
+}
+
+Object span(const Call &call) {
+  if (!call[0].get<int64_t>())
+    call.ir().scalar(call[0], DType::I32, "a span's start");
+  return Group{Group::Span, {call[0], call[1].extent("a span's length")}};
+}
+
+Object load(const Call &call) {
+  const Value window = call.ir().window(call[0]);
+  const Type type = registersOf(shapeOf(window), elementOf(window));
+  return call.ir().make<LoadOp>(type, window, maskArgument(call, call[1], window)).getResult();
+}
+
+Object store(const Call &call) {
+  Builder &ir = call.ir();
+  const Value window = ir.window(call[0]), value = ir.registers(call[1], window.getType());
+  if (elementOf(value) != elementOf(window))
+    reject("cannot store {} in a tensor of {}; convert it first", call[1].describe(),
+           nameOf(dtypeOf(window.getType())));
+  const Value whole = ir.broadcast(value, shapeOf(window));
+  ir.make<StoreOp>(window, whole, maskArgument(call, call[2], window));
+  return {};
+}
+
+Object atomic(const Call &call) {
+  Builder &ir = call.ir();
+  const Value window = ir.window(call[0]), value = ir.scalar(call[1], DType::I32, "an atomic's value");
+  return Value(ir.make<AtomicOp>(combinerOf(call.name), window, value));
+}
+
+Object fetch(const Call &call) {
+  Builder &ir = call.ir();
+  if (!call[0].value() || !isa<RingType>(call[0].value().getType()))
+    reject("fetch takes a ring first, but got {}", call[0].describe());
+  auto make = [&](ValueRange windows) -> Operation * {
+    const auto types = llvm::map_to_vector(windows, [&](Value window) -> Type {
+      return SharedType::get(ir.getContext(), shapeOf(window), elementOf(window));
+    });
+    return ir.make<FetchOp>(types, call[0].value(), windows);
+  };
+  return mapPresent(call[1].tuple(""), [&](const Object &item) { return ir.window(item); }, make);
+}
+
+Object awaited(const Call &call) {
+  auto tensor = [](const Object &item) {
+    if (!item.value() || !isa<GlobalType>(item.value().getType()))
+      reject("awaited takes tensors, but got {}", item.describe());
+    return item.value();
+  };
+  return mapPresent(call[0].tuple(""), tensor, [&](ValueRange tensors) -> Operation * {
+    return call.ir().make<AwaitOp>(tensors.getTypes(), tensors);
+  });
+}
+
+Object ring(const Call &call) {
+  const int64_t slots = call[0].integer("slots");
+  if (slots < 0 || slots > 32)
+    reject("a ring has up to 32 slots, or 0 for as many as fit, but got {}", slots);
+  return Value(call.ir().make<RingOp>(slots));
+}
+
+Object shared(const Call &call) {
+  const Value value = call.ir().tile(call[0], "what goes to shared memory");
+  const Type type = SharedType::get(value.getContext(), shapeOf(value), elementOf(value));
+  return inShared(value) ? value : call.ir().make<StageOp>(type, value);
+}
+
+Object dot(const Call &call) {
+  Builder &ir = call.ir();
+  const Value lhs = ir.tile(call[0], "a dot's operand"), rhs = ir.tile(call[1], "a dot's operand");
+  const Type type = registersOf({shapeOf(lhs)[0], shapeOf(rhs)[0]}, ir.getF32Type());
+  return Value(ir.make<DotOp>(type, lhs, rhs, call[2].isNone() ? Value() : ir.registers(call[2])));
+}
+
+Object transpose(const Call &call) {
+  const Value value = call.ir().registers(call[0]);
+  if (auto earlier = value.getDefiningOp<TransposeOp>())
+    return Value(earlier.getSource());
+  const Shape shape(llvm::reverse(shapeOf(value)));
+  return Value(call.ir().make<TransposeOp>(registersOf(shape, elementOf(value)), value));
+}
+
+Object concat(const Call &call) {
+  const auto tiles = llvm::map_to_vector(call[0].tuple("what concat joins"),
+                                         [&](const Object &item) { return call.ir().registers(item); });
+  if (tiles.empty())
+    reject("concat needs at least one tile");
+  const int64_t axis = axisArgument(call[1], tiles[0]);
+  Shape shape(shapeOf(tiles[0]));
+  shape[axis] *= std::ssize(tiles);
+  return Value(call.ir().make<ConcatOp>(registersOf(shape, elementOf(tiles[0])), tiles, axis));
+}
+
+Object reduce(const Call &call) {
+  Value value = call.ir().registers(call.ir().tile(call[0], "what is reduced"));
+  if (!elementOf(value).isF32() && !elementOf(value).isInteger(32))
+    reject("{} reduces f32 or i32, but got {}", call.name, call[0].describe());
+  do {
+    const int64_t axis = axisArgument(call[1].isNone() ? int64_t{-1} : call[1], value);
+    Shape shape(shapeOf(value));
+    shape.erase(shape.begin() + axis);
+    value =
+        call.ir().make<ReduceOp>(registersOf(shape, elementOf(value)), combinerOf(call.name), value, axis);
+  } while (call[1].isNone() && inRegisters(value));
+  return value;
+}
+
+Object bitcast(const Call &call) {
+  const Value value = call.ir().registers(call[0]);
+  const Type type =
+      registersOf(shapeOf(value), typeOf(call[1].dtype("bitcast's target"), value.getContext()));
+  if (elementOf(type).getIntOrFloatBitWidth() != elementOf(value).getIntOrFloatBitWidth())
+    reject("bitcast keeps the width, so it cannot turn {} into {}", call[0].describe(), call[1].describe());
+  return Value(call.ir().make<arith::BitcastOp>(type, value));
+}
+
+Object where(const Call &call) {
+  if (call[0].isNumber())
+    return call[0].truth("") ? call[1] : call[2];
+  return call.ir().select(call[0], call[1], call[2]);
+}
+
+Object unary(const Call &call) {
+  if (call.name == "abs" && call[0].isNumber())
+    return foldBinary("maximum", call[0], foldBinary("-", int64_t{0}, call[0]));
+  return call.ir().unary(call.name, call[0].isNumber() ? foldBinary("*", call[0], 1.0) : call[0]);
+}
+
+template <typename Op>
+Object query(const Call &call) {
+  return Value(call.ir().make<Op>());
+}
+
+const Builtin kBuiltins[] = {
+    {"range(start, stop=None, step=1)", range},
+    {"unrolled(start, stop=None, step=1)", unrolled},
+    {"persistent(count)", persistent},
+    {"span(start, length)", span},
+    {"len(items)", [](const Call &call) -> Object { return std::ssize(call[0].tuple("len's argument")); }},
+    {"sizeof(dtype)",
+     [](const Call &call) -> Object { return int64_t{sizeOf(call[0].dtype("sizeof's argument"))}; }},
+    {"program_id()", query<ProgramIdOp>},
+    {"program_count()", query<ProgramCountOp>},
+    {"cluster_rank()", query<ClusterRankOp>},
+    {"awaited(*tensors)", awaited},
+    {"load(window, mask=None)", load},
+    {"store(window, value, mask=None)", store},
+    {"atomic_add(window, value)", atomic},
+    {"atomic_max(window, value)", atomic},
+    {"atomic_min(window, value)", atomic},
+    {"ring(slots=0)", ring},
+    {"fetch(ring, *windows)", fetch},
+    {"shared(x)", shared},
+    {"dot(a, b, addend=None)", dot},
+    {"transpose(x)", transpose},
+    {"concat(tiles, axis)", concat},
+    {"reshape(x, *shape)",
+     [](const Call &call) -> Object {
+       return call.ir().reshape(call.ir().tile(call[0], "what is reshaped"), shapeArgument(call[1]));
+     }},
+    {"broadcast(x, *shape)",
+     [](const Call &call) -> Object {
+       return call.ir().broadcast(call.ir().registers(call[0]), shapeArgument(call[1]));
+     }},
+    {"sum(x, axis=None)", reduce},
+    {"max(x, axis=None)", reduce},
+    {"min(x, axis=None)", reduce},
+    {"cluster_sum(x)",
+     [](const Call &call) -> Object {
+       return Value(call.ir().make<ClusterSumOp>(call.ir().registers(call[0])));
+     }},
+    {"bitcast(x, dtype)", bitcast},
+    {"where(condition, a, b)", where},
+    {"maximum(a, b)", applyBinary},
+    {"minimum(a, b)", applyBinary},
+    {"abs(x)", unary},
+    {"exp2(x)", unary},
+    {"log2(x)", unary},
+    {"sqrt(x)", unary},
+    {"floor(x)", unary},
+    {"ceil(x)", unary},
+    {"roundeven(x)", unary},
+};
+
+} // namespace
+
+Builder &Call::ir() const {
+  if (!builder)
+    reject("{} works at run time, so it can stand only in a kernel", name);
+  return *builder;
+}
+
+const Node &Builtin::definition() const {
+  static const Node kDefinitions = [] {
+    std::string text;
+    for (const Builtin &builtin : kBuiltins)
+      text += fmt::format("def {}:\n pass\n", builtin.head);
+    return parse(kPreludeFile, text);
+  }();
+  return kDefinitions[this - kBuiltins];
+}
+
+std::optional<Object> predefined(std::string_view name) {
+  for (const Builtin &builtin : kBuiltins)
+    if (builtin.definition().text == name)
+      return &builtin;
+  if (const auto dtype = dtypeNamed(name))
+    return *dtype;
+  if (name == "True" || name == "False")
+    return name == "True";
+  if (name == "None")
+    return Object();
+  if (name == "Tensor" || name == "whole")
+    return Group{name == "Tensor" ? Group::TensorType : Group::Whole, {}};
+  return std::nullopt;
+}
+
+Object applyBinary(const Call &call) {
+  auto runs = [](const Object &object) { return object.value() || object.items(Group::Span); };
+  if (call.name.starts_with("is") || call.name == "in" || (!runs(call[0]) && !runs(call[1])))
+    return foldBinary(call.name, call[0], call[1]);
+  return call.ir().binary(call.name, call[0], call[1]);
+}
+
+} // namespace moejit::compiler

@@ -1,0 +1,312 @@
+#include "compiler/frontend/syntax.h"
+
+#include <algorithm>
+#include <array>
+#include <fmt/format.h>
+
+namespace moejit::compiler {
+namespace {
+
+constexpr int kMaxNesting = 200;
+
+constexpr int kNot = 3, kComparison = 4, kSign = 11;
+constexpr std::array<std::pair<std::string_view, int>, 22> kPrecedence{
+    {{"or", 1}, {"and", 2}, {"<", 4},  {"<=", 4}, {">", 4},   {">=", 4}, {"==", 4}, {"!=", 4},
+     {"is", 4}, {"in", 4},  {"|", 5},  {"^", 6},  {"&", 7},   {"<<", 8}, {">>", 8}, {"+", 9},
+     {"-", 9},  {"*", 10},  {"/", 10}, {"%", 10}, {"//", 10}, {"**", 12}}};
+
+constexpr std::array<std::string_view, 27> kKeywords{
+    "and",  "as",  "assert", "break",  "class",  "continue", "def",   "del",  "elif",
+    "else", "for", "from",   "global", "if",     "import",   "in",    "is",   "lambda",
+    "not",  "or",  "pass",   "raise",  "return", "try",      "while", "with", "yield"};
+
+/// Recursive descent, with precedence climbing for operators.
+class Parser {
+public:
+  Parser(std::string_view file, std::vector<Token> tokens) : file(file), tokens(std::move(tokens)) {}
+
+  Node statementsUntil(Token::Kind end) {
+    Node block = node(Node::Block);
+    while (!accept(end))
+      block.children.push_back(statement());
+    return block;
+  }
+
+private:
+  /// Bounds the tree's depth, and so the stack of all that walks it.
+  class Nesting {
+  public:
+    explicit Nesting(Parser &parser) : parser(parser), outer(parser.depth) { deepen(); }
+    Nesting(const Nesting &) = delete;
+    Nesting &operator=(const Nesting &) = delete;
+    ~Nesting() { parser.depth = outer; }
+    void deepen() const {
+      if (++parser.depth > kMaxNesting)
+        parser.reject(fmt::format("code nests at most {} deep", kMaxNesting));
+    }
+
+  private:
+    Parser &parser;
+    int outer;
+  };
+
+  const Token &peek(std::size_t ahead = 0) const { return tokens[std::min(next + ahead, tokens.size() - 1)]; }
+  [[noreturn]] void reject(std::string_view message) const { rejectSyntax(file, peek().line, message); }
+
+  [[noreturn]] void expected(std::string_view what) const {
+    const Token &token = peek();
+    const std::string found = token.kind == Token::Indent  ? "an indent"
+                              : token.kind > Token::Symbol ? "the end of the line"
+                                                           : fmt::format("'{}'", token.text);
+    reject(fmt::format("expected {}, but found {}", what, found));
+  }
+
+  bool at(std::string_view text, std::size_t ahead = 0) const {
+    return peek(ahead).kind != Token::String && peek(ahead).text == text;
+  }
+  bool accept(std::string_view text) { return at(text) && ++next > 0; }
+  bool accept(Token::Kind kind) { return peek().kind == kind && ++next > 0; }
+  void expect(std::string_view text) {
+    if (!accept(text))
+      expected(fmt::format("'{}'", text));
+  }
+
+  template <typename... Children>
+  Node node(Node::Kind kind, std::string text = {}, Children... children) const {
+    Node result{kind, file, peek().line, std::move(text), {}};
+    (result.children.push_back(std::move(children)), ...);
+    if (!result.children.empty())
+      result.line = result[0].line;
+    return result;
+  }
+
+  std::string name() {
+    if (peek().kind != Token::Name || std::ranges::count(kKeywords, peek().text) > 0)
+      expected("a name or a value");
+    return tokens[next++].text;
+  }
+
+  Node statement() {
+    const Nesting nesting(*this);
+    if (at("@") || at("def"))
+      return definition();
+    if (accept("if"))
+      return conditional();
+    if (accept("for")) {
+      Node loop = loopHeader(Node::For);
+      loop.children.push_back(block());
+      return loop;
+    }
+    Node result = simpleStatement();
+    if (!accept(Token::Newline))
+      expected("the end of the line");
+    return result;
+  }
+
+  Node simpleStatement() {
+    if (accept("pass"))
+      return node(Node::Block);
+    if (accept("return"))
+      return node(Node::Return, "", peek().kind == Token::Newline ? node(Node::Name, "None") : expressions());
+    if (accept("from")) {
+      Node import = node(Node::Import, name());
+      expect("import");
+      expect("*");
+      return import;
+    }
+    if (peek().kind == Token::Name && !at("not") && std::ranges::count(kKeywords, peek().text) > 0)
+      reject(fmt::format("a statement of the tile language cannot start with '{}'", peek().text));
+    Node first = expressions();
+    if (peek().kind == Token::Symbol && peek().text.size() > 1 && peek().text.ends_with('=')) {
+      std::string operation = tokens[next++].text;
+      operation.pop_back();
+      return node(Node::Assign, "", first, node(Node::Binary, operation, first, expressions()));
+    }
+    if (!at("="))
+      return first;
+    Node assign = node(Node::Assign, "", std::move(first));
+    while (accept("="))
+      assign.children.push_back(expressions());
+    return assign;
+  }
+
+  Node block() {
+    expect(":");
+    if (!accept(Token::Newline) || !accept(Token::Indent))
+      expected("an indented block");
+    return statementsUntil(Token::Dedent);
+  }
+
+  Node conditional() {
+    const Nesting nesting(*this);
+    Node result = node(Node::If, "", expression());
+    result.children.push_back(block());
+    result.children.push_back(accept("elif") ? conditional() : accept("else") ? block() : node(Node::Block));
+    return result;
+  }
+
+  Node loopHeader(Node::Kind kind) {
+    Node targets = node(Node::Tuple, "", primary());
+    while (accept(","))
+      targets.children.push_back(primary());
+    expect("in");
+    return node(kind, "", targets.children.size() == 1 ? targets[0] : targets, operation(1));
+  }
+
+  Node definition() {
+    Node decorator;
+    if (accept("@")) {
+      decorator = expression();
+      accept(Token::Newline);
+    }
+    expect("def");
+    Node result = node(Node::Def, name());
+    expect("(");
+    result.children.push_back(list(node(Node::Tuple), ")", &Parser::parameter));
+    result.children.push_back(block());
+    result.children.push_back(std::move(decorator));
+    return result;
+  }
+
+  Node parameter() {
+    Node result = node(Node::Parameter, accept("*") ? "*" : "");
+    result.text += name();
+    result.children.push_back(accept(":") ? expression() : Node());
+    result.children.push_back(accept("=") ? expression() : Node());
+    return result;
+  }
+
+  Node list(Node result, std::string_view close, Node (Parser::*item)()) {
+    while (!accept(close)) {
+      result.children.push_back((this->*item)());
+      if (!at(close) && !accept(","))
+        expected(fmt::format("',' or '{}'", close));
+    }
+    return result;
+  }
+
+  Node expressions() {
+    Node first = expression();
+    if (!at(","))
+      return first;
+    Node tuple = node(Node::Tuple, "", std::move(first));
+    while (accept(",") && !at("=") && peek().kind != Token::Newline)
+      tuple.children.push_back(expression());
+    return tuple;
+  }
+
+  Node expression() {
+    const Nesting nesting(*this);
+    Node value = operation(1);
+    if (!accept("if"))
+      return value;
+    Node condition = operation(1);
+    expect("else");
+    return node(Node::Conditional, "", std::move(condition), std::move(value), expression());
+  }
+
+  int precedence() const {
+    const auto *found = std::ranges::find_if(kPrecedence, [&](auto entry) { return at(entry.first); });
+    return found == kPrecedence.end() ? 0 : found->second;
+  }
+
+  Node operation(int weakest) {
+    const Nesting nesting(*this);
+    Node left = prefixed();
+    for (int level = precedence(); level >= weakest; level = precedence()) {
+      nesting.deepen();
+      std::string symbol = tokens[next++].text;
+      if (symbol == "is" && accept("not"))
+        symbol = "is not";
+      left = node(Node::Binary, symbol, std::move(left), operation(symbol == "**" ? kSign : level + 1));
+      if (level == kComparison && precedence() == kComparison)
+        reject("comparisons do not chain; join them with & or 'and'");
+    }
+    return left;
+  }
+
+  Node prefixed() {
+    if (accept("not"))
+      return node(Node::Unary, "not", operation(kNot));
+    for (const char *symbol : {"-", "~"})
+      if (accept(symbol))
+        return node(Node::Unary, symbol, operation(kSign));
+    return primary();
+  }
+
+  Node primary() {
+    const Nesting nesting(*this);
+    for (Node value = atom();; nesting.deepen()) {
+      if (accept("("))
+        value = list(node(Node::Call, "", std::move(value)), ")", &Parser::argument);
+      else if (accept("["))
+        value = list(node(Node::Subscript, "", std::move(value)), "]", &Parser::index);
+      else if (accept("."))
+        value = node(Node::Attribute, name(), std::move(value));
+      else
+        return value;
+    }
+  }
+
+  Node item() { return accept("*") ? node(Node::Starred, "", expression()) : expression(); }
+
+  Node argument() {
+    if (peek().kind != Token::Name || !at("=", 1))
+      return item();
+    std::string keyword = name();
+    expect("=");
+    return node(Node::Keyword, std::move(keyword), expression());
+  }
+
+  Node index() {
+    Node result = accept(":") ? node(Node::Colon) : item();
+    if (at(":") || (result.kind == Node::Colon && !at(",") && !at("]")))
+      reject("a slice is ':' alone; write span(start, length) for part of an axis");
+    return result;
+  }
+
+  Node bracketed(std::string_view close) {
+    if (accept(close))
+      return node(Node::Tuple);
+    Node first = item();
+    if (close == ")" && accept(")"))
+      return first;
+    if (accept("for")) {
+      Node result = loopHeader(Node::Comprehension);
+      result.children.push_back(std::move(first));
+      expect(close);
+      return result;
+    }
+    if (!at(close) && !accept(","))
+      expected(fmt::format("',' or '{}'", close));
+    return list(node(Node::Tuple, "", std::move(first)), close, &Parser::item);
+  }
+
+  Node atom() {
+    if (accept("("))
+      return bracketed(")");
+    if (accept("["))
+      return bracketed("]");
+    Node result = node(Node::Name, peek().text);
+    if (accept(Token::Number))
+      result.kind = Node::Number;
+    else if (accept(Token::String))
+      result.kind = Node::String;
+    else
+      name();
+    return result;
+  }
+
+  std::string_view file;
+  std::vector<Token> tokens;
+  std::size_t next = 0;
+  int depth = 0;
+};
+
+} // namespace
+
+Node parse(std::string_view file, std::string_view text) {
+  return Parser(file, tokenize(file, text)).statementsUntil(Token::End);
+}
+
+} // namespace moejit::compiler

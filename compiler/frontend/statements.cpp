@@ -1,0 +1,249 @@
+#include "compiler/frontend/evaluator.h"
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+using Names = std::set<std::string>;
+
+bool calls(const Node &node, std::string_view name) {
+  return node.kind == Node::Call && node[0].kind == Node::Name && node[0].text == name;
+}
+
+void collectTargets(const Node &target, Names &names) {
+  if (target.kind == Node::Name)
+    names.insert(target.text);
+  for (const Node &child : target.children)
+    collectTargets(child, names);
+}
+
+void collectAssigned(const Node &statement, Names &names) {
+  if (statement.kind == Node::Assign)
+    for (const Node &target : llvm::drop_end(statement.children))
+      collectTargets(target, names);
+  if (statement.kind == Node::For)
+    collectTargets(statement[0], names);
+  for (const Node &child : statement.children)
+    collectAssigned(child, names);
+}
+
+Object unset() { return Group{Group::Unset, {}}; }
+
+/// Whether control flow can pass the object on: numbers, tiles in registers, and tuples of those.
+bool isCarried(const Object &object) {
+  if (const auto *items = object.items(Group::Tuple))
+    return llvm::all_of(*items, isCarried);
+  const Value value = object.value();
+  return object.isNumber() || (value && (inRegisters(value) || value.getType().isIntOrFloat()));
+}
+
+void flatten(const Object &object, std::vector<Object> &leaves) {
+  if (const auto *items = object.items(Group::Tuple))
+    for (const Object &item : *items)
+      flatten(item, leaves);
+  else
+    leaves.push_back(object);
+}
+
+/// An object shaped like `pattern`, whose leaves are taken from the front of `values`.
+Object unflatten(const Object &pattern, ValueRange &values) {
+  if (const auto *items = pattern.items(Group::Tuple)) {
+    std::vector<Object> rebuilt;
+    for (const Object &item : *items)
+      rebuilt.push_back(unflatten(item, values));
+    return tupleOf(std::move(rebuilt));
+  }
+  const Value first = values.front();
+  values = values.drop_front();
+  return first;
+}
+
+/// Appends the values of `object`, which must have the types of `like`, the name's value on another path.
+void carry(Builder &ir, const std::string &name, const Object &object, const Object &like,
+           SmallVector<Value> &values) {
+  std::vector<Object> leaves, others;
+  flatten(object, leaves);
+  flatten(like, others);
+  bool alike = leaves.size() == others.size() && isCarried(object);
+  for (size_t i = 0; alike && i < leaves.size(); ++i) {
+    const Value other = others[i].value();
+    values.push_back(ir.registers(leaves[i], other ? other.getType() : Type()));
+    alike =
+        other ? values.back().getType() == other.getType()
+              : !inRegisters(values.back()) && (leaves[i].value() || leaves[i].index() == others[i].index());
+  }
+  if (!alike)
+    reject("{} must keep its type across a run-time loop or branch, but is {} on one path and {} on another",
+           name, like.describe(), object.describe());
+}
+
+} // namespace
+
+void Evaluator::execute(const Node &statement) {
+  moveTo(statement);
+  switch (statement.kind) {
+  case Node::Block:
+    for (const Node &child : statement.children)
+      if (!frame().result)
+        execute(child);
+    return;
+  case Node::Assign: {
+    const Node &right = statement.children.back();
+    const bool declares = calls(right, "parameter") || calls(right, "tunable");
+    if (declares && (frames.size() > 1 || statement[0].kind != Node::Name))
+      reject("{} must be assigned to one name, at the top level", right[0].text);
+    const Object value = declares ? declaration(statement[0].text, right) : evaluate(right);
+    for (const Node &target : llvm::drop_end(statement.children))
+      assign(target, value);
+    return;
+  }
+  case Node::If: {
+    const Object condition = evaluate(statement[0]);
+    if (condition.value())
+      runTimeBranch(statement, builder->scalar(condition, DType::Bool, "a branch's condition"));
+    else
+      execute(statement[condition.truth("a branch's condition") ? 1 : 2]);
+    return;
+  }
+  case Node::For:
+    loop(statement);
+    return;
+  case Node::Return: {
+    if (frames.size() == 1 || frame().runTimeDepth > 0)
+      reject("return must stand in a function, outside every run-time loop and branch");
+    Object result = evaluate(statement[0]);
+    frame().result = std::move(result);
+    return;
+  }
+  case Node::Def:
+    define(statement);
+    return;
+  case Node::Import:
+    reject("an import must stand at the top level, outside every branch");
+  default:
+    if (calls(statement, "require"))
+      require(statement);
+    else
+      evaluate(statement);
+  }
+}
+
+void Evaluator::assign(const Node &target, const Object &value) {
+  if (target.kind == Node::Name) {
+    frame().names[target.text] = value;
+    return;
+  }
+  if (target.kind != Node::Tuple)
+    reject("only names can be assigned to; tiles are immutable, and store() writes to a tensor");
+  const std::vector<Object> &items = value.tuple("what is unpacked");
+  if (items.size() != target.children.size())
+    reject("cannot unpack {} values into {} names", items.size(), target.children.size());
+  for (auto [child, item] : llvm::zip(target.children, items))
+    assign(child, item);
+}
+
+void Evaluator::loop(const Node &statement) {
+  const Object sequence = evaluate(statement[1]);
+  if (sequence.items(Group::Range) || sequence.items(Group::Persistent)) {
+    runTimeLoop(statement, *sequence.get<Group>());
+    return;
+  }
+  for (const Object &item : sequence.tuple("what a loop runs over, if not a range,")) {
+    if (frame().result)
+      return;
+    assign(statement[0], item);
+    execute(statement[2]);
+  }
+}
+
+void Evaluator::runTimeLoop(const Node &statement, const Group &range) {
+  Builder &ir = this->ir("a loop over a range");
+  const auto bounds = llvm::map_to_vector(
+      range.items, [&](const Object &bound) { return ir.scalar(bound, DType::I32, "a loop's bound"); });
+
+  Names assigned, counters;
+  collectAssigned(statement, assigned);
+  collectTargets(statement[0], counters);
+  std::map<std::string, Object> carried;
+  SmallVector<Value> initial, yielded;
+  for (const std::string &name : assigned) {
+    const Object before = std::exchange(frame().names[name], unset());
+    if (isCarried(before) && !counters.contains(name)) {
+      carried[name] = before;
+      carry(ir, name, before, before, initial);
+    }
+  }
+  auto rebind = [&](ValueRange values) {
+    for (auto &[name, object] : carried)
+      frame().names[name] = object = unflatten(object, values);
+  };
+
+  auto loop = scf::ForOp::create(ir, bounds[0], bounds[1], bounds[2], initial, [](auto &&...) {});
+  if (range.kind == Group::Persistent)
+    loop->setAttr(kPersistentAttr, ir.getUnitAttr());
+  ir.setInsertionPointToStart(loop.getBody());
+  rebind(loop.getRegionIterArgs());
+  assign(statement[0], loop.getInductionVar());
+  ++frame().runTimeDepth;
+  execute(statement[2]);
+  --frame().runTimeDepth;
+
+  moveTo(statement);
+  for (const auto &[name, before] : carried)
+    carry(ir, name, frame().names[name], before, yielded);
+  scf::YieldOp::create(ir, yielded);
+  ir.setInsertionPointAfter(loop);
+  for (const std::string &name : assigned)
+    frame().names[name] = unset();
+  rebind(loop.getResults());
+}
+
+void Evaluator::runTimeBranch(const Node &statement, Value condition) {
+  Builder &ir = *builder;
+  // The result types are known only after both arms, so they are built in a draft.
+  auto draft = scf::IfOp::create(ir, TypeRange(), condition, /*addThenBlock=*/true, /*addElseBlock=*/true);
+  const Scope before = frame().names;
+  std::array<Scope, 2> after;
+  ++frame().runTimeDepth;
+  for (const unsigned arm : {0, 1}) {
+    ir.setInsertionPointToEnd(&draft->getRegion(arm).front());
+    execute(statement[arm + 1]);
+    after.at(arm) = std::exchange(frame().names, before);
+  }
+  --frame().runTimeDepth;
+
+  moveTo(statement);
+  Names assigned;
+  collectAssigned(statement, assigned);
+  std::map<std::string, Object> merged;
+  std::array<SmallVector<Value>, 2> yielded;
+  for (const std::string &name : assigned) {
+    const std::array values{after[0].lookup(name), after[1].lookup(name)};
+    const bool agreed = values[0].constant() && values[0].constant() == values[1].constant();
+    frame().names[name] = agreed ? values[0] : unset();
+    if (agreed || !llvm::all_of(values, isCarried))
+      continue;
+    merged[name] = values[0];
+    for (const unsigned arm : {0, 1}) {
+      ir.setInsertionPointToEnd(&draft->getRegion(arm).front());
+      carry(ir, name, values.at(arm), values.at(1 - arm), yielded.at(arm));
+    }
+  }
+
+  ir.setInsertionPointAfter(draft);
+  auto branch = scf::IfOp::create(ir, ValueRange(yielded[0]).getTypes(), condition, false, false);
+  for (const unsigned arm : {0, 1}) {
+    branch->getRegion(arm).takeBody(draft->getRegion(arm));
+    ir.setInsertionPointToEnd(&branch->getRegion(arm).front());
+    scf::YieldOp::create(ir, yielded.at(arm));
+  }
+  draft.erase();
+  ir.setInsertionPointAfter(branch);
+  ValueRange results = branch.getResults();
+  for (const auto &[name, pattern] : merged)
+    frame().names[name] = unflatten(pattern, results);
+}
+
+} // namespace moejit::compiler

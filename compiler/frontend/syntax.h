@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moejit::compiler {
+
+struct Token {
+  enum Kind : std::uint8_t { Name, Number, String, Symbol, Newline, Indent, Dedent, End };
+  Kind kind;
+  std::string text;
+  int line;
+};
+
+/// Splits a template into Python's tokens. Throws TemplateError.
+std::vector<Token> tokenize(std::string_view file, std::string_view text);
+
+/// A node of the syntax tree. Each kind's comment gives its text, then its children.
+struct Node {
+  enum Kind : std::uint8_t {
+    Number,        ///< digits
+    String,        ///< contents
+    Name,          ///< name
+    Colon,         ///< a whole axis
+    Unary,         ///< operator; operand
+    Binary,        ///< operator; left, right
+    Conditional,   ///< condition, then, else
+    Call,          ///< callee, arguments...
+    Keyword,       ///< name; value
+    Starred,       ///< sequence
+    Subscript,     ///< object, indices...
+    Attribute,     ///< name; object
+    Tuple,         ///< items...
+    Comprehension, ///< target, sequence, element
+    Block,         ///< statements...
+    Assign,        ///< targets..., value
+    If,            ///< condition, block, block
+    For,           ///< target, sequence, block
+    Return,        ///< value
+    Import,        ///< module
+    Def,           ///< name; tuple of parameters, block, decorator if any
+    Parameter,     ///< name, with a leading * if it takes the rest; annotation, default
+    Absent,
+  };
+
+  Kind kind = Absent;
+  std::string_view file;
+  int line = 0;
+  std::string text;
+  std::vector<Node> children;
+
+  const Node &operator[](std::size_t i) const { return children[i]; }
+};
+
+/// Parses a template into a block. The nodes refer to `file`, which must outlive them. Throws TemplateError.
+Node parse(std::string_view file, std::string_view text);
+
+[[noreturn]] void rejectSyntax(std::string_view file, int line, std::string_view message);
+
+} // namespace moejit::compiler

@@ -1,0 +1,257 @@
+#include "compiler/dtypes.h"
+#include "compiler/floats.h"
+#include "compiler/interpreter/machine.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+#include <fmt/format.h>
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+bool isFloat(DType dtype) { return dtype >= DType::F16; }
+
+Cell wrap(DType dtype, uint64_t value) {
+  return {dtype == DType::Bool ? static_cast<int64_t>(value & 1)
+                               : llvm::SignExtend64(value, 8 * sizeOf(dtype))};
+}
+
+/// Applies an op to each element, and rounds or wraps the result to its dtype.
+class Elementwise {
+public:
+  Elementwise(Operation *op, ArrayRef<const Cells *> operands)
+      : op(op), operands(operands), dtype(dtypeOf(op->getResult(0).getType())),
+        bits(int64_t{8} * sizeOf(dtype)) {}
+
+  Cells run() const {
+    return llvm::TypeSwitch<Operation *, Cells>(op)
+        .Case([&](arith::AddFOp) { return reals(std::plus()); })
+        .Case([&](arith::SubFOp) { return reals(std::minus()); })
+        .Case([&](arith::MulFOp) { return reals(std::multiplies()); })
+        .Case([&](arith::DivFOp) { return reals(std::divides()); })
+        .Case([&](arith::MaxNumFOp) { return reals([](float a, float b) { return std::fmax(a, b); }); })
+        .Case([&](arith::MinNumFOp) { return reals([](float a, float b) { return std::fmin(a, b); }); })
+        .Case([&](arith::NegFOp) { return reals([](float a, float) { return -a; }); })
+        .Case([&](math::AbsFOp) { return reals([](float a, float) { return std::abs(a); }); })
+        .Case([&](math::Exp2Op) { return reals([](float a, float) { return std::exp2(a); }); })
+        .Case([&](math::Log2Op) { return reals([](float a, float) { return std::log2(a); }); })
+        .Case([&](math::SqrtOp) { return reals([](float a, float) { return std::sqrt(a); }); })
+        .Case([&](math::FloorOp) { return reals([](float a, float) { return std::floor(a); }); })
+        .Case([&](math::CeilOp) { return reals([](float a, float) { return std::ceil(a); }); })
+        .Case([&](math::RoundEvenOp) { return reals([](float a, float) { return std::nearbyint(a); }); })
+        .Case<arith::ExtFOp, arith::TruncFOp>([&](auto) { return reals([](float a, float) { return a; }); })
+        .Case([&](arith::AddIOp) { return integers(std::plus<uint64_t>()); })
+        .Case([&](arith::SubIOp) { return integers(std::minus<uint64_t>()); })
+        .Case([&](arith::MulIOp) { return integers(std::multiplies<uint64_t>()); })
+        .Case([&](arith::AndIOp) { return integers(std::bit_and()); })
+        .Case([&](arith::OrIOp) { return integers(std::bit_or()); })
+        .Case([&](arith::XOrIOp) { return integers(std::bit_xor()); })
+        .Case([&](arith::MaxSIOp) { return integers([](int64_t a, int64_t b) { return std::max(a, b); }); })
+        .Case([&](arith::MinSIOp) { return integers([](int64_t a, int64_t b) { return std::min(a, b); }); })
+        .Case([&](arith::ShLIOp) { return integers([&](int64_t a, int64_t b) { return a << shift(b); }); })
+        .Case([&](arith::ShRSIOp) { return integers([&](int64_t a, int64_t b) { return a >> shift(b); }); })
+        .Case(
+            [&](arith::FloorDivSIOp) { return integers([&](int64_t a, int64_t b) { return divide(a, b); }); })
+        .Case<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp>(
+            [&](auto) { return integers([](int64_t a, int64_t) { return a; }); })
+        .Default([&](Operation *) { return acrossTypes(); });
+  }
+
+private:
+  Cells acrossTypes() const {
+    const DType from = dtypeOf(op->getOperand(0).getType());
+    return llvm::TypeSwitch<Operation *, Cells>(op)
+        .Case([&](arith::CmpIOp compare) {
+          return integers([&](int64_t a, int64_t b) {
+            return arith::applyCmpPredicate(compare.getPredicate(), APInt(64, a), APInt(64, b));
+          });
+        })
+        .Case([&](arith::CmpFOp compare) {
+          return each([&](Cell a, Cell b) {
+            return Cell{
+                arith::applyCmpPredicate(compare.getPredicate(), APFloat(a.real()), APFloat(b.real()))};
+          });
+        })
+        .Case([&](arith::SIToFPOp) {
+          return each([](Cell a, Cell) { return Cell::of(static_cast<float>(a.integer)); });
+        })
+        .Case([&](arith::FPToSIOp) { return each([&](Cell a, Cell) { return Cell{saturate(a.real())}; }); })
+        .Case([&](arith::BitcastOp) {
+          return each([&](Cell a, Cell) { return decode(dtype, encode(from, a)); });
+        })
+        .Case([&](arith::SelectOp) {
+          Cells result = *operands[1];
+          for (auto [cell, condition, other] : llvm::zip(result, *operands[0], *operands[2]))
+            cell = condition.integer != 0 ? cell : other;
+          return result;
+        })
+        .Default([&](Operation *) -> Cells { fault(op, "the interpreter does not know this operation"); });
+  }
+
+  /// An op with one operand gets it twice.
+  template <typename Function>
+  Cells each(Function function) const {
+    Cells result(operands.front()->size());
+    std::ranges::transform(*operands.front(), *operands.back(), result.begin(), function);
+    return result;
+  }
+
+  template <typename Function>
+  Cells reals(Function function) const {
+    return each([&](Cell a, Cell b) {
+      const Cell exact = Cell::of(function(a.real(), b.real()));
+      return dtype == DType::F32 ? exact : decode(dtype, encode(dtype, exact));
+    });
+  }
+
+  template <typename Function>
+  Cells integers(Function function) const {
+    return each([&](Cell a, Cell b) { return wrap(dtype, function(a.integer, b.integer)); });
+  }
+
+  int64_t shift(int64_t count) const {
+    if (count < 0 || count >= bits)
+      fault(op, fmt::format("a shift must be from 0 to {}, but is {}", bits - 1, count));
+    return count;
+  }
+
+  int64_t divide(int64_t a, int64_t b) const {
+    if (b == 0 || (b == -1 && a == llvm::minIntN(bits)))
+      fault(op, fmt::format("cannot divide {} by {}", a, b));
+    return llvm::divideFloorSigned(a, b);
+  }
+
+  int64_t saturate(float value) const {
+    const float limit = std::ldexp(1.0F, static_cast<int>(bits) - 1);
+    if (std::isnan(value))
+      return 0;
+    return value >= limit ? llvm::maxIntN(bits) : static_cast<int64_t>(std::max(value, -limit));
+  }
+
+  Operation *op;
+  ArrayRef<const Cells *> operands;
+  DType dtype;
+  int64_t bits;
+};
+
+int64_t linear(ArrayRef<int64_t> position, ArrayRef<int64_t> shape) {
+  int64_t index = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    index = (index * shape[axis]) + (shape[axis] == 1 ? 0 : position[axis]);
+  return index;
+}
+
+/// The op's result, element by element.
+Cells tabulate(Operation *op, function_ref<Cell(Shape &)> elementAt) {
+  const ArrayRef<int64_t> shape = shapeOf(op->getResult(0));
+  Cells result;
+  result.reserve(product(shape));
+  Shape position(shape.size()), scratch;
+  do
+    result.push_back(elementAt(scratch = position));
+  while (advance(position, shape));
+  return result;
+}
+
+Cells multiply(DotOp op, ArrayRef<const Cells *> operands) {
+  const int64_t depth = shapeOf(op.getLhs())[1], columns = shapeOf(op)[1];
+  // With the right operand transposed, the inner loop vectorises and still adds in the order of K.
+  std::vector<float> right(depth * columns), row(columns);
+  for (auto [i, cell] : llvm::enumerate(*operands[1]))
+    right[(i % depth * columns) + (i / depth)] = cell.real();
+  Cells result = op.getAddend() ? *operands[2] : Cells(product(shapeOf(op)));
+  for (int64_t i = 0; i < shapeOf(op)[0]; ++i) {
+    const auto sums = MutableArrayRef(result).slice(i * columns, columns);
+    std::ranges::transform(sums, row.begin(), &Cell::real);
+    for (int64_t k = 0; k < depth; ++k) {
+      const float left = (*operands[0])[(i * depth) + k].real();
+      for (int64_t j = 0; j < columns; ++j)
+        row[j] += left * right[(k * columns) + j];
+    }
+    std::ranges::transform(row, sums.begin(), Cell::of);
+  }
+  return result;
+}
+
+Cells view(ViewOp op, ArrayRef<const Cells *> operands) {
+  const ArrayRef<int64_t> whole = shapeOf(op.getSource());
+  for (auto [offset, size, extent] : llvm::zip(operands.drop_front(), shapeOf(op), whole))
+    if (const int64_t start = offset->front().integer; start < 0 || start + size > extent)
+      fault(op, fmt::format("{} positions from {} are outside a tile's axis of {}", size, start, extent));
+  return tabulate(op, [&](Shape &position) {
+    for (auto [coordinate, offset] : llvm::zip(position, operands.drop_front()))
+      coordinate += offset->front().integer;
+    return (*operands[0])[linear(position, whole)];
+  });
+}
+
+Cells reduce(ReduceOp op, const Cells &source) {
+  const ArrayRef<int64_t> shape = shapeOf(op.getSource());
+  const bool floats = elementOf(op).isFloat();
+  const int64_t axis = op.getAxisAttr().getInt(), stride = product(shape.drop_front(axis + 1));
+  return tabulate(op, [&](Shape &position) {
+    position.insert(position.begin() + axis, 0);
+    const int64_t first = linear(position, shape);
+    Cell total = source[first];
+    for (int64_t i = 1; i < shape[axis]; ++i)
+      total = combine(op.getCombiner(), floats, total, source[first + (i * stride)]);
+    return total;
+  });
+}
+
+Cells rearrange(Operation *op, ArrayRef<const Cells *> operands) {
+  const ArrayRef<int64_t> shape = shapeOf(op->getOperand(0));
+  auto slice = dyn_cast<SliceOp>(op);
+  auto concat = dyn_cast<ConcatOp>(op);
+  const bool transposes = isa<TransposeOp>(op);
+  const auto axis = slice ? slice.getAxis() : concat ? concat.getAxis() : 0;
+  const int64_t start = slice ? slice.getStartAttr().getInt() : 0;
+  return tabulate(op, [&](Shape &position) {
+    const Cells &source = *operands[concat ? position[axis] / shape[axis] : 0];
+    position[axis] = concat ? position[axis] % shape[axis] : position[axis] + start;
+    if (transposes)
+      std::swap(position[0], position[1]);
+    return source[linear(position, shape)];
+  });
+}
+
+} // namespace
+
+Cell decode(DType dtype, int64_t bits) {
+  return isFloat(dtype) ? Cell::of(decodeFloat(dtype, static_cast<uint32_t>(bits))) : wrap(dtype, bits);
+}
+
+int64_t encode(DType dtype, Cell cell) {
+  return isFloat(dtype) ? encodeFloat(dtype, cell.real()) : cell.integer;
+}
+
+Cell combine(Combiner combiner, bool floats, Cell a, Cell b) {
+  if (combiner == Combiner::Add)
+    return floats ? Cell::of(a.real() + b.real()) : wrap(DType::I32, a.integer + b.integer);
+  if (combiner == Combiner::Max)
+    return floats ? Cell::of(std::fmax(a.real(), b.real())) : Cell{std::max(a.integer, b.integer)};
+  return floats ? Cell::of(std::fmin(a.real(), b.real())) : Cell{std::min(a.integer, b.integer)};
+}
+
+Cells compute(Operation *op, ArrayRef<const Cells *> operands) {
+  return llvm::TypeSwitch<Operation *, Cells>(op)
+      .Case([](arith::ConstantOp constant) -> Cells {
+        if (auto real = dyn_cast<FloatAttr>(constant.getValue()))
+          return {Cell::of(real.getValue().convertToFloat())};
+        return {wrap(dtypeOf(constant.getType()),
+                     cast<IntegerAttr>(constant.getValue()).getValue().getSExtValue())};
+      })
+      .Case([&](IotaOp) { return tabulate(op, [](Shape &position) { return Cell{position[0]}; }); })
+      .Case<ReshapeOp, StageOp, ReadOp>([&](auto) { return *operands[0]; })
+      .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { return rearrange(op, operands); })
+      .Case([&](ViewOp known) { return view(known, operands); })
+      .Case([&](DotOp known) { return multiply(known, operands); })
+      .Case([&](ReduceOp known) { return reduce(known, *operands[0]); })
+      .Default([&](Operation *) { return Elementwise(op, operands).run(); });
+}
+
+} // namespace moejit::compiler

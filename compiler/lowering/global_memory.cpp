@@ -1,0 +1,107 @@
+#include "compiler/analysis.h"
+#include "compiler/lowering/lowering.h"
+
+#include <map>
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+/// Whether the role has another access to the same tensor, of which one is a store. Different threads may
+/// then touch one element, and only a barrier keeps the program's order.
+bool meetsOtherAccess(Operation *access, RoleOp role) {
+  const Value tensor = argumentOf(access->getOperand(0));
+  const WalkResult result = role.walk([&](Operation *other) {
+    const bool conflicts = isa<StoreOp>(other) || (isa<LoadOp>(other) && isa<StoreOp>(access));
+    return conflicts && other != access && argumentOf(other->getOperand(0)) == tensor
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  return result.wasInterrupted();
+}
+
+} // namespace
+
+/// Calls `visit` for each run of this thread's registers that one access can move.
+void RoleLowering::visitGlobal(Value windowValue, const Layout &layout, Value mask, GlobalVisitor visit) {
+  auto window = windowValue.getDefiningOp<WindowOp>();
+  const BlockArgument argument = argumentOf(window);
+  const KernelState::Global &global = state.globals[argument];
+  const int64_t bytes = elementBytes(window.getType());
+  const unsigned last = global.extents.size() - 1;
+
+  int64_t width =
+      layout.axes().empty() ? 1 : std::gcd(vectorWidth(window), layout.run(layout.axes().size() - 1));
+  const Registers masks = mask ? registers.at(mask) : Registers(layout.registerCount());
+  while (
+      llvm::any_of(llvm::seq(masks.size()), [&](size_t i) { return masks[i] != masks[i / width * width]; }))
+    width /= 2;
+  int64_t &alignment = state.signature.arguments[argument.getArgNumber()].alignment;
+  alignment = std::max(alignment, width * bytes);
+
+  // By source axis: the tile's axis, if it has one, and this thread's first position in a span.
+  SmallVector<unsigned> tileAxes;
+  Registers starts;
+  for (unsigned axis = 0, kept = 0; axis <= last; kept += window.extent(axis++) > 0 ? 1 : 0) {
+    tileAxes.push_back(kept);
+    const Value index = window.getIndices()[axis];
+    starts.push_back(window.getSpans()[axis] > 0 ? emit.add(scalar(index), threadPosition(layout, kept))
+                                                 : scalar(index));
+  }
+  auto indexAt = [&](unsigned axis, Position position) -> Offset {
+    const Value index = window.getIndices()[axis];
+    if (inRegisters(index))
+      return {registers.at(index)[layoutOf(index).registerAt(position[tileAxes[axis]])]};
+    return {starts[axis], window.getSpans()[axis] > 0 ? position[tileAxes[axis]] : 0};
+  };
+
+  // Every index is checked, so no value in any tensor can lead outside one. Negative ones are large as
+  // unsigned.
+  std::map<Shape, std::pair<Value, Value>> rows;
+  const SmallVector<Shape> positions = layout.registerPositions();
+  for (int64_t i = 0; i < std::ssize(positions); i += width) {
+    const Position position = positions[i];
+    auto &[row, rowValid] = rows[Shape(position.take_front(tileAxes[last]))];
+    if (!row) {
+      row = global.pointer;
+      for (unsigned axis = 0; axis < last; ++axis) {
+        const Value index = emit.flatten(indexAt(axis, position));
+        auto wide = [&](Value value) { return emit.createOrFold<arith::ExtUIOp>(emit.getI64Type(), value); };
+        row = emit.advance(row, emit.createOrFold<arith::MulIOp>(wide(index), wide(global.strides[axis])));
+        rowValid = emit.both(rowValid, emit.below(index, global.extents[axis]));
+      }
+    }
+    const Offset column = indexAt(last, position);
+    const Value wide = emit.createOrFold<arith::ExtSIOp>(emit.getI64Type(), column.base);
+    const Value start = emit.advance(row, emit.createOrFold<arith::MulIOp>(wide, emit.i64(bytes)));
+    const Value valid = emit.both(rowValid, emit.below(emit.flatten(column), global.extents[last]));
+    visit(i, width, emit.advance(start, emit.i64(column.constant * bytes)), emit.both(valid, masks[i]));
+  }
+}
+
+void RoleLowering::lower(LoadOp op) {
+  if (meetsOtherAccess(op, role))
+    syncRole();
+  Registers loaded;
+  visitGlobal(op.getWindow(), layoutOf(op), op.getMask(),
+              [&](int64_t, int64_t count, Value pointer, Value valid) {
+                loaded.append(emit.loadGlobal(pointer, emit.registerType(op.getType()), count, valid));
+              });
+  registers[op] = std::move(loaded);
+}
+
+void RoleLowering::lower(StoreOp op) {
+  if (meetsOtherAccess(op, role))
+    syncRole();
+  const Layout layout = layoutOf(op.getValue());
+  const ArrayRef<Value> elements = registers.at(op.getValue());
+  const Value first = isFirstCopy(layout);
+  visitGlobal(op.getWindow(), layout, op.getMask(),
+              [&](int64_t i, int64_t count, Value pointer, Value valid) {
+                emit.storeGlobal(pointer, elements.slice(i, count), emit.both(valid, first));
+              });
+}
+
+} // namespace moejit::compiler

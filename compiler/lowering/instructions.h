@@ -1,0 +1,87 @@
+#pragma once
+
+#include "compiler/lowering/emitter.h"
+
+namespace moejit::compiler {
+
+/// The GPU's own instructions: an NVVM op where that dialect has a fitting one, else inline PTX.
+/// A null predicate is true.
+class Instructions : public Emitter {
+public:
+  using Emitter::Emitter;
+
+  // Threads and blocks.
+  Value threadIndex(int64_t threads);
+  Value programId(bool clustered);
+  Value programCount(bool clustered);
+  Value clusterRank();
+  /// Lane 0's value. The assembler then knows it to be the same in the whole warp.
+  Value uniform(Value value);
+  Value shuffleXor(Value value, int64_t lanes);
+  /// True in one lane of a converged warp.
+  Value elect();
+  void syncWarp();
+  void sync(Value barrier, int64_t threads);
+  void syncCluster();
+  void setRegisterLimit(int64_t registers, bool raise);
+  void awaitPreviousLaunch();
+  void allowNextLaunch();
+
+  // Barriers in shared memory.
+  void initBarrier(Offset barrier, int64_t arrivals);
+  void publishBarriers();
+  void arrive(Offset barrier, Value predicate);
+  void arriveExpecting(Offset barrier, int64_t bytes);
+  void arriveAtPeer(Offset barrier, Value rank);
+  /// Arrives once this thread's `copyAsync`s so far have landed.
+  void arriveAfterCopies(Offset barrier);
+  /// With `watchdog`, traps rather than wait for seconds.
+  void wait(Offset barrier, Value parity, bool watchdog, bool acrossCluster = false);
+
+  // Memory.
+  Registers loadGlobal(Value pointer, mlir::Type element, int64_t count, Value predicate);
+  void storeGlobal(Value pointer, llvm::ArrayRef<Value> elements, Value predicate);
+  Value atomic(tile::Combiner combiner, Value pointer, Value value, Value predicate);
+  /// Writes zeros where the predicate is false.
+  void copyAsync(Offset to, Value from, int64_t bytes, Value predicate);
+  void awaitCopies();
+  void prefetchTensorMap(Value map);
+  /// `coordinates` go from the last axis to the first.
+  void copyBox(Offset to, Value map, llvm::ArrayRef<Value> coordinates, Offset barrier);
+  void storeAtPeer(Offset address, Value value, Offset barrier, Value rank);
+  /// Stores 8x8 matrices of 16-bit elements, one per word. Each lane gives the address of one row.
+  void storeMatrices(Offset row, llvm::ArrayRef<Value> words, bool transposed);
+  /// Lets the tensor cores see what threads wrote to shared memory.
+  void fenceAsyncProxy();
+
+  // Arithmetic.
+  /// Saturates.
+  Registers toE4m3(Value low, Value high);
+  Registers fromE4m3(Value low, Value high);
+  Value callPure(llvm::StringRef intrinsic, llvm::ArrayRef<Value> operands);
+  /// Saturates, and turns NaN into 0.
+  Value toInteger(Value value, mlir::Type type);
+
+  // Tensor cores.
+  /// One instruction's operands. The left one is a descriptor or four registers, the right a descriptor.
+  struct MmaStep {
+    Registers left;
+    Value right;
+  };
+  /// Keeps the compiler from moving the making of `values` past this point.
+  Registers pin(llvm::ArrayRef<Value> values);
+  void mmaFence();
+  /// Starts a 64 by `columns` product over some steps of K. With no `addend` it starts from zero.
+  Registers mma(mlir::Type element, int64_t columns, llvm::ArrayRef<MmaStep> steps,
+                llvm::ArrayRef<Value> addend);
+  void mmaCommit();
+  Registers mmaWait(llvm::ArrayRef<Value> accumulators, int64_t pending);
+
+private:
+  /// Operands are numbered from $0, the results first. The first `tied` operands start out in the results.
+  Registers ptx(llvm::StringRef text, llvm::ArrayRef<Value> operands, llvm::ArrayRef<mlir::Type> results = {},
+                size_t tied = 0, bool pure = false);
+  Value orTrue(Value predicate);
+};
+
+} // namespace moejit::compiler

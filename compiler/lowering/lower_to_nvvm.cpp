@@ -1,0 +1,163 @@
+#include "compiler/lowering/lower_to_nvvm.h"
+
+#include "compiler/analysis.h"
+#include "compiler/dtypes.h"
+#include "compiler/lowering/lowering.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
+constexpr int64_t kRegistersPerSm = 65536, kMostRegisters = 232;
+
+void addParameters(Instructions &emit, KernelState &state, LLVM::LLVMFuncOp function) {
+  Block *entry = emit.createBlock(&function.getBody());
+  auto add = [&](Type type) { return entry->addArgument(type, emit.getLoc()); };
+  for (size_t i = 0; i < state.signature.tensorMaps.size(); ++i)
+    state.tensorMaps.push_back(add(LLVM::LLVMPointerType::get(emit.getContext())));
+  for (const Value argument : state.kernel.getBody()->getArguments()) {
+    if (!isa<GlobalType>(argument.getType())) {
+      state.scalars[argument] = add(argument.getType());
+      continue;
+    }
+    KernelState::Global &global = state.globals[argument];
+    global.pointer = add(LLVM::LLVMPointerType::get(emit.getContext(), kGlobalSpace));
+    for (const int64_t extent : shapeOf(argument))
+      global.extents.push_back(ShapedType::isDynamic(extent) ? Value(add(emit.getI32Type()))
+                                                             : emit.i32(extent));
+    for (size_t axis = 1; axis < global.extents.size(); ++axis)
+      global.strides.push_back(add(emit.getI32Type()));
+  }
+  function.setFunctionType(LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(emit.getContext()),
+                                                       llvm::to_vector(entry->getArgumentTypes())));
+  for (unsigned i = 0; i < state.tensorMaps.size(); ++i) {
+    function.setArgAttr(i, "llvm.byval", TypeAttr::get(LLVM::LLVMArrayType::get(emit.getI8Type(), 128)));
+    function.setArgAttr(i, "llvm.align", emit.getI64IntegerAttr(64));
+    function.setArgAttr(i, "nvvm.grid_constant", emit.getUnitAttr());
+  }
+}
+
+LLVM::LLVMFuncOp declareFunction(Instructions &emit, KernelState &state) {
+  auto shared = LLVM::GlobalOp::create(emit, LLVM::LLVMArrayType::get(emit.getI8Type(), 0),
+                                       /*isConstant=*/false, LLVM::Linkage::External, "shared_memory",
+                                       Attribute(), kSlotAlignment, kSharedSpace);
+  const Signature &signature = state.signature;
+  auto function = LLVM::LLVMFuncOp::create(
+      emit, signature.name, LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(emit.getContext()), {}));
+  function->setAttr("nvvm.kernel", emit.getUnitAttr());
+  // Without both bounds the assembler cannot tell the registers at entry, and ignores setmaxnreg.
+  function->setAttr("nvvm.maxntid", emit.getDenseI32ArrayAttr({signature.threads, 1, 1}));
+  function->setAttr("nvvm.minctasm", emit.getI32IntegerAttr(signature.blocksPerSm));
+  if (signature.cluster > 1)
+    function->setAttr("nvvm.cluster_dim", emit.getDenseI32ArrayAttr({signature.cluster, 1, 1}));
+  addParameters(emit, state, function);
+  state.sharedBase =
+      LLVM::PtrToIntOp::create(emit, emit.getI32Type(), LLVM::AddressOfOp::create(emit, shared));
+  return function;
+}
+
+void setUp(Instructions &emit, KernelState &state, Value warp) {
+  const Signature &signature = state.signature;
+  if (state.kernel.getOps<RingOp>().empty() && signature.cluster == 1 && state.kernel.getTeams() == 1)
+    return;
+  emit.when(emit.equals(warp, 0), [&] { emit.when(emit.elect(), [&] { initBarriers(emit, state); }); });
+  emit.when(emit.equals(warp, 1), [&] {
+    for (const Value map : state.tensorMaps)
+      emit.prefetchTensorMap(map);
+  });
+  if (signature.cluster > 1)
+    emit.syncCluster();
+  else
+    emit.sync(emit.i32(0), signature.threads);
+}
+
+/// Registers per thread of the producers and of the consumers, if moving some to the consumers gains
+/// anything.
+std::optional<std::pair<int64_t, int64_t>> registerLimits(KernelState &state) {
+  const int64_t threads = state.signature.threads, groups = threads / kWarpgroup;
+  const int64_t atEntry = kRegistersPerSm / state.signature.blocksPerSm / threads / 8 * 8;
+  const int64_t producer = llvm::any_of(state.kernel.getOps<RingOp>(), isGathered) ? 56 : 40;
+  const int64_t consumer = std::min(kMostRegisters, ((atEntry * groups) - producer) / (groups - 1) / 8 * 8);
+  return consumer > atEntry ? std::optional(std::pair(producer, consumer)) : std::nullopt;
+}
+
+LogicalResult lowerRoles(Instructions &emit, KernelState &state, Value thread, Value warp) {
+  const SmallVector<RoleOp> roles(state.kernel.getOps<RoleOp>());
+  if (roles.size() == 1)
+    return RoleLowering(emit, state, roles[0], thread, warp).run();
+
+  const auto limits = registerLimits(state);
+  const Value consumes = emit.below(warp, emit.i32((state.signature.threads - kWarpgroup) / kWarp));
+  auto branch = scf::IfOp::create(emit, consumes, /*withElseRegion=*/true);
+  const OpBuilder::InsertionGuard guard(emit);
+  emit.setInsertionPointToStart(branch.thenBlock());
+  if (limits)
+    emit.setRegisterLimit(limits->second, /*raise=*/true);
+  bool lowered = succeeded(RoleLowering(emit, state, roles[0], thread, warp).run());
+
+  emit.setInsertionPointToStart(branch.elseBlock());
+  if (limits)
+    emit.setRegisterLimit(limits->first, /*raise=*/false);
+  for (RoleOp role : llvm::drop_begin(roles)) {
+    const Value inRole = emit.add(warp, -role.getFirstAttr().getInt() / kWarp);
+    emit.when(emit.below(inRole, emit.i32(role.getThreadsAttr().getInt() / kWarp)),
+              [&] { lowered = lowered && succeeded(RoleLowering(emit, state, role, thread, warp).run()); });
+  }
+  return success(lowered);
+}
+
+} // namespace
+
+Signature declaredSignature(KernelOp kernel) {
+  Signature signature;
+  signature.name = kernel.getKernelName();
+  signature.cluster = static_cast<int>(kernel.getCluster());
+  signature.blocksPerSm = static_cast<int>(kernel.getBlocksPerSm());
+  for (auto [i, value, name] : llvm::enumerate(kernel.getBody()->getArguments(), kernel.getNames())) {
+    Signature::Argument &argument = signature.arguments.emplace_back();
+    argument.name = cast<StringAttr>(name).str();
+    argument.dtype = dtypeOf(value.getType());
+    argument.written = isWritten(value);
+    for (const int64_t extent : shapeOf(value))
+      argument.shape.push_back(ShapedType::isDynamic(extent) ? Signature::kRunTimeExtent : extent);
+    if (const ArrayAttr extents = kernel.getExtentsAttr())
+      for (const StringRef extent : cast<ArrayAttr>(extents[i]).getAsValueRange<StringAttr>())
+        argument.extentNames.emplace_back(extent);
+  }
+  return signature;
+}
+
+FailureOr<Signature> lowerToNvvm(KernelOp kernel, bool watchdog) {
+  kernel.getContext()->loadDialect<LLVM::LLVMDialect, NVVM::NVVMDialect>();
+  KernelState state;
+  state.kernel = kernel;
+  state.watchdog = watchdog;
+  Signature &signature = state.signature = declaredSignature(kernel);
+  signature.sharedBytes = static_cast<int>(kernel.getSharedBytes());
+  signature.threads = static_cast<int>(kWarpgroup * ((kernel.getWarpgroups() * kernel.getTeams()) +
+                                                     (kernel.getOps<RingOp>().empty() ? 0 : 1)));
+  kernel.walk([&](AwaitOp) { signature.startsEarly = true; });
+  kernel.walk([&](FillOp fill) {
+    for (const Value value : fill.getWindows())
+      if (auto window = value.getDefiningOp<WindowOp>();
+          window.getTma() && !llvm::is_contained(signature.tensorMaps, tensorMapOf(window)))
+        signature.tensorMaps.push_back(tensorMapOf(window));
+  });
+
+  Instructions emit(kernel.getLoc(), kernel);
+  declareFunction(emit, state);
+  const Value thread = emit.threadIndex(signature.threads), warp = emit.uniform(emit.div(thread, kWarp));
+  setUp(emit, state, warp);
+  if (failed(lowerRoles(emit, state, thread, warp)))
+    return failure();
+  LLVM::ReturnOp::create(emit, ValueRange());
+  kernel.erase();
+  return Signature(signature);
+}
+
+} // namespace moejit::compiler

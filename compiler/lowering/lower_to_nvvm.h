@@ -1,0 +1,20 @@
+#pragma once
+
+#include "compiler/signature.h"
+#include "dialect/tile.h"
+
+namespace moejit::compiler {
+
+/// The part of a signature that needs no lowering: the name, the arguments and the cluster size.
+Signature declaredSignature(tile::KernelOp kernel);
+
+/// Needs shared memory allocated. Replaces the kernel with an `llvm.func` for sm_90a, whose body is one
+/// thread's program in the `arith`, `scf`, LLVM and NVVM dialects. With `watchdog`, a wait that hangs traps
+/// instead.
+mlir::FailureOr<Signature> lowerToNvvm(tile::KernelOp kernel, bool watchdog);
+
+/// Lowers the rest to LLVM IR, optimises it, and generates PTX. `llvmIr`, if given, receives the optimised
+/// IR.
+mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module, std::string *llvmIr = nullptr);
+
+} // namespace moejit::compiler

@@ -1,0 +1,97 @@
+#include "compiler/lowering/lowering.h"
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+// One instruction multiplies 64 rows by up to 256 columns over 32 bytes of K.
+constexpr int64_t kRows = 64, kMaxColumns = 256, kDepthBytes = 32;
+
+} // namespace
+
+Value RoleLowering::descriptor(const View &view, int64_t row, int64_t byte) {
+  // The hardware applies the XOR itself. Fields count 16-byte units: the address, then at bit 32 the distance
+  // between groups of 8 rows. The top two bits name the slab's width.
+  const int64_t width = view.format.slabWidth;
+  const uint64_t mode = width == 128 ? 1 : width == 64 ? 2 : 3;
+  const auto fields =
+      static_cast<int64_t>(mode << 62 | static_cast<uint64_t>(8 * width / 16) << 32 | 1 << 16);
+  const Offset offset = unswizzled(view, row, byte);
+  const Value start = emit.div(emit.bitAnd(emit.add(view.start.base, offset.base), 0x3FFFF), 16);
+  const Value low = emit.add(start, (view.start.constant + offset.constant) / 16);
+  return arith::OrIOp::create(emit, arith::ExtUIOp::create(emit, emit.getI64Type(), low), emit.i64(fields));
+}
+
+LogicalResult RoleLowering::lowerDot(DotOp op) {
+  const Layout layout = layoutOf(op);
+  const Type element = elementOf(op.getLhs());
+  const int64_t bytes = elementBytes(element), depthBytes = shapeOf(op.getLhs())[1] * bytes;
+  if (depthBytes % kDepthBytes != 0)
+    return op.emitOpError() << "needs a depth that is a multiple of " << kDepthBytes << " bytes, but has "
+                            << depthBytes;
+  for (const Value operand : {op.getLhs(), op.getRhs()})
+    if (const auto found = views.find(operand); found != views.end()) {
+      const View &view = found->second;
+      if (!view.format.swizzled || (view.row.bits | view.row.offset.constant) % 8 != 0 ||
+          (view.byte.bits | view.byte.offset.constant) % kDepthBytes != 0)
+        return op.emitOpError()
+               << "needs an operand, and the tile that it is cut from, to be known to start and "
+               << "end at multiples of 8 rows and " << kDepthBytes << " bytes";
+    }
+
+  // Descriptors live in uniform registers, so they start from the warp's index and not the thread's.
+  const ArrayRef<int64_t> shape = shapeOf(op);
+  const int64_t down = layout.period(0) / kRows, columns = shape[1] / (threads / kWarpgroup / down);
+  const Value group = emit.div(warp, kWarpgroup / kWarp);
+  auto ownPart = [&](Value operand, Value index, int64_t rows) {
+    return shifted(views.at(operand), 0, bytes, {{emit.mul(index, rows)}, ~uint64_t{7}});
+  };
+  const View right = ownPart(op.getRhs(), emit.div(group, down), columns);
+  auto leftOperand = [&](int64_t row, int64_t byte) -> Registers {
+    if (inShared(op.getLhs()))
+      return {descriptor(ownPart(op.getLhs(), emit.rem(group, down), kRows), row, byte)};
+    Registers words;
+    for (const int64_t half : {0, 16})
+      for (const int64_t lower : {0, 8}) {
+        const int64_t first = layoutOf(op.getLhs()).registerAt({row + lower, (byte + half) / bytes});
+        words.append(emit.pack(ArrayRef(registers.at(op.getLhs())).slice(first, 4 / bytes)));
+      }
+    return emit.pin(words);
+  };
+
+  int64_t width = std::min(columns, kMaxColumns);
+  while (columns % width != 0)
+    width -= 8;
+  struct Block {
+    SmallVector<Instructions::MmaStep> steps;
+    SmallVector<int64_t> indices; ///< Of the instruction's accumulators, among the tile's registers.
+  };
+  SmallVector<Block> blocks;
+  for (int64_t row = 0; row < shape[0]; row += kRows * down)
+    for (int64_t column = 0; column < columns; column += width) {
+      Block &block = blocks.emplace_back();
+      for (int64_t byte = 0; byte < depthBytes; byte += kDepthBytes)
+        block.steps.push_back({leftOperand(row, byte), descriptor(right, column, byte)});
+      for (int64_t i = 0; i < width / 2; ++i)
+        block.indices.push_back(layout.registerAt({row + (i / 2 % 2 * 8), column + (i / 4 * 8) + (i % 2)}));
+    }
+
+  // Ordinary writes to the instructions' registers must all come before the fence.
+  const Registers addend = op.getAddend() ? emit.pin(registers.at(op.getAddend())) : Registers();
+  emit.mmaFence();
+  Registers result(layout.registerCount());
+  for (const Block &block : blocks) {
+    Registers initial;
+    if (!addend.empty())
+      initial = llvm::map_to_vector(block.indices, [&](int64_t i) { return addend[i]; });
+    for (auto [i, value] : llvm::zip(block.indices, emit.mma(element, width, block.steps, initial)))
+      result[i] = value;
+  }
+  emit.mmaCommit();
+  registers[op] = std::move(result);
+  return success();
+}
+
+} // namespace moejit::compiler

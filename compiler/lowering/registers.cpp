@@ -1,0 +1,145 @@
+// Ops that stay inside one thread's registers.
+
+#include "compiler/lowering/lowering.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+/// The ops that are one call of an intrinsic. The approximate ones are good to 2 ulps.
+StringRef intrinsicOf(Operation *op) {
+  return llvm::TypeSwitch<Operation *, StringRef>(op)
+      .Case([](arith::DivFOp) { return "llvm.nvvm.div.full"; })
+      .Case([](math::Exp2Op) { return "llvm.nvvm.ex2.approx.ftz"; })
+      .Case([](math::Log2Op) { return "llvm.nvvm.lg2.approx.f"; })
+      .Case([](math::SqrtOp) { return "llvm.sqrt"; })
+      .Case([](math::AbsFOp) { return "llvm.fabs"; })
+      .Case([](math::FloorOp) { return "llvm.floor"; })
+      .Case([](math::CeilOp) { return "llvm.ceil"; })
+      .Case([](math::RoundEvenOp) { return "llvm.roundeven"; })
+      .Default(StringRef());
+}
+
+bool isE4m3(Value value) { return isa<Float8E4M3FNType>(elementOf(value)); }
+
+} // namespace
+
+Value RoleLowering::floorDivide(Value a, Value b) {
+  if (const int64_t divisor = getConstantIntValue(b).value_or(0); divisor > 0 && a.getType().isInteger(32)) {
+    if (llvm::isPowerOf2_64(divisor))
+      return arith::ShRSIOp::create(emit, a, emit.i32(llvm::Log2_64(divisor)));
+    // For a negative a, floor(a / b) is ~(~a / b).
+    const Value sign = arith::ShRSIOp::create(emit, a, emit.i32(31));
+    return emit.bitXor(emit.div(emit.bitXor(a, sign), divisor), sign);
+  }
+  const Value zero = emit.zero(a.getType()), rest = arith::RemSIOp::create(emit, a, b);
+  const Value inexact = arith::CmpIOp::create(emit, arith::CmpIPredicate::ne, rest, zero);
+  const Value negative = arith::CmpIOp::create(emit, arith::CmpIPredicate::slt, emit.bitXor(a, b), zero);
+  const Value correction = arith::ExtSIOp::create(emit, a.getType(), emit.both(inexact, negative));
+  return emit.add(arith::DivSIOp::create(emit, a, b), correction);
+}
+
+/// Narrow floats convert two at a time. Pairing neighbours leaves them packed as their next user wants.
+Registers RoleLowering::convertPairs(Operation *op) {
+  const Value source = op->getOperand(0), target = op->getResult(0);
+  const Layout layout = layoutOf(source);
+  Shape neighbour(layout.axes().size());
+  for (size_t axis = neighbour.size(); axis-- > 0;)
+    if (layout.run(axis) % 2 == 0) {
+      neighbour[axis] = 1;
+      break;
+    }
+  const int64_t distance = layout.registerAt(neighbour);
+  const Registers from = registers.at(source);
+  Registers to(from.size());
+  for (int64_t i = 0; i < std::ssize(from); ++i) {
+    if (to[i])
+      continue;
+    const Value low = from[i], high = from[i + distance];
+    const Registers pair =
+        isE4m3(source)   ? emit.fromE4m3(low, high)
+        : isE4m3(target) ? emit.toE4m3(low, high)
+                         : emit.elementsOf(arith::TruncFOp::create(
+                               emit, VectorType::get(2, elementOf(target)), emit.vectorOf({low, high})));
+    to[i] = pair[0];
+    to[i + distance] = pair[1];
+  }
+  return to;
+}
+
+LogicalResult RoleLowering::lowerElementwise(Operation *op) {
+  const bool isScalarConstant = isa<arith::ConstantOp>(op) && !inRegisters(op->getResult(0));
+  const StringRef intrinsic = intrinsicOf(op);
+  if (!isScalarConstant && intrinsic.empty() &&
+      !(isa<arith::ArithDialect>(op->getDialect()) && op->hasTrait<OpTrait::Elementwise>()))
+    return op->emitOpError("has no lowering");
+  const Value result = op->getResult(0);
+  const Type type = emit.registerType(result.getType());
+  if (isa<arith::TruncFOp>(op) || (isa<arith::ExtFOp>(op) && isE4m3(op->getOperand(0)))) {
+    Registers converted = convertPairs(op);
+    registers[result] = std::move(converted);
+    return success();
+  }
+
+  auto apply = [&](ArrayRef<Value> operands) -> Value {
+    if (!intrinsic.empty())
+      return emit.callPure(intrinsic, operands);
+    if (isa<arith::FloorDivSIOp>(op))
+      return floorDivide(operands[0], operands[1]);
+    if (isa<arith::FPToSIOp>(op))
+      return emit.toInteger(operands[0], type);
+    if (isScalarConstant && isE4m3(result)) {
+      const APFloat value = cast<FloatAttr>(cast<arith::ConstantOp>(op).getValue()).getValue();
+      return arith::ConstantOp::create(emit, emit.getIntegerAttr(type, value.bitcastToAPInt()));
+    }
+    OperationState copy(op->getLoc(), op->getName(), operands, type, op->getAttrs());
+    return emit.OpBuilder::create(copy)->getResult(0);
+  };
+  // A broadcast repeats registers. Work on repeated operands is done once.
+  DenseMap<Registers, Value> done;
+  Registers results;
+  for (int64_t i = 0, count = layoutOf(result).registerCount(); i < count; ++i) {
+    const Registers operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+      return registers.at(operand)[inRegisters(operand) ? i : 0];
+    });
+    Value &value = done[operands];
+    results.push_back(value = value ? value : apply(operands));
+  }
+  registers[result] = std::move(results);
+  return success();
+}
+
+void RoleLowering::lower(IotaOp op) {
+  const Layout layout = layoutOf(op);
+  const Value start = threadPosition(layout, 0);
+  registers[op] = llvm::map_to_vector(layout.registerPositions(),
+                                      [&](const Shape &position) { return emit.add(start, position[0]); });
+}
+
+/// The layouts were chosen so that these ops only rename registers.
+void RoleLowering::lowerRearrangement(Operation *op) {
+  const Value result = op->getResult(0);
+  const Layout from = layoutOf(op->getOperand(0));
+  const ArrayRef<int64_t> extents = shapeOf(op->getOperand(0));
+  Registers renamed;
+  for (Shape position : layoutOf(result).registerPositions()) {
+    Value source = op->getOperand(0);
+    if (isa<TransposeOp>(op))
+      std::swap(position[0], position[1]);
+    if (auto slice = dyn_cast<SliceOp>(op))
+      position[slice.getAxis()] += slice.getStartAttr().getInt();
+    if (auto concat = dyn_cast<ConcatOp>(op)) {
+      source = op->getOperand(position[concat.getAxis()] / extents[concat.getAxis()]);
+      position[concat.getAxis()] %= extents[concat.getAxis()];
+    }
+    // A broadcast axis has no digits in the source, so its position is not looked at.
+    renamed.push_back(registers.at(source)[isa<ReshapeOp>(op) ? renamed.size() : from.registerAt(position)]);
+  }
+  registers[result] = std::move(renamed);
+}
+
+} // namespace moejit::compiler

@@ -1,0 +1,148 @@
+#include "compiler/analysis.h"
+#include "compiler/lowering/lowering.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+
+RoleLowering::RoleLowering(Instructions &emit, KernelState &state, RoleOp role, Value threadInBlock,
+                           Value warp)
+    : emit(emit), state(state), role(role), threads(role.getThreadsAttr().getInt()) {
+  const int64_t first = role.getFirstAttr().getInt();
+  thread = emit.rem(emit.add(threadInBlock, -first), threads);
+  this->warp = emit.rem(emit.add(warp, -first / kWarp), threads / kWarp);
+  team = role.isConsumer() && state.kernel.getTeams() > 1 ? emit.div(warp, threads / kWarp) : emit.i32(0);
+  for (auto [argument, value] : state.scalars)
+    registers[argument] = {value};
+
+  // LLVM promotes only the variables of the entry block.
+  const OpBuilder::InsertionGuard guard(emit);
+  emit.setInsertionPointAfterValue(state.sharedBase);
+  turnPhase = emit.variable(0);
+  clusterPhase = emit.variable(0);
+  for (RingOp ring : state.kernel.getOps<RingOp>())
+    cursors[ring] = {emit.variable(0), emit.variable(0)};
+}
+
+LogicalResult RoleLowering::run() {
+  if (failed(lowerBlock(*role.getBody())))
+    return failure();
+  // A thread must not exit while its copies are in flight.
+  if (!role.isConsumer() && llvm::any_of(state.kernel.getOps<RingOp>(), isGathered))
+    emit.awaitCopies();
+  return success();
+}
+
+LogicalResult RoleLowering::lowerBlock(Block &block) {
+  for (Operation &op : block) {
+    emit.setLoc(op.getLoc());
+    if (failed(lowerOp(&op)))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult RoleLowering::lowerOp(Operation *op) {
+  LogicalResult result = success();
+  const bool clustered = state.signature.cluster > 1;
+  auto define = [&](Value value) { registers[op->getResult(0)] = {value}; };
+  llvm::TypeSwitch<Operation *>(op)
+      .Case<IotaOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, StoreOp, StageOp, ReadOp, ViewOp, FillOp,
+            AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>([&](auto known) { lower(known); })
+      .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { lowerRearrangement(op); })
+      .Case([&](ReshapeOp reshape) {
+        inShared(reshape) ? lowerSharedReshape(reshape) : lowerRearrangement(op);
+      })
+      .Case([&](DotOp dot) { result = lowerDot(dot); })
+      .Case([&](DrainOp drain) {
+        Registers done = emit.mmaWait(registers.at(drain.getSource()), drain.getPendingAttr().getInt());
+        registers[drain] = std::move(done);
+      })
+      .Case([&](scf::ForOp loop) { result = lowerLoop(loop); })
+      .Case([&](scf::IfOp branch) { result = lowerBranch(branch); })
+      .Case([&](scf::YieldOp yield) { scf::YieldOp::create(emit, gather(yield.getOperands())); })
+      .Case([&](WindowOp) {}) // Its users read its operands.
+      .Case([&](AwaitOp) {
+        emit.awaitPreviousLaunch();
+        emit.allowNextLaunch();
+      })
+      .Case([&](DimOp dim) { define(state.globals[argumentOf(dim.getSource())].extents[dim.getAxis()]); })
+      .Case([&](ProgramIdOp) { define(emit.programId(clustered)); })
+      .Case([&](ProgramCountOp) { define(emit.programCount(clustered)); })
+      .Case([&](ClusterRankOp) { define(clustered ? emit.clusterRank() : emit.i32(0)); })
+      .Case([&](TeamOp) { define(team); })
+      .Default([&](Operation *) { result = lowerElementwise(op); });
+  return result;
+}
+
+Registers RoleLowering::gather(ValueRange sources) {
+  Registers flat;
+  for (const Value source : sources)
+    flat.append(registers.at(source));
+  return flat;
+}
+
+void RoleLowering::scatter(ValueRange targets, ValueRange flat) {
+  for (const Value target : targets) {
+    const int64_t count = layoutOf(target).registerCount();
+    registers[target] = Registers(flat.take_front(count));
+    flat = flat.drop_front(count);
+  }
+}
+
+LogicalResult RoleLowering::lowerBodies(Operation *from, Operation *to) {
+  const OpBuilder::InsertionGuard guard(emit);
+  for (auto [source, target] : llvm::zip(from->getRegions(), to->getRegions())) {
+    if (source.empty())
+      continue;
+    emit.setInsertionPointToStart(&target.front());
+    if (failed(lowerBlock(source.front())))
+      return failure();
+  }
+  scatter(from->getResults(), to->getResults());
+  return success();
+}
+
+LogicalResult RoleLowering::lowerLoop(scf::ForOp loop) {
+  auto lowered = scf::ForOp::create(emit, scalar(loop.getLowerBound()), scalar(loop.getUpperBound()),
+                                    scalar(loop.getStep()), gather(loop.getInitArgs()), [](auto &&...) {});
+  scatter(loop.getBody()->getArguments(), lowered.getBody()->getArguments());
+  return lowerBodies(loop, lowered);
+}
+
+LogicalResult RoleLowering::lowerBranch(scf::IfOp branch) {
+  SmallVector<Type> types;
+  for (const Value result : branch.getResults())
+    types.append(layoutOf(result).registerCount(), emit.registerType(result.getType()));
+  return lowerBodies(branch,
+                     scf::IfOp::create(emit, types, scalar(branch.getCondition()), /*addThenBlock=*/true,
+                                       /*addElseBlock=*/!branch.getElseRegion().empty()));
+}
+
+Value RoleLowering::threadPosition(const Layout &layout, unsigned axis) {
+  Value position = emit.i32(0);
+  int64_t step = 1;
+  for (const Digit digit : layout.axes()[axis]) {
+    if (!digit.inRegisters())
+      position =
+          emit.add(position, emit.mul(emit.rem(emit.div(thread, digit.threadStride), digit.size), step));
+    step *= digit.size;
+  }
+  return position;
+}
+
+Value RoleLowering::isFirstCopy(const Layout &layout) {
+  const int64_t unused = (threads - 1) & ~layout.threadBits();
+  return unused == 0 ? Value() : emit.equals(emit.bitAnd(thread, unused), 0);
+}
+
+void RoleLowering::syncRole() {
+  // Barrier 0 is the block's. Teams take 1 to 3, and producers 4 to 7, by their first warp.
+  const int64_t producer = 4 + (role.getFirstAttr().getInt() % kWarpgroup / kWarp);
+  emit.sync(role.isConsumer() ? emit.add(team, 1) : emit.i32(producer), threads);
+}
+
+} // namespace moejit::compiler

@@ -1,0 +1,154 @@
+// Shared memory holds, in order: each role's buffers, the slots of the rings, and the barriers.
+
+#include "compiler/analysis.h"
+#include "compiler/passes/passes.h"
+#include "compiler/shared_format.h"
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+constexpr int64_t kSharedPerSm = 228 * 1024L, kReservedPerBlock = 1024;
+/// What "as many as fit" stops at. More only lengthens the set-up.
+constexpr int64_t kAmpleSlots = 16;
+constexpr int64_t kBarrierBytesPerSlot = 16;
+
+int64_t alignUp(int64_t bytes, int64_t alignment) { return (bytes + alignment - 1) / alignment * alignment; }
+
+void setBytes(Operation *op, StringRef name, int64_t bytes) {
+  op->setAttr(name, Builder(op).getI64IntegerAttr(bytes));
+}
+
+int64_t bufferBytes(Operation *op) {
+  if (auto stage = dyn_cast<StageOp>(op))
+    return SharedFormat(stage.getType()).bytes();
+  if (auto reduce = dyn_cast<ReduceOp>(op)) {
+    const uint64_t warpBits = layoutOf(reduce.getSource()).threadBits(reduce.getAxis()) / kWarp;
+    return warpBits == 0 ? 0 : 4 * product(shapeOf(reduce)) << std::popcount(warpBits);
+  }
+  if (auto sum = dyn_cast<ClusterSumOp>(op))
+    return 4 * layoutOf(sum).registerCount() *
+           static_cast<int64_t>(op->getParentOfType<RoleOp>().getThreads() *
+                                op->getParentOfType<KernelOp>().getCluster());
+  return isa<AtomicOp>(op) ? 4 : 0;
+}
+
+/// First fit among the buffers that are live. Reuse is safe, as every writer starts with a barrier.
+int64_t placeBuffers(RoleOp role, int64_t base) {
+  struct Buffer {
+    int64_t start, end;
+    Operation *last;
+  };
+  SmallVector<Buffer> live;
+  int64_t top = base;
+  role.getBody()->walk([&](Operation *op) {
+    if (const int64_t bytes = bufferBytes(op); bytes > 0) {
+      const int64_t alignment =
+          isa<StageOp>(op) ? SharedFormat(op->getResult(0).getType()).alignment() : kVectorBytes;
+      int64_t start = base;
+      auto *next = live.begin();
+      for (; next != live.end() && start + bytes > next->start; ++next)
+        start = alignUp(next->end, alignment);
+      live.insert(next, {start, start + bytes, isa<StageOp>(op) ? lastUse(op->getResult(0)) : op});
+      setBytes(op, kOffsetAttr, start);
+      top = std::max(top, start + bytes);
+    }
+    llvm::erase_if(live, [&](const Buffer &buffer) { return buffer.last == op; });
+  });
+  return alignUp(top - base, kSlotAlignment);
+}
+
+/// How many slots a ring needs so that the consumers never wait for one that they hold.
+FailureOr<int64_t> slotsHeld(RingOp ring) {
+  int64_t most = 1;
+  for (Operation *user : ring->getUsers()) {
+    auto held = dyn_cast<AcquireOp>(user);
+    int64_t count = 0;
+    for (Operation *op = held; op && !llvm::is_contained(op->getOperands(), held.getSlot());
+         op = op->getNextNode()) {
+      const WalkResult result = op->walk([&](AcquireOp other) {
+        auto loop = other->getParentOfType<scf::ForOp>();
+        if (other.getRing() != ring)
+          return WalkResult::advance();
+        ++count;
+        return loop && op->isAncestor(loop) ? WalkResult::interrupt() : WalkResult::advance();
+      });
+      if (result.wasInterrupted())
+        return held.emitError(
+            "this fetch is still in use while a loop fetches from the same ring, which would "
+            "wait for it forever; give it a ring of its own");
+    }
+    most = std::max(most, count);
+  }
+  return most;
+}
+
+struct RingSize {
+  RingOp ring;
+  int64_t slots, slotBytes = 0;
+  bool grows;
+
+  int64_t bytesPerSlot() const { return slotBytes + kBarrierBytesPerSlot; }
+};
+
+FailureOr<RingSize> smallestSize(RingOp ring) {
+  const FailureOr<int64_t> held = slotsHeld(ring);
+  if (failed(held))
+    return failure();
+  const auto asked = static_cast<int64_t>(ring.getSlots());
+  if (asked > 0 && asked < *held)
+    return ring.emitOpError() << "has " << asked << " slots, but " << *held
+                              << " of its fetches are in use at once";
+  RingSize size{.ring = ring, .slots = std::max(asked, *held), .grows = asked == 0};
+  for (Operation *user : ring->getUsers())
+    if (auto acquire = dyn_cast<AcquireOp>(user))
+      size.slotBytes = std::max(size.slotBytes,
+                                alignUp(slotOffsets(acquire.getTiles().getTypes()).back(), kSlotAlignment));
+  return size;
+}
+
+} // namespace
+
+LogicalResult allocateShared(KernelOp kernel) {
+  int64_t next = 0;
+  for (RoleOp role : kernel.getOps<RoleOp>()) {
+    const int64_t bytes = placeBuffers(role, next);
+    setBytes(role, kTeamStrideAttr, bytes);
+    next += bytes * static_cast<int64_t>(role.isConsumer() ? kernel.getTeams() : 1);
+  }
+
+  SmallVector<RingSize> rings;
+  int64_t total = next + Control::kBytes;
+  for (const RingOp ring : kernel.getOps<RingOp>()) {
+    const FailureOr<RingSize> size = smallestSize(ring);
+    if (failed(size))
+      return failure();
+    rings.push_back(*size);
+    total += size->slots * size->bytesPerSlot();
+  }
+  const int64_t limit = (kSharedPerSm / static_cast<int64_t>(kernel.getBlocksPerSm())) - kReservedPerBlock;
+  if (total > limit)
+    return kernel.emitError() << "with " << kernel.getBlocksPerSm() << " per SM a block has " << limit
+                              << " bytes of shared memory, but this needs " << total;
+  for (int64_t round = 1; round < kAmpleSlots; ++round)
+    for (RingSize &size : rings)
+      if (size.grows && size.slots == round && total + size.bytesPerSlot() <= limit) {
+        ++size.slots;
+        total += size.bytesPerSlot();
+      }
+
+  for (RingSize &size : rings) {
+    size.ring.setSlots(size.slots);
+    size.ring.setSlotBytes(size.slotBytes);
+    setBytes(size.ring, kOffsetAttr, std::exchange(next, next + (size.slots * size.slotBytes)));
+  }
+  for (const RingSize &size : rings)
+    setBytes(size.ring, kBarriersAttr, std::exchange(next, next + (size.slots * kBarrierBytesPerSlot)));
+  setBytes(kernel, kBarriersAttr, next);
+  kernel.setSharedBytes(total);
+  return success();
+}
+
+} // namespace moejit::compiler

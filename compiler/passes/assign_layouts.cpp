@@ -1,0 +1,269 @@
+// Tiles are of two sorts. A *free* tile comes from memory, iota and scalars alone, so it is made afresh in
+// each layout that a user needs. A *bound* tile comes from a product, a reduction or control flow, and has
+// one layout, which spreads from the products to all that is tied to them. What that leaves gets the
+// coalesced layout. Two layouts that meet are an error: data moves between threads only where the template
+// says so.
+
+#include "compiler/analysis.h"
+#include "compiler/passes/layout_rules.h"
+#include "compiler/passes/passes.h"
+#include "dialect/dependence.h"
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+/// Past this many, a tile would only spill, and take minutes to compile.
+constexpr int64_t kMaxRegisters = 1024;
+/// 16 bytes of the usual 16-bit activations.
+constexpr int64_t kDefaultRun = 8;
+
+/// A window has a layout too if vectors index it: that of the tile which passes through it.
+bool hasLayout(Value value) {
+  auto window = value.getDefiningOp<WindowOp>();
+  return inRegisters(value) || (window && llvm::any_of(window.getIndices(), inRegisters));
+}
+
+class Assignment {
+public:
+  explicit Assignment(RoleOp role) : threads(static_cast<int64_t>(role.getThreads())) {
+    role.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+      ops.push_back(op);
+      const bool binds = isa<DotOp, ReduceOp, ClusterSumOp, scf::ForOp, scf::IfOp>(op) ||
+                         llvm::any_of(op->getOperands(), [&](Value value) { return bound.contains(value); });
+      if (binds)
+        bound.insert_range(llvm::make_filter_range(op->getResults(), hasLayout));
+      if (auto loop = dyn_cast<scf::ForOp>(op))
+        bound.insert_range(llvm::make_filter_range(loop.getRegionIterArgs(), hasLayout));
+    });
+  }
+
+  LogicalResult run() {
+    for (Operation *op : ops)
+      if (auto dot = dyn_cast<DotOp>(op); dot && failed(anchor(dot)))
+        return failure();
+    spread();
+    for (Operation *op : ops)
+      seed(op);
+    for (Operation *op : ops)
+      if (!isFree(op))
+        serveOperands(op);
+    for (Operation *op : llvm::reverse(ops))
+      if (isFree(op) && op->use_empty())
+        op->erase();
+    for (auto &[value, layout] : layouts)
+      setType(value, layout);
+    return success(valid);
+  }
+
+private:
+  bool isFree(Operation *op) const {
+    return op->getNumResults() == 1 && op->getNumRegions() == 0 && hasLayout(op->getResult(0)) &&
+           !bound.contains(op->getResult(0));
+  }
+
+  std::optional<Layout> known(Value value) const {
+    const auto *found = layouts.find(value);
+    return found == layouts.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  void offer(Value value, const std::optional<Layout> &layout) {
+    if (layout && bound.contains(value) && layouts.insert({value, *layout}).second)
+      changed = true;
+  }
+
+  void equate(ValueRange values) {
+    for (const Value from : values)
+      for (const Value to : values)
+        offer(to, known(from));
+  }
+
+  LogicalResult anchor(DotOp dot) {
+    const ArrayRef<int64_t> shape = shapeOf(dot);
+    const std::optional<Layout> layout = Layout::accumulator(shape[0], shape[1], threads / kWarpgroup);
+    if (!layout)
+      return dot.emitOpError() << "must give each of " << threads / kWarpgroup
+                               << " warpgroups a multiple of 64 "
+                               << "rows and 8 columns, but has " << shape[0] << " by " << shape[1];
+    offer(dot, layout);
+    if (dot.getAddend())
+      offer(dot.getAddend(), layout);
+    return success();
+  }
+
+  void spread() {
+    for (changed = true; std::exchange(changed, false);)
+      for (Operation *op : ops)
+        spreadThrough(op);
+  }
+
+  void spreadThrough(Operation *op) {
+    if (isa<StoreOp>(op))
+      equate(op->getOperands());
+    if (op->getNumRegions() > 0) {
+      for (const Value result : op->getResults())
+        equate(aliasesOf(result));
+    } else if (op->getNumResults() == 1) {
+      for (OpOperand &operand : op->getOpOperands()) {
+        if (const auto layout = known(operand.get()))
+          offer(op->getResult(0), resultLayout(operand, *layout));
+        if (const auto layout = known(op->getResult(0)); layout && hasLayout(operand.get()))
+          offer(operand.get(), operandLayout(operand, *layout));
+      }
+    }
+  }
+
+  /// A layout for `shape` that extends `narrow` along its axes of extent 1: one in use if there is one, since
+  /// a reduced tile mostly meets its source again, else one that keeps those axes in registers.
+  Layout widen(const Layout &narrow, ArrayRef<int64_t> shape) const {
+    Layout inOneThread = narrow;
+    SmallVector<unsigned> grown;
+    for (auto [axis, from, to] : llvm::enumerate(narrow.shape(), shape))
+      if (from != to) {
+        grown.push_back(axis);
+        inOneThread = inOneThread.with(axis, {{to}});
+      }
+    for (const Layout &candidate :
+         llvm::concat<const Layout>(llvm::make_second_range(reduced), llvm::make_second_range(layouts))) {
+      if (candidate.shape() != shape)
+        continue;
+      Layout collapsed = candidate;
+      for (const unsigned axis : grown)
+        collapsed = collapsed.with(axis, {});
+      if (collapsed == narrow)
+        return candidate;
+    }
+    return inOneThread;
+  }
+
+  /// Decides what spreading left open at this op.
+  void seed(Operation *op) {
+    const size_t before = layouts.size();
+    if (auto reduce = dyn_cast<ReduceOp>(op)) {
+      const Value source = reduce.getSource();
+      Layout layout = known(source).value_or(Layout::coalesced(shapeOf(source), threads, kDefaultRun));
+      if (const auto result = known(reduce); result && !known(source)) {
+        SmallVector<Layout::Axis> axes(result->axes());
+        axes.insert(axes.begin() + reduce.getAxis(), Layout::Axis());
+        layout = widen(Layout(axes), shapeOf(source));
+      }
+      reduced[op] = layout;
+      offer(reduce, layout.without(reduce.getAxis()));
+    }
+    if (auto broadcast = dyn_cast<BroadcastOp>(op); broadcast && !known(broadcast))
+      if (const auto narrow = known(broadcast.getSource()))
+        offer(broadcast, widen(*narrow, shapeOf(broadcast)));
+    // A window follows the access that uses it.
+    for (const Value result : op->getResults())
+      if (inRegisters(result))
+        offer(result, Layout::coalesced(shapeOf(result), threads, kDefaultRun));
+    if (layouts.size() > before)
+      spread();
+  }
+
+  Layout forMemory(Value tile) const {
+    const int64_t run = kVectorBytes / elementBytes(tile.getType());
+    return known(tile).value_or(Layout::coalesced(shapeOf(tile), threads, run));
+  }
+
+  std::optional<Layout> demand(OpOperand &operand) {
+    Operation *op = operand.getOwner();
+    const unsigned index = operand.getOperandNumber();
+    if (isa<scf::ForOp>(op))
+      return known(op->getResult(index - 3));
+    if (isa<scf::YieldOp>(op))
+      return known(op->getParentOp()->getResult(index));
+    if (isa<FillOp>(op))
+      return copyLayout(operand.get().getDefiningOp<WindowOp>(), threads);
+    if (isa<StageOp, StoreOp>(op))
+      return forMemory(isa<StoreOp>(op) ? cast<StoreOp>(op).getValue() : operand.get());
+    if (isa<ReduceOp>(op))
+      return reduced[op];
+    const Layout result = known(op->getResult(0)).value_or(forMemory(op->getResult(0)));
+    if (auto dot = dyn_cast<DotOp>(op))
+      return index == 2 ? result
+                        : result.leftOperand(shapeOf(dot.getLhs())[1], elementBytes(dot.getLhs().getType()));
+    return operandLayout(operand, result);
+  }
+
+  /// The tensor cores take only the left operand from registers, and that in one layout.
+  void stageOperands(DotOp dot) {
+    for (OpOperand &operand : dot->getOpOperands().take_front(2)) {
+      const Value tile = operand.get();
+      if (inShared(tile) ||
+          (operand.getOperandNumber() == 0 && (!known(tile) || known(tile) == demand(operand))))
+        continue;
+      OpBuilder builder(dot);
+      auto stage = StageOp::create(builder, dot.getLoc(),
+                                   SharedType::get(dot.getContext(), shapeOf(tile), elementOf(tile)), tile);
+      operand.set(stage);
+      serveOperands(stage);
+    }
+  }
+
+  void serveOperands(Operation *op) {
+    if (auto dot = dyn_cast<DotOp>(op))
+      stageOperands(dot);
+    for (OpOperand &operand : op->getOpOperands()) {
+      if (!hasLayout(operand.get()))
+        continue;
+      const std::optional<Layout> wanted = demand(operand), actual = known(operand.get());
+      if (wanted && !bound.contains(operand.get()))
+        operand.set(remake(operand.get(), *wanted));
+      else if (!wanted || actual.value_or(*wanted) != *wanted)
+        conflict(op, operand.get());
+    }
+  }
+
+  /// A copy of a free tile in a layout. It stands where the original does, so it reads the same memory.
+  Value remake(Value value, const Layout &layout) {
+    Value &slot = remade[{value, LayoutAttr::get(value.getContext(), layout)}];
+    if (slot)
+      return slot;
+    Operation *copy = OpBuilder(value.getDefiningOp()).clone(*value.getDefiningOp());
+    slot = copy->getResult(0);
+    layouts[copy->getResult(0)] = layout;
+    serveOperands(copy);
+    return copy->getResult(0);
+  }
+
+  void conflict(Operation *op, Value operand) {
+    if (!std::exchange(valid, false))
+      return;
+    InFlightDiagnostic error = op->emitOpError() << "would move elements of " << operand.getType()
+                                                 << " between threads; pass that tile through shared() first";
+    if (const auto layout = known(operand))
+      error.attachNote(operand.getLoc())
+          << "it has the layout " << LayoutAttr::get(op->getContext(), *layout);
+  }
+
+  void setType(Value value, const Layout &layout) {
+    if (!inRegisters(value))
+      return;
+    if (layout.registerCount() > kMaxRegisters && std::exchange(valid, false))
+      emitError(value.getLoc()) << "a thread holds at most " << kMaxRegisters
+                                << " elements of a tile, but would hold " << layout.registerCount() << " of "
+                                << value.getType();
+    value.setType(
+        RankedTensorType::get(shapeOf(value), elementOf(value), LayoutAttr::get(value.getContext(), layout)));
+  }
+
+  int64_t threads;
+  SmallVector<Operation *> ops;
+  DenseSet<Value> bound;
+  llvm::MapVector<Value, Layout> layouts;
+  llvm::MapVector<Operation *, Layout> reduced; ///< The layout in which each reduction takes its source.
+  DenseMap<std::pair<Value, Attribute>, Value> remade;
+  bool changed = false, valid = true;
+};
+
+} // namespace
+
+LogicalResult assignLayouts(KernelOp kernel) {
+  return success(
+      llvm::all_of(kernel.getOps<RoleOp>(), [](RoleOp role) { return succeeded(Assignment(role).run()); }));
+}
+
+} // namespace moejit::compiler

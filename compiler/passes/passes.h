@@ -1,0 +1,39 @@
+#pragma once
+
+#include "dialect/tile.h"
+
+namespace moejit::compiler {
+
+/// Needs nothing. Marks each fetched window that the copy engine can address; threads copy the others.
+mlir::LogicalResult chooseCopies(tile::KernelOp kernel);
+
+/// Needs the copies chosen. Leaves the kernel's body as its rings, one consumer role and one producer role
+/// per ring. Each role holds only the ops that its effects depend on.
+mlir::LogicalResult specializeRoles(tile::KernelOp kernel);
+
+/// Needs roles. Gives every tile in registers a layout that its users accept, and stages the operands of
+/// products that have to come from shared memory.
+mlir::LogicalResult assignLayouts(tile::KernelOp kernel);
+
+/// Needs layouts. Drains each product just before its result is used, and releases each slot just after its
+/// last use. No product is in flight across control flow.
+mlir::LogicalResult placeWaits(tile::KernelOp kernel);
+
+/// Needs the waits placed. Gives an offset to everything in shared memory, and a size to every ring.
+mlir::LogicalResult allocateShared(tile::KernelOp kernel);
+
+struct Pass {
+  llvm::StringLiteral name;
+  mlir::LogicalResult (*run)(tile::KernelOp);
+};
+
+/// From the front end's output to the lowering's input, in order.
+inline constexpr std::array<Pass, 5> kPasses{{
+    {"choose-copies", chooseCopies},
+    {"specialize-roles", specializeRoles},
+    {"assign-layouts", assignLayouts},
+    {"place-waits", placeWaits},
+    {"allocate-shared", allocateShared},
+}};
+
+} // namespace moejit::compiler

@@ -1,0 +1,199 @@
+// A producer and its consumers are two slices of one program. Both keep the control flow around the fetches,
+// so they meet the slots in the same order, and the ring stays full from one loop into the next.
+
+#include "compiler/analysis.h"
+#include "compiler/passes/passes.h"
+#include "dialect/dependence.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+constexpr int64_t kMaxThreads = 1024;
+
+/// Copies the ops of a dependence into a role.
+class Slicer {
+public:
+  Slicer(const Dependence &needed, RoleOp role) : needed(needed), role(role), builder(role.getRegion()) {}
+
+  void copy(Block &block) {
+    for (Operation &op : block) {
+      if (!needed.contains(&op) || isa<RingOp>(op))
+        continue;
+      if (auto loop = dyn_cast<scf::ForOp>(op))
+        copyLoop(loop);
+      else if (auto branch = dyn_cast<scf::IfOp>(op))
+        copyBranch(branch);
+      else if (auto fetch = dyn_cast<FetchOp>(op))
+        copyFetch(fetch);
+      else
+        builder.clone(op, mapping);
+    }
+  }
+
+private:
+  /// Those of `values` whose counterpart among the results of `op` is needed.
+  SmallVector<Value> kept(Operation *op, ValueRange values) const {
+    SmallVector<Value> result;
+    for (auto [value, counterpart] : llvm::zip(values, op->getResults()))
+      if (needed.contains(counterpart))
+        result.push_back(value);
+    return result;
+  }
+
+  SmallVector<Value> mapped(ValueRange values) const {
+    return llvm::map_to_vector(values, [&](Value value) { return mapping.lookupOrDefault(value); });
+  }
+
+  void copyBodies(Operation *from, Operation *to) {
+    for (auto [source, target] : llvm::zip(from->getRegions(), to->getRegions())) {
+      if (source.empty())
+        continue;
+      builder.setInsertionPointToEnd(&target.front());
+      copy(source.front());
+      scf::YieldOp::create(builder, from->getLoc(), mapped(kept(from, source.front().back().getOperands())));
+    }
+    builder.setInsertionPointAfter(to);
+    mapping.map(kept(from, from->getResults()), to->getResults());
+  }
+
+  void copyLoop(scf::ForOp loop) {
+    const SmallVector<Value> bounds = mapped(loop->getOperands().take_front(3));
+    auto clone = scf::ForOp::create(builder, loop.getLoc(), bounds[0], bounds[1], bounds[2],
+                                    mapped(kept(loop, loop.getInitArgs())), [](auto &&...) {});
+    clone->setDiscardableAttrs(loop->getDiscardableAttrDictionary());
+    mapping.map(loop.getInductionVar(), clone.getInductionVar());
+    mapping.map(kept(loop, loop.getRegionIterArgs()), clone.getRegionIterArgs());
+    copyBodies(loop, clone);
+  }
+
+  void copyBranch(scf::IfOp branch) {
+    const SmallVector<Value> results = kept(branch, branch.getResults());
+    copyBodies(branch,
+               scf::IfOp::create(builder, branch.getLoc(), ValueRange(results).getTypes(),
+                                 mapping.lookupOrDefault(branch.getCondition()), /*addThenBlock=*/true,
+                                 /*addElseBlock=*/!branch.getElseRegion().empty()));
+  }
+
+  static bool feedsDot(Value tile) {
+    return llvm::any_of(tile.getUsers(), [](Operation *user) {
+      return isa<DotOp>(user) || (isa<ViewOp, ReshapeOp>(user) && feedsDot(user->getResult(0)));
+    });
+  }
+
+  void copyFetch(FetchOp fetch) {
+    if (!role.isConsumer()) {
+      FillOp::create(builder, fetch.getLoc(), fetch.getRing(), mapped(fetch.getWindows()));
+      return;
+    }
+    bool fence = false;
+    for (auto [window, tile] : llvm::zip(fetch.getWindows(), fetch.getTiles()))
+      fence |= !window.getDefiningOp<WindowOp>().getTma() && feedsDot(tile);
+    auto acquire = AcquireOp::create(builder, fetch.getLoc(), SlotType::get(fetch.getContext()),
+                                     fetch.getResultTypes(), fetch.getRing(), fence);
+    mapping.map(fetch.getTiles(), acquire.getTiles());
+  }
+
+  const Dependence &needed;
+  RoleOp role;
+  OpBuilder builder;
+  IRMapping mapping;
+};
+
+template <typename... Ops>
+bool holds(Operation *parent) {
+  return parent
+      ->walk([](Operation *op) { return isa<Ops...>(op) ? WalkResult::interrupt() : WalkResult::advance(); })
+      .wasInterrupted();
+}
+
+/// Deals the items of each persistent loop out to the teams.
+LogicalResult takeTurns(RoleOp consumer, int64_t teams) {
+  bool fetched = false;
+  for (Operation &op : *consumer.getBody()) {
+    if (!holds<AcquireOp, StoreOp, AtomicOp, ClusterSumOp>(&op))
+      continue;
+    auto loop = dyn_cast<scf::ForOp>(op);
+    if (!loop || !loop->hasAttr(kPersistentAttr) || loop.getNumResults() > 0 || holds<ClusterSumOp>(loop))
+      return op.emitError(
+          "with several teams, all work must stand in persistent loops that carry no value and "
+          "hold no cluster_sum");
+    ImplicitLocOpBuilder builder(loop.getLoc(), loop);
+    const Value skipped = arith::MulIOp::create(builder, TeamOp::create(builder), loop.getStep());
+    loop.setLowerBound(arith::AddIOp::create(builder, loop.getLowerBound(), skipped));
+    loop.setStep(
+        arith::MulIOp::create(builder, loop.getStep(), arith::ConstantIntOp::create(builder, teams, 32)));
+
+    const auto acquiring =
+        llvm::filter_to_vector(llvm::make_pointer_range(*loop.getBody()), holds<AcquireOp>);
+    if (acquiring.empty())
+      continue;
+    if (std::exchange(fetched, true))
+      return loop.emitError("with several teams, all fetches must stand in one persistent loop");
+    builder.setInsertionPoint(acquiring.front());
+    TakeTurnOp::create(builder);
+    builder.setInsertionPointAfter(acquiring.back());
+    PassTurnOp::create(builder);
+  }
+  return success();
+}
+
+} // namespace
+
+LogicalResult specializeRoles(KernelOp kernel) {
+  Block &body = *kernel.getBody();
+  const auto original = llvm::to_vector(llvm::make_pointer_range(body));
+  auto addRole = [&](const Dependence &needed, int64_t threads, int64_t first) {
+    auto builder = OpBuilder::atBlockEnd(&body);
+    auto role = RoleOp::create(builder, kernel.getLoc(), threads, first);
+    role.getRegion().emplaceBlock();
+    Slicer(needed, role).copy(body);
+    return role;
+  };
+
+  // The producers share one warpgroup. One thread drives the copy engine; gathers take what is left.
+  auto rings = llvm::filter_to_vector(body.getOps<RingOp>(), [](RingOp ring) { return !ring->use_empty(); });
+  const int64_t gathered = llvm::count_if(rings, isGathered), warps = kWarpgroup / kWarp;
+  if (std::ssize(rings) > warps)
+    return rings.back().emitError() << "a kernel has at most " << warps << " rings, but this has "
+                                    << rings.size();
+  const auto consumers = static_cast<int64_t>(kernel.getWarpgroups()) * kWarpgroup;
+  int64_t next = consumers * static_cast<int64_t>(kernel.getTeams());
+  const int64_t threads = next + (rings.empty() ? 0 : kWarpgroup);
+  if (threads > kMaxThreads || threads * kernel.getBlocksPerSm() > 2 * kMaxThreads)
+    return kernel.emitError() << "a block has at most " << kMaxThreads
+                              << " threads and an SM twice as many, but "
+                              << "this asks for " << kernel.getBlocksPerSm() << " blocks of " << threads;
+
+  Dependence effects;
+  kernel.walk([&](Operation *op) {
+    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, AwaitOp>(op))
+      effects.require(op);
+  });
+  const RoleOp consumer = addRole(effects, consumers, 0);
+
+  for (RingOp ring : rings) {
+    Dependence fills;
+    for (Operation *user : ring->getUsers())
+      if (auto fetch = dyn_cast<FetchOp>(user)) {
+        fills.require(fetch);
+        for (const Value window : fetch.getWindows())
+          fills.require(window);
+      }
+    const uint64_t share = isGathered(ring) ? (warps - (std::ssize(rings) - gathered)) / gathered : 1;
+    const int64_t producers = kWarp * static_cast<int64_t>(std::bit_floor(share));
+    addRole(fills, producers, next);
+    next += producers;
+  }
+
+  for (Operation *op : llvm::reverse(original))
+    if (op->use_empty())
+      op->erase();
+  return kernel.getTeams() > 1 ? takeTurns(consumer, static_cast<int64_t>(kernel.getTeams())) : success();
+}
+
+} // namespace moejit::compiler
