@@ -72,7 +72,7 @@ Operation *lastUse(Value shared) {
 
 bool isGathered(RingOp ring) {
   return llvm::any_of(ring->getUsers(), [](Operation *user) {
-    return llvm::any_of(user->getOperands().drop_front(),
+    return isa<FillOp>(user) && llvm::any_of(user->getOperands().drop_front(),
                         [](Value window) { return !window.getDefiningOp<WindowOp>().getTma(); });
   });
 }

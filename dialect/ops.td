@@ -68,7 +68,7 @@ def Tile_AwaitOp : Tile_Op<"await"> {
   let summary = "The same tensors, once the previous launch has finished";
   let description = [{
     A kernel that has this op may start while the previous launch on its stream still runs, and lets the
-    next one start from here on. A producer waits only if it uses a result.
+    next one start from here on. A producer waits only if it uses a result. No block ends without waiting.
 
     `%ready = tile.await %x : (!tile.global<?xf32>) -> !tile.global<?xf32>`
   }];
@@ -140,11 +140,23 @@ def Tile_AtomicOp : Tile_Op<"atomic"> {
 
 def Tile_RingOp : Tile_Op<"ring", [MemoryEffects<[MemAlloc]>]> {
   let summary = "Declares a ring of `slots` slots; 0 asks for as many as fit";
-  let description = [{ `%ring = tile.ring 4` }];
-  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<32>]>:$slots,
+  let description = [{
+    With `overlap`, a loop that only adds products to a tile may start one step's before the previous step's have
+    ended. That keeps the tensor cores busy, and holds one more slot.
+
+    Each ring has a producer of its own, unless it names a ring whose producer it shares.
+
+    `%ring = tile.ring 4`, `%small = tile.ring 2 beside %ring`
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<32>]>:$slots, UnitAttr:$overlap,
+      Optional<Tile_Ring>:$beside,
       DefaultValuedAttr<I64Attr, "0">:$slot_bytes);
   let results = (outs Tile_Ring:$result);
-  let assemblyFormat = "$slots attr-dict";
+  let assemblyFormat = "$slots (`beside` $beside^)? attr-dict";
+  let extraClassDeclaration = [{
+    /// The first of the rings that share this one's producer.
+    RingOp leader() { return getBeside() ? getBeside().getDefiningOp<RingOp>().leader() : *this; }
+  }];
   let hasVerifier = 1;
 }
 
@@ -302,6 +314,12 @@ def Tile_ReleaseOp : Tile_Op<"release"> {
   let description = [{ `tile.release %slot` }];
   let arguments = (ins Tile_Slot:$slot);
   let assemblyFormat = "$slot attr-dict";
+}
+
+def Tile_NoSlotOp : Tile_Op<"no_slot", [Pure]> {
+  let summary = "A slot whose release does nothing: the one before a loop's first";
+  let results = (outs Tile_Slot:$slot);
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_DrainOp : Tile_Op<"drain", [AllTypesMatch<["source", "result"]>]> {

@@ -65,7 +65,7 @@ bool isAwaited(Value window) {
 
 LogicalResult verifyCarriesRegisters(Operation *op) {
   for (const Type type : op->getResultTypes())
-    if (isa<TileDialect>(type.getDialect()))
+    if (isa<TileDialect>(type.getDialect()) && !isa<SlotType>(type))
       return op->emitOpError() << "can carry only scalars and tiles in registers, but carries " << type;
   return success();
 }
@@ -114,8 +114,6 @@ LogicalResult DimOp::verify() { return verifyAxis(*this, getAxis()); }
 LogicalResult AwaitOp::verify() {
   if (!llvm::equal(getOperandTypes(), getResultTypes()))
     return emitOpError("must give back the types that it takes");
-  if (!isa<KernelOp, RoleOp>((*this)->getParentOp()))
-    return emitOpError("must stand outside every loop and branch");
   return success();
 }
 

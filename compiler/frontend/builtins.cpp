@@ -34,6 +34,8 @@ Value maskArgument(const Call &call, const Object &mask, Value window) {
   return call.ir().broadcast(value, shapeOf(window));
 }
 
+bool isRing(const Object &object) { return object.value() && isa<RingType>(object.value().getType()); }
+
 Combiner combinerOf(std::string_view name) {
   return name.ends_with("max") ? Combiner::Max : name.ends_with("min") ? Combiner::Min : Combiner::Add;
 }
@@ -110,9 +112,11 @@ Object atomic(const Call &call) {
 
 Object fetch(const Call &call) {
   Builder &ir = call.ir();
-  if (!call[0].value() || !isa<RingType>(call[0].value().getType()))
+  if (!isRing(call[0]))
     reject("fetch takes a ring first, but got {}", call[0].describe());
   auto make = [&](ValueRange windows) -> Operation * {
+    if (windows.empty())
+      return nullptr;
     const auto types = llvm::map_to_vector(windows, [&](Value window) -> Type {
       return SharedType::get(ir.getContext(), shapeOf(window), elementOf(window));
     });
@@ -136,7 +140,9 @@ Object ring(const Call &call) {
   const int64_t slots = call[0].integer("slots");
   if (slots < 0 || slots > 32)
     reject("a ring has up to 32 slots, or 0 for as many as fit, but got {}", slots);
-  return Value(call.ir().make<RingOp>(slots));
+  if (!call[2].isNone() && !isRing(call[2]))
+    reject("beside takes a ring, but got {}", call[2].describe());
+  return Value(call.ir().make<RingOp>(slots, call[1].truth("overlap"), call[2].value()));
 }
 
 Object shared(const Call &call) {
@@ -228,7 +234,7 @@ const Builtin kBuiltins[] = {
     {"atomic_add(window, value)", atomic},
     {"atomic_max(window, value)", atomic},
     {"atomic_min(window, value)", atomic},
-    {"ring(slots=0)", ring},
+    {"ring(slots=0, overlap=False, beside=None)", ring},
     {"fetch(ring, *windows)", fetch},
     {"shared(x)", shared},
     {"dot(a, b, addend=None)", dot},

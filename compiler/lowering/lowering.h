@@ -137,10 +137,9 @@ private:
   int64_t threads;
   Value thread, warp, team; ///< The first two count from the start of the team.
   Value turnPhase, clusterPhase;
-  llvm::DenseMap<Value, Registers> registers;
+  llvm::DenseMap<Value, Registers> registers; ///< A slot has one: the address of its "empty" barrier, or 0.
   llvm::DenseMap<Value, View> views;
   llvm::MapVector<Value, Cursor> cursors;
-  llvm::DenseMap<Value, Offset> heldSlots; ///< The "empty" barrier of each.
 };
 
 } // namespace moejit::compiler

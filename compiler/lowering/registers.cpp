@@ -2,6 +2,7 @@
 
 #include "compiler/lowering/lowering.h"
 
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -86,6 +87,8 @@ LogicalResult RoleLowering::lowerElementwise(Operation *op) {
   }
 
   auto apply = [&](ArrayRef<Value> operands) -> Value {
+    if (isa<arith::DivFOp>(op) && matchPattern(operands[0], m_OneFloat()))
+      return emit.callPure("llvm.nvvm.rcp.approx.ftz.f", operands[1]);
     if (!intrinsic.empty())
       return emit.callPure(intrinsic, operands);
     if (isa<arith::FloorDivSIOp>(op))

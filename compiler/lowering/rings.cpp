@@ -128,14 +128,16 @@ void RoleLowering::lower(AcquireOp op) {
   emit.wait(slot.full, slot.phase, state.watchdog);
   if (op.getFence())
     emit.fenceAsyncProxy();
-  heldSlots[op.getSlot()] = slot.empty;
+  registers[op.getSlot()] = {emit.flatten(slot.empty)};
   for (auto [tile, offset] : llvm::zip(op.getTiles(), slotOffsets(op.getTiles().getTypes())))
     views.insert({tile, wholeView(slot.start + offset, tile.getType())});
 }
 
 void RoleLowering::lower(ReleaseOp op) {
   emit.syncWarp(); // One lane speaks for the reads of all.
-  emit.arrive(heldSlots.at(op.getSlot()), emit.equals(emit.rem(thread, kWarp), 0));
+  const Value empty = scalar(op.getSlot());
+  const Value held = op.getSlot().getDefiningOp<AcquireOp>() ? Value() : emit.below(emit.i32(0), empty);
+  emit.arrive({empty}, emit.both(held, emit.equals(emit.rem(thread, kWarp), 0)));
 }
 
 // A wait tells only two phases apart, so a team may look at its slots only once the team before it has seen

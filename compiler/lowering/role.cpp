@@ -30,6 +30,9 @@ RoleLowering::RoleLowering(Instructions &emit, KernelState &state, RoleOp role, 
 LogicalResult RoleLowering::run() {
   if (failed(lowerBlock(*role.getBody())))
     return failure();
+  // The next launch waits only for this one, so this one must outlast the one before it.
+  if (role.isConsumer() && state.signature.startsEarly && role.getOps<AwaitOp>().empty())
+    emit.awaitPreviousLaunch();
   // A thread must not exit while its copies are in flight.
   if (!role.isConsumer() && llvm::any_of(state.kernel.getOps<RingOp>(), isGathered))
     emit.awaitCopies();
@@ -73,6 +76,7 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
       .Case([&](ProgramIdOp) { define(emit.programId(clustered)); })
       .Case([&](ProgramCountOp) { define(emit.programCount(clustered)); })
       .Case([&](ClusterRankOp) { define(clustered ? emit.clusterRank() : emit.i32(0)); })
+      .Case([&](NoSlotOp) { define(emit.i32(0)); })
       .Case([&](TeamOp) { define(team); })
       .Default([&](Operation *) { result = lowerElementwise(op); });
   return result;

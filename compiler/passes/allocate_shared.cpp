@@ -80,7 +80,9 @@ FailureOr<int64_t> slotsHeld(RingOp ring) {
             "this fetch is still in use while a loop fetches from the same ring, which would "
             "wait for it forever; give it a ring of its own");
     }
-    most = std::max(most, count);
+    // A slot that passes on to the next step is held while that step acquires its own.
+    const bool passesOn = held && llvm::any_of(held.getSlot().getUsers(), llvm::IsaPred<scf::YieldOp>);
+    most = std::max(most, count + (passesOn ? 1 : 0));
   }
   return most;
 }

@@ -26,6 +26,17 @@ bool hasLayout(Value value) {
   return inRegisters(value) || (window && llvm::any_of(window.getIndices(), inRegisters));
 }
 
+/// Neighbours per thread, so that the narrowest tile that `value` is computed from is read 16 bytes at a time.
+int64_t runFor(Value value, int budget = 6) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !inRegisters(value) || budget == 0)
+    return kDefaultRun;
+  int64_t run = isa<LoadOp, ReadOp>(op) ? kVectorBytes / elementBytes(value.getType()) : 0;
+  for (const Value operand : op->getOperands())
+    run = std::max(run, runFor(operand, budget - 1));
+  return std::max(run, kDefaultRun);
+}
+
 class Assignment {
 public:
   explicit Assignment(RoleOp role) : threads(static_cast<int64_t>(role.getThreads())) {
@@ -45,8 +56,13 @@ public:
       if (auto dot = dyn_cast<DotOp>(op); dot && failed(anchor(dot)))
         return failure();
     spread();
+    // A reduction of what comes straight from memory knows best how that is read.
     for (Operation *op : ops)
-      seed(op);
+      if (isa<ReduceOp>(op) && !bound.contains(op->getOperand(0)))
+        seed(op);
+    for (Operation *op : ops)
+      if (!reduced.contains(op))
+        seed(op);
     for (Operation *op : ops)
       if (!isFree(op))
         serveOperands(op);
@@ -143,7 +159,7 @@ private:
     const size_t before = layouts.size();
     if (auto reduce = dyn_cast<ReduceOp>(op)) {
       const Value source = reduce.getSource();
-      Layout layout = known(source).value_or(Layout::coalesced(shapeOf(source), threads, kDefaultRun));
+      Layout layout = known(source).value_or(Layout::coalesced(shapeOf(source), threads, runFor(source)));
       if (const auto result = known(reduce); result && !known(source)) {
         SmallVector<Layout::Axis> axes(result->axes());
         axes.insert(axes.begin() + reduce.getAxis(), Layout::Axis());

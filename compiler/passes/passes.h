@@ -19,6 +19,10 @@ mlir::LogicalResult assignLayouts(tile::KernelOp kernel);
 /// last use. No product is in flight across control flow.
 mlir::LogicalResult placeWaits(tile::KernelOp kernel);
 
+/// Needs the waits placed. In each loop that only adds products of overlapping rings to a tile, lets one step's
+/// products run on into the next, which then releases their slots.
+mlir::LogicalResult overlapSteps(tile::KernelOp kernel);
+
 /// Needs the waits placed. Gives an offset to everything in shared memory, and a size to every ring.
 mlir::LogicalResult allocateShared(tile::KernelOp kernel);
 
@@ -28,11 +32,12 @@ struct Pass {
 };
 
 /// From the front end's output to the lowering's input, in order.
-inline constexpr std::array<Pass, 5> kPasses{{
+inline constexpr std::array<Pass, 6> kPasses{{
     {"choose-copies", chooseCopies},
     {"specialize-roles", specializeRoles},
     {"assign-layouts", assignLayouts},
     {"place-waits", placeWaits},
+    {"overlap-steps", overlapSteps},
     {"allocate-shared", allocateShared},
 }};
 

@@ -13,7 +13,21 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-constexpr int64_t kMaxThreads = 1024;
+constexpr int64_t kMaxThreads = 1024, kMaxRings = 4;
+
+/// What fills the rings that share a producer.
+struct Producer {
+  void add(FetchOp fetch) {
+    needed.require(fetch);
+    for (const Value window : fetch.getWindows()) {
+      needed.require(window);
+      gathers |= !window.getDefiningOp<WindowOp>().getTma();
+    }
+  }
+
+  Dependence needed;
+  bool gathers = false;
+};
 
 /// Copies the ops of a dependence into a role.
 class Slicer {
@@ -156,14 +170,15 @@ LogicalResult specializeRoles(KernelOp kernel) {
   };
 
   // The producers share one warpgroup. One thread drives the copy engine; gathers take what is left.
-  auto rings = llvm::filter_to_vector(body.getOps<RingOp>(), [](RingOp ring) { return !ring->use_empty(); });
-  const int64_t gathered = llvm::count_if(rings, isGathered), warps = kWarpgroup / kWarp;
-  if (std::ssize(rings) > warps)
-    return rings.back().emitError() << "a kernel has at most " << warps << " rings, but this has "
-                                    << rings.size();
+  llvm::MapVector<RingOp, Producer> producers;
+  kernel.walk([&](FetchOp fetch) { producers[fetch.getRing().getDefiningOp<RingOp>().leader()].add(fetch); });
+  const int64_t gathering = llvm::count_if(producers, [](const auto &entry) { return entry.second.gathers; });
+  const auto rings = llvm::count_if(body.getOps<RingOp>(), [](RingOp ring) { return !ring->use_empty(); });
+  if (rings > kMaxRings)
+    return kernel.emitError() << "a kernel has at most " << kMaxRings << " rings, but this has " << rings;
   const auto consumers = static_cast<int64_t>(kernel.getWarpgroups()) * kWarpgroup;
   int64_t next = consumers * static_cast<int64_t>(kernel.getTeams());
-  const int64_t threads = next + (rings.empty() ? 0 : kWarpgroup);
+  const int64_t threads = next + (producers.empty() ? 0 : kWarpgroup);
   if (threads > kMaxThreads || threads * kernel.getBlocksPerSm() > 2 * kMaxThreads)
     return kernel.emitError() << "a block has at most " << kMaxThreads
                               << " threads and an SM twice as many, but "
@@ -176,20 +191,16 @@ LogicalResult specializeRoles(KernelOp kernel) {
   });
   const RoleOp consumer = addRole(effects, consumers, 0);
 
-  for (RingOp ring : rings) {
-    Dependence fills;
-    for (Operation *user : ring->getUsers())
-      if (auto fetch = dyn_cast<FetchOp>(user)) {
-        fills.require(fetch);
-        for (const Value window : fetch.getWindows())
-          fills.require(window);
-      }
-    const uint64_t share = isGathered(ring) ? (warps - (std::ssize(rings) - gathered)) / gathered : 1;
-    const int64_t producers = kWarp * static_cast<int64_t>(std::bit_floor(share));
-    addRole(fills, producers, next);
-    next += producers;
+  const int64_t spareWarps = (kWarpgroup / kWarp) - (std::ssize(producers) - gathering);
+  for (const Producer &producer : llvm::make_second_range(producers)) {
+    const uint64_t warps = producer.gathers ? spareWarps / gathering : 1;
+    const int64_t size = kWarp * static_cast<int64_t>(std::bit_floor(warps));
+    addRole(producer.needed, size, std::exchange(next, next + size));
   }
 
+  // The roles now say who fills which ring, and a ring without fetches can go.
+  for (RingOp ring : body.getOps<RingOp>())
+    ring.getBesideMutable().clear();
   for (Operation *op : llvm::reverse(original))
     if (op->use_empty())
       op->erase();
