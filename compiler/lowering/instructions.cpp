@@ -245,31 +245,33 @@ Registers Instructions::pin(ArrayRef<Value> values) {
 
 void Instructions::mmaFence() { NVVM::WgmmaFenceAlignedOp::create(*this); }
 
-Registers Instructions::mma(Type element, int64_t columns, ArrayRef<MmaStep> steps, ArrayRef<Value> addend) {
+Registers Instructions::mma(Type element, int64_t columns, ArrayRef<MmaStep> steps, ArrayRef<Value> initial,
+                            bool overwrites) {
   const bool wide = element.getIntOrFloatBitWidth() == 16;
   const size_t results = columns / 2;
+  const char *narrowOrHalf = wide ? "f16" : "e4m3";
   const std::string opcode =
       fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}", columns, wide ? 16 : 32,
-                  element.isBF16() ? "bf16"
-                  : wide           ? "f16"
-                                   : "e4m3",
-                  operandList(0, results));
-  Registers operands(addend);
-  std::string text;
+                  element.isBF16() ? "bf16" : narrowOrHalf, operandList(0, results));
+  Registers operands(initial);
+  auto nextOperand = [&] { return results + operands.size() - initial.size(); };
+  std::string accumulates = overwrites ? "0" : "1", text;
+  if (overwrites && !initial.empty()) {
+    // False, but the assembler must not know, or it would take other registers.
+    accumulates = fmt::format("${}", nextOperand());
+    operands.push_back(ptx("{ .reg .b32 z; mov.u32 z, %nctaid.z; setp.gt.u32 $0, z, 1; }", {}, getI1Type(), 0, true)[0]);
+  }
   for (const MmaStep &step : steps) {
-    const size_t first = results + operands.size() - addend.size(), count = step.left.size();
-    const bool accumulates = !addend.empty() || !text.empty();
-    // Then come the signs of both operands and, for 16-bit ones in shared memory, whether each is transposed.
-    text += fmt::format("{}, {}, ${}, {:d}, 1, 1{};\n", opcode,
+    const size_t first = nextOperand(), count = step.left.size();
+    // Last come the signs of both operands and, for 16-bit ones in shared memory, whether each is transposed.
+    const char *transposes = count == 1 ? ", 0, 0" : ", 0";
+    text += fmt::format("{}, {}, ${}, {}, 1, 1{};\n", opcode,
                         count == 1 ? fmt::format("${}", first) : operandList(first, count), first + count,
-                        accumulates,
-                        !wide        ? ""
-                        : count == 1 ? ", 0, 0"
-                                     : ", 0");
+                        std::exchange(accumulates, "1"), wide ? transposes : "");
     operands.append(step.left);
     operands.push_back(step.right);
   }
-  return ptx(text, operands, SmallVector<Type>(results, getF32Type()), addend.size());
+  return ptx(text, operands, SmallVector<Type>(results, getF32Type()), initial.size());
 }
 
 void Instructions::mmaCommit() { NVVM::WgmmaGroupSyncAlignedOp::create(*this); }

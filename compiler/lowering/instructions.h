@@ -73,7 +73,7 @@ public:
   void mmaFence();
   /// Starts a 64 by `columns` product over some steps of K. With no `addend` it starts from zero.
   Registers mma(mlir::Type element, int64_t columns, llvm::ArrayRef<MmaStep> steps,
-                llvm::ArrayRef<Value> addend);
+                llvm::ArrayRef<Value> initial, bool overwrites);
   void mmaCommit();
   Registers mmaWait(llvm::ArrayRef<Value> accumulators, int64_t pending);
 

@@ -9,6 +9,22 @@ namespace {
 // One instruction multiplies 64 rows by up to 256 columns over 32 bytes of K.
 constexpr int64_t kRows = 64, kMaxColumns = 256, kDepthBytes = 32;
 
+bool isSpentBefore(Value value, Operation *op) {
+  return llvm::all_of(value.getUsers(), [&](Operation *user) {
+    return user->getBlock() == op->getBlock() && user->isBeforeInBlock(op) &&
+           (!isa<TransposeOp>(user) || isSpentBefore(user->getResult(0), op));
+  });
+}
+
+/// The product that was drained last, if `dot` can take over its registers. Left to itself, the assembler starts
+/// `dot` before the arithmetic on that product, which takes registers for both and overlaps nothing.
+Value spentProduct(DotOp dot) {
+  for (Operation *op = dot->getPrevNode(); op && !isa<DotOp>(op); op = op->getPrevNode())
+    if (auto drain = dyn_cast<DrainOp>(op))
+      return drain.getType() == dot.getType() && isSpentBefore(drain, dot) ? Value(drain) : Value();
+  return {};
+}
+
 } // namespace
 
 Value RoleLowering::descriptor(const View &view, int64_t row, int64_t byte) {
@@ -79,14 +95,15 @@ LogicalResult RoleLowering::lowerDot(DotOp op) {
     }
 
   // Ordinary writes to the instructions' registers must all come before the fence.
-  const Registers addend = op.getAddend() ? emit.pin(registers.at(op.getAddend())) : Registers();
+  const Value reused = op.getAddend() ? Value(op.getAddend()) : spentProduct(op);
+  const Registers addend = reused ? emit.pin(registers.at(reused)) : Registers();
   emit.mmaFence();
   Registers result(layout.registerCount());
   for (const Block &block : blocks) {
     Registers initial;
     if (!addend.empty())
       initial = llvm::map_to_vector(block.indices, [&](int64_t i) { return addend[i]; });
-    for (auto [i, value] : llvm::zip(block.indices, emit.mma(element, width, block.steps, initial)))
+    for (auto [i, value] : llvm::zip(block.indices, emit.mma(element, width, block.steps, initial, !op.getAddend())))
       result[i] = value;
   }
   emit.mmaCommit();

@@ -1,0 +1,56 @@
+#include "runtime/cuda/assembler.h"
+
+#include "moejit/error.h"
+#include "runtime/cuda/gpu.h"
+
+#include <array>
+#include <fmt/format.h>
+#include <memory>
+#include <nvPTXCompiler.h>
+#include <sstream>
+
+namespace moejit::runtime {
+namespace {
+
+template <typename Size, typename Get>
+std::string fetch(nvPTXCompilerHandle handle, Size size, Get get) {
+  size_t bytes = 0;
+  size(handle, &bytes);
+  std::string text(bytes, '\0');
+  if (bytes > 0)
+    get(handle, text.data());
+  return text;
+}
+
+} // namespace
+
+Assembled assemble(const std::string &ptx) {
+  nvPTXCompilerHandle handle = nullptr;
+  if (nvPTXCompilerCreate(&handle, ptx.size(), ptx.c_str()) != NVPTXCOMPILE_SUCCESS)
+    throw Error("cannot start the PTX assembler");
+  const std::unique_ptr<nvPTXCompilerHandle, decltype(&nvPTXCompilerDestroy)> owner(&handle, nvPTXCompilerDestroy);
+  const std::string target = fmt::format("--gpu-name={}", kArchitecture);
+  const std::array options{target.c_str(), "--verbose"};
+  if (nvPTXCompilerCompile(handle, options.size(), options.data()) != NVPTXCOMPILE_SUCCESS)
+    throw Error("the PTX assembler failed: " + fetch(handle, nvPTXCompilerGetErrorLogSize, nvPTXCompilerGetErrorLog));
+  return {fetch(handle, nvPTXCompilerGetCompiledProgramSize, nvPTXCompilerGetCompiledProgram),
+          fetch(handle, nvPTXCompilerGetInfoLogSize, nvPTXCompilerGetInfoLog)};
+}
+
+std::pair<int, int> assemblerVersion() {
+  unsigned major = 0, minor = 0;
+  nvPTXCompilerGetVersion(&major, &minor);
+  return {major, minor};
+}
+
+std::string slowdownIn(std::string_view log) {
+  std::istringstream lines{std::string(log)};
+  for (std::string line; std::getline(lines, line);) {
+    auto has = [&](const char *text) { return line.find(text) != std::string::npos; };
+    if (has("(C75") || (has("spill stores") && !has(" 0 bytes spill stores")))
+      return line.substr(line.find_first_not_of(' '));
+  }
+  return {};
+}
+
+} // namespace moejit::runtime

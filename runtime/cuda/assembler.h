@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+namespace moejit::runtime {
+
+struct Assembled {
+  std::string cubin, log;
+};
+
+/// PTX to machine code, with NVIDIA's assembler. Needs no GPU.
+Assembled assemble(const std::string &ptx);
+
+/// The CUDA release that the assembler is from: major and minor.
+std::pair<int, int> assemblerVersion();
+
+/// The line of an assembler's log that reports a spill or serialised products. Empty if the code is clean.
+std::string slowdownIn(std::string_view log);
+
+} // namespace moejit::runtime

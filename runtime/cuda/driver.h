@@ -1,0 +1,58 @@
+#pragma once
+
+#include "runtime/support/library.h"
+
+#include <cuda.h>
+
+namespace moejit::runtime {
+
+/// The part of the CUDA Driver API that moejit calls.
+struct Driver {
+  Library library{{"libcuda.so.1"}, "this machine has no NVIDIA driver"};
+
+  MOEJIT_IMPORT(cuInit);
+  MOEJIT_IMPORT(cuDriverGetVersion);
+  MOEJIT_IMPORT(cuGetErrorString);
+  MOEJIT_IMPORT(cuDeviceGetCount);
+  MOEJIT_IMPORT(cuDeviceGet);
+  MOEJIT_IMPORT(cuDeviceGetName);
+  MOEJIT_IMPORT(cuDeviceGetAttribute);
+  MOEJIT_IMPORT(cuDevicePrimaryCtxRetain);
+  MOEJIT_IMPORT(cuCtxGetCurrent);
+  MOEJIT_IMPORT(cuCtxPushCurrent);
+  MOEJIT_IMPORT(cuCtxPopCurrent);
+  MOEJIT_IMPORT(cuThreadExchangeStreamCaptureMode);
+  MOEJIT_IMPORT(cuModuleLoadData);
+  MOEJIT_IMPORT(cuModuleUnload);
+  MOEJIT_IMPORT(cuModuleGetFunction);
+  MOEJIT_IMPORT(cuFuncSetAttribute);
+  MOEJIT_IMPORT(cuOccupancyMaxActiveClusters);
+  MOEJIT_IMPORT(cuTensorMapEncodeTiled);
+  MOEJIT_IMPORT(cuLaunchKernelEx);
+  MOEJIT_IMPORT(cuMemAlloc);
+  MOEJIT_IMPORT(cuMemFree);
+  MOEJIT_IMPORT(cuMemGetInfo);
+  MOEJIT_IMPORT(cuMemcpy);
+  MOEJIT_IMPORT(cuMemsetD8);
+  MOEJIT_IMPORT(cuCtxSynchronize);
+  MOEJIT_IMPORT(cuStreamCreate);
+  MOEJIT_IMPORT(cuStreamDestroy);
+  MOEJIT_IMPORT(cuStreamBeginCapture);
+  MOEJIT_IMPORT(cuStreamEndCapture);
+  MOEJIT_IMPORT(cuGraphInstantiateWithFlags);
+  MOEJIT_IMPORT(cuGraphLaunch);
+  MOEJIT_IMPORT(cuGraphDestroy);
+  MOEJIT_IMPORT(cuGraphExecDestroy);
+  MOEJIT_IMPORT(cuEventCreate);
+  MOEJIT_IMPORT(cuEventDestroy);
+  MOEJIT_IMPORT(cuEventRecord);
+  MOEJIT_IMPORT(cuEventElapsedTime);
+};
+
+/// Loads and initialises the driver on first use. Throws Error if there is none.
+const Driver &driver();
+
+/// Throws Error, saying that `action` failed and why, unless the result is success.
+void check(CUresult result, std::string_view action);
+
+} // namespace moejit::runtime

@@ -1,0 +1,62 @@
+#include "runtime/cuda/nvrtc.h"
+
+#include "compiler/template.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/support/library.h"
+
+#include <memory>
+#include <nvrtc.h>
+
+namespace moejit::runtime {
+namespace {
+
+struct Nvrtc {
+  // The library's run path covers NVIDIA's wheels and the toolkit's usual place.
+  Library library{{"libnvrtc.so.13", "libnvrtc.so.12"},
+                  "install nvidia-cuda-nvrtc with pip, or add the folder that holds it to LD_LIBRARY_PATH"};
+
+  MOEJIT_IMPORT(nvrtcCreateProgram);
+  MOEJIT_IMPORT(nvrtcDestroyProgram);
+  MOEJIT_IMPORT(nvrtcCompileProgram);
+  MOEJIT_IMPORT(nvrtcGetProgramLogSize);
+  MOEJIT_IMPORT(nvrtcGetProgramLog);
+  MOEJIT_IMPORT(nvrtcGetPTXSize);
+  MOEJIT_IMPORT(nvrtcGetPTX);
+  MOEJIT_IMPORT(nvrtcGetCUBINSize);
+  MOEJIT_IMPORT(nvrtcGetCUBIN);
+};
+
+} // namespace
+
+Assembled compileCuda(const std::string &file, const std::string &source, const Parameters &macros, std::string *ptx) {
+  static const Nvrtc kNvrtc;
+  std::vector<std::string> options{fmt::format("--gpu-architecture={}", kArchitecture), "--std=c++17", "--minimal",
+                                   "--ptxas-options=--verbose"};
+  for (const auto &[name, value] : macros) {
+    const auto *text = std::get_if<std::string>(&value);
+    options.push_back(fmt::format("-D{}={}", name, text ? *text : compiler::toString(value)));
+  }
+  std::vector<const char *> pointers(options.size());
+  std::ranges::transform(options, pointers.begin(), [](const std::string &option) { return option.c_str(); });
+
+  nvrtcProgram program = nullptr;
+  if (kNvrtc.nvrtcCreateProgram(&program, source.c_str(), file.c_str(), 0, nullptr, nullptr) != NVRTC_SUCCESS)
+    throw Error("cannot start NVRTC");
+  const std::unique_ptr<nvrtcProgram, decltype(kNvrtc.nvrtcDestroyProgram)> owner(&program, kNvrtc.nvrtcDestroyProgram);
+  const nvrtcResult result = kNvrtc.nvrtcCompileProgram(program, static_cast<int>(pointers.size()), pointers.data());
+  auto fetch = [&](auto size, auto get, size_t terminator) {
+    size_t bytes = 0;
+    size(program, &bytes);
+    std::string text(bytes, '\0');
+    get(program, text.data());
+    return text.substr(0, bytes - terminator);
+  };
+  const std::string log = fetch(kNvrtc.nvrtcGetProgramLogSize, kNvrtc.nvrtcGetProgramLog, 1);
+  if (result != NVRTC_SUCCESS)
+    throw Error(fmt::format("NVRTC cannot compile {}: {}", file, log));
+  if (ptx)
+    *ptx = fetch(kNvrtc.nvrtcGetPTXSize, kNvrtc.nvrtcGetPTX, 1);
+  return {fetch(kNvrtc.nvrtcGetCUBINSize, kNvrtc.nvrtcGetCUBIN, 0), log};
+}
+
+} // namespace moejit::runtime

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "compiler/signature.h"
+#include "moejit/parameters.h"
+
+namespace moejit::runtime {
+
+using Arguments = std::span<const KernelArgument>;
+
+/// Throws ArgumentError, naming the argument, unless a kernel can run on these on `device`.
+void checkArguments(const compiler::Signature &signature, Arguments arguments, int device);
+
+/// An axis's stride in bytes. One that is never stepped along gets a value that suits every alignment.
+std::int64_t strideBytes(const Tensor &tensor, int axis);
+
+} // namespace moejit::runtime

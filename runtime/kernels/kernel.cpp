@@ -1,0 +1,32 @@
+#include "moejit/kernel.h"
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/kernels/program.h"
+#include "runtime/support/messages.h"
+
+namespace moejit {
+
+struct Kernel::State {
+  std::shared_ptr<runtime::Program> program;
+};
+
+Kernel::Kernel(const std::filesystem::path &file, const Parameters &parameters) {
+  auto source = std::make_shared<const compiler::Template>(file.filename().string(), runtime::readFile(file),
+                                                           compiler::Template::folder(file.parent_path().string()));
+  compiler::check(*source, parameters);
+  state = std::make_shared<State>(State{runtime::tileProgram(std::move(source), parameters)});
+}
+
+void Kernel::launch(std::span<const KernelArgument> arguments, int programs, Stream stream) const {
+  if (programs < 0)
+    runtime::refuse("programs must not be negative, but is {}", programs);
+  const auto tensor = std::ranges::find_if(
+      arguments, [](const KernelArgument &argument) { return std::holds_alternative<Tensor>(argument); });
+  const int device = tensor == arguments.end() ? kCpu : std::get<Tensor>(*tensor).device;
+  const runtime::DeviceScope scope(device);
+  const runtime::Runner &runner = state->program->on(device);
+  runtime::checkArguments(runner.signature(), arguments, device);
+  runner.run(arguments, programs > 0 ? programs : runner.residentPrograms(), stream);
+}
+
+} // namespace moejit

@@ -1,0 +1,112 @@
+#include "runtime/kernels/program.h"
+
+#include "runtime/kernels/gpu_runner.h"
+
+#include <atomic>
+#include <fmt/format.h>
+
+namespace moejit::runtime {
+namespace {
+
+std::atomic<std::int64_t> compiled;
+
+class InterpretedTemplate final : public Runner {
+public:
+  InterpretedTemplate(const compiler::Template &source, const Parameters &parameters) : interpreter(source, parameters) {}
+
+  const compiler::Signature &signature() const override { return interpreter.signature(); }
+  int residentPrograms() const override { return kInterpretedPrograms; }
+  void run(Arguments arguments, int programs, Stream /*stream*/) const override { interpreter.run(arguments, programs); }
+
+private:
+  compiler::Interpreter interpreter;
+};
+
+class TileProgram final : public Program {
+public:
+  TileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters)
+      : Program(source->file(), allText(*source), std::move(parameters)), source(std::move(source)) {}
+
+private:
+  static std::string allText(const compiler::Template &source) {
+    std::string text;
+    for (const auto &[file, content] : source.sources())
+      text += fmt::format("{} {}\n{}", file, content.size(), content);
+    return text;
+  }
+
+  Binary build(const compiler::Options &options) const override {
+    compiler::Compiled result = compiler::compile(*source, parameters(), options);
+    if (options.dump)
+      options.dump("ptx", result.ptx);
+    return {assemble(result.ptx), std::move(result.signature), {}};
+  }
+
+  std::unique_ptr<Runner> interpret() const override {
+    return std::make_unique<InterpretedTemplate>(*source, parameters());
+  }
+
+  std::shared_ptr<const compiler::Template> source;
+};
+
+} // namespace
+
+Program::Program(std::string file, std::string_view source, Parameters parameters)
+    : fileName(std::move(file)), values(std::move(parameters)),
+      watchdog(environment("MOEJIT_WATCHDOG").value_or("0") != "0"), title(fileName + " " + describe(values)),
+      digest(compiler::digest(fmt::format("{}\n{}\n{}\n{}", toolchain(), watchdog, title, source))) {}
+
+Binary Program::compile(const Dump &dump) const {
+  Binary result = build({watchdog, dump});
+  result.title = title;
+  ++compiled;
+  if (dump) {
+    dump("cubin", result.cubin);
+    dump("log", title + "\n" + result.log);
+  }
+  return result;
+}
+
+const Binary &Program::binary() {
+  const std::scoped_lock lock(mutex);
+  if (!built)
+    built = findCached(digest);
+  if (!built)
+    storeCached(digest, built.emplace(compile()));
+  return *built;
+}
+
+const Runner &Program::on(int device) {
+  const std::scoped_lock lock(mutex);
+  std::unique_ptr<Runner> &runner = runners[device];
+  if (!runner)
+    runner = device == kCpu ? interpret() : loadOnGpu(binary(), device);
+  return *runner;
+}
+
+std::shared_ptr<Program> share(std::shared_ptr<Program> program) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<Program>> live;
+  const std::scoped_lock lock(mutex);
+  std::erase_if(live, [](const auto &entry) { return entry.second.expired(); });
+  std::weak_ptr<Program> &slot = live[program->key()];
+  if (auto existing = slot.lock())
+    return existing;
+  slot = program;
+  return program;
+}
+
+std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters) {
+  return share(std::make_shared<TileProgram>(std::move(source), std::move(parameters)));
+}
+
+std::int64_t compileCount() { return compiled; }
+
+std::string describe(const Parameters &parameters) {
+  std::string text;
+  for (const auto &[name, value] : parameters)
+    text += fmt::format("{}{}={}", text.empty() ? "" : " ", name, compiler::toString(value));
+  return text;
+}
+
+} // namespace moejit::runtime

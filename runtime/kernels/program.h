@@ -1,0 +1,60 @@
+#pragma once
+
+#include "compiler/compiler.h"
+#include "runtime/kernels/cache.h"
+#include "runtime/kernels/runner.h"
+
+#include <mutex>
+
+namespace moejit::runtime {
+
+/// A kernel's source with its parameters fixed. Threads may share it.
+class Program {
+public:
+  using Dump = decltype(compiler::Options::dump);
+
+  Program(const Program &) = delete;
+  Program &operator=(const Program &) = delete;
+  virtual ~Program() = default;
+
+  /// The source's file name.
+  const std::string &file() const { return fileName; }
+  /// A digest of the source, the parameters and the toolchain.
+  const std::string &key() const { return digest; }
+
+  /// Compiles, whatever the cache holds. Needs no GPU.
+  Binary compile(const Dump &dump = {}) const;
+  /// The machine code from memory, else from disk, else compiled and stored in both.
+  const Binary &binary();
+  const Runner &on(int device);
+
+protected:
+  Program(std::string file, std::string_view source, Parameters parameters);
+
+  virtual Binary build(const compiler::Options &options) const = 0;
+  virtual std::unique_ptr<Runner> interpret() const = 0;
+  const Parameters &parameters() const { return values; }
+
+private:
+  std::string fileName;
+  Parameters values;
+  bool watchdog;
+  std::string title, digest;
+
+  std::recursive_mutex mutex;
+  std::optional<Binary> built;
+  std::map<int, std::unique_ptr<Runner>> runners;
+};
+
+/// A live program with the same key if there is one, else this one. So a kernel is loaded once.
+std::shared_ptr<Program> share(std::shared_ptr<Program> program);
+
+std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters);
+
+/// How many kernels this process has compiled.
+std::int64_t compileCount();
+
+/// Such as "BLOCK_M=16 SWAP=True".
+std::string describe(const Parameters &parameters);
+
+} // namespace moejit::runtime

@@ -1,0 +1,70 @@
+#include "runtime/support/files.h"
+
+#include "moejit/error.h"
+
+#include <array>
+#include <cstdio>
+#include <fmt/format.h>
+#include <memory>
+#include <random>
+#include <unistd.h>
+
+namespace moejit::runtime {
+namespace {
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE *)>;
+
+std::error_code lastError() { return {errno, std::generic_category()}; }
+
+std::error_code writeNew(const fs::path &path, std::string_view bytes) {
+  const File file(std::fopen(path.c_str(), "wxe"), std::fclose);
+  const bool written = file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
+                       std::fflush(file.get()) == 0 && fdatasync(fileno(file.get())) == 0;
+  return written ? std::error_code() : lastError();
+}
+
+} // namespace
+
+std::string readFile(const fs::path &path) {
+  const File file(std::fopen(path.c_str(), "re"), std::fclose);
+  std::string bytes;
+  std::array<char, 65536> buffer{};
+  while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0)
+    bytes.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get()));
+  if (!file || std::ferror(file.get()) != 0)
+    throw ArgumentError(fmt::format("cannot read {}: {}", path.string(), lastError().message()));
+  return bytes;
+}
+
+void replaceFile(const fs::path &path, std::string_view bytes) {
+  // A process id is not unique among the containers or hosts that share a folder.
+  std::random_device random;
+  const fs::path draft = fmt::format("{}.{:08x}{:08x}.tmp", path.string(), random(), random());
+  std::error_code error;
+  if (path.has_parent_path())
+    fs::create_directories(path.parent_path(), error);
+  if (!error)
+    error = writeNew(draft, bytes);
+  if (!error)
+    fs::rename(draft, path, error);
+  if (error) {
+    std::error_code ignored;
+    fs::remove(draft, ignored);
+    throw Error(fmt::format("cannot write {}: {}", path.string(), error.message()));
+  }
+}
+
+std::optional<std::string> environment(const char *name) {
+  const char *value = std::getenv(name);
+  return value && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+}
+
+std::optional<fs::path> userFolder(const char *xdgVariable, const char *underHome) {
+  if (const auto base = environment(xdgVariable))
+    return fs::path(*base) / "moejit";
+  if (const auto home = environment("HOME"))
+    return fs::path(*home) / underHome / "moejit";
+  return std::nullopt;
+}
+
+} // namespace moejit::runtime

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace moejit::runtime {
+
+namespace fs = std::filesystem;
+
+/// A file's bytes. Throws ArgumentError with the path and the cause.
+std::string readFile(const fs::path &path);
+
+/// Writes a file, and the folders above it, so that a reader sees all of the old bytes or all of the new.
+/// Throws Error with the path and the cause.
+void replaceFile(const fs::path &path, std::string_view bytes);
+
+/// The value of an environment variable, unless it is unset or empty.
+std::optional<std::string> environment(const char *name);
+
+/// moejit's folder in `$xdgVariable`, else in `~/underHome`. None without either.
+std::optional<fs::path> userFolder(const char *xdgVariable, const char *underHome);
+
+} // namespace moejit::runtime

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "moejit/error.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+namespace moejit::runtime {
+
+/// A shared library that is opened at run time and never closed.
+class Library {
+public:
+  /// Opens the first of `files` that exists. `advice` ends the error if none does.
+  Library(std::initializer_list<const char *> files, std::string_view advice) {
+    for (const char *file : files)
+      if (handle = dlopen(file, RTLD_NOW | RTLD_LOCAL); handle)
+        return;
+    throw Error(fmt::format("cannot load {}: {}", fmt::join(files, " or "), advice));
+  }
+
+  template <typename Function>
+  Function *find(const char *name) const {
+    void *symbol = dlsym(handle, name);
+    if (!symbol)
+      throw Error(fmt::format("{}; it is too old for moejit", dlerror()));
+    return reinterpret_cast<Function *>(symbol);
+  }
+
+private:
+  void *handle = nullptr;
+};
+
+// Declares a member that points to a function of the member `library`. NVIDIA's headers rename some functions
+// to their current version by macro, so the name is expanded before it is quoted.
+#define MOEJIT_QUOTE(name) #name
+#define MOEJIT_IMPORT(name) decltype(&::name) name = library.find<decltype(::name)>(MOEJIT_QUOTE(name))
+
+} // namespace moejit::runtime
