@@ -123,12 +123,20 @@ void Evaluator::define(const Node &definition) {
 
 Declarations Evaluator::declare() {
   return reporting([&] {
-    try {
-      for (const Node &statement : source.statements())
+    std::string &first = declarations.violation;
+    for (const Node &statement : source.statements()) {
+      try {
         execute(statement);
-    } catch (const Violation &violation) {
-      declarations.violation = fmt::format("{}:{}: {}", frame().at->file, frame().at->line, violation.what());
-      return declarations;
+      } catch (const Violation &violation) {
+        // Going on finds the tunables that are declared further down.
+        if (first.empty())
+          first = fmt::format("{}:{}: {}", frame().at->file, frame().at->line, violation.what());
+        frames.resize(1);
+      } catch (const Rejection &) {
+        if (first.empty())
+          throw;
+        return declarations;
+      }
     }
     for (const auto &[name, value] : parameters)
       if (!declared.contains(name))

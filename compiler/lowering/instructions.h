@@ -71,7 +71,7 @@ public:
   /// Keeps the compiler from moving the making of `values` past this point.
   Registers pin(llvm::ArrayRef<Value> values);
   void mmaFence();
-  /// Starts a 64 by `columns` product over some steps of K. With no `addend` it starts from zero.
+  /// Starts a 64 by `columns` product over some steps of K. It adds to `initial`, unless it `overwrites` it.
   Registers mma(mlir::Type element, int64_t columns, llvm::ArrayRef<MmaStep> steps,
                 llvm::ArrayRef<Value> initial, bool overwrites);
   void mmaCommit();

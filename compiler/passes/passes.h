@@ -7,8 +7,8 @@ namespace moejit::compiler {
 /// Needs nothing. Marks each fetched window that the copy engine can address; threads copy the others.
 mlir::LogicalResult chooseCopies(tile::KernelOp kernel);
 
-/// Needs the copies chosen. Leaves the kernel's body as its rings, one consumer role and one producer role
-/// per ring. Each role holds only the ops that its effects depend on.
+/// Needs the copies chosen. Leaves the kernel's body as its rings, one consumer role and the producer roles
+/// that fill the rings. Each role holds only the ops that its effects depend on.
 mlir::LogicalResult specializeRoles(tile::KernelOp kernel);
 
 /// Needs roles. Gives every tile in registers a layout that its users accept, and stages the operands of
@@ -19,8 +19,8 @@ mlir::LogicalResult assignLayouts(tile::KernelOp kernel);
 /// last use. No product is in flight across control flow.
 mlir::LogicalResult placeWaits(tile::KernelOp kernel);
 
-/// Needs the waits placed. In each loop that only adds products of overlapping rings to a tile, lets one step's
-/// products run on into the next, which then releases their slots.
+/// Needs the waits placed. In each loop that only adds products of overlapping rings to a tile, lets one
+/// step's products run on into the next, which then releases their slots.
 mlir::LogicalResult overlapSteps(tile::KernelOp kernel);
 
 /// Needs the waits placed. Gives an offset to everything in shared memory, and a size to every ring.

@@ -1,0 +1,94 @@
+from collections.abc import Sequence
+from enum import Enum
+
+import torch
+
+from moejit._core import ArgumentError, MoeCall
+from moejit._streams import current_stream
+
+
+def fused_experts(
+    hidden_states: torch.Tensor,
+    w1: torch.Tensor,
+    w2: torch.Tensor,
+    topk_weights: torch.Tensor,
+    topk_ids: torch.Tensor,
+    *,
+    out: torch.Tensor | None = None,
+    inplace: bool = False,
+    activation: str | Enum = "silu",
+    apply_router_weight_on_input: bool = False,
+    global_num_experts: int = -1,
+    expert_map: torch.Tensor | None = None,
+    use_fp8_w8a8: bool = False,
+    per_channel_quant: bool = False,
+    w1_scale: torch.Tensor | None = None,
+    w2_scale: torch.Tensor | None = None,
+    a1_scale: torch.Tensor | None = None,
+    a2_scale: torch.Tensor | None = None,
+    block_shape: Sequence[int] | None = None,
+) -> torch.Tensor:
+    """Runs a Mixture-of-Experts layer. Arguments mean what they mean in vLLM's `fused_experts`.
+
+    CUDA tensors run in their device's current stream and nothing waits for it, so a CUDA graph can capture the
+    call. CPU tensors run in the interpreter. There is no backward pass.
+
+    Args:
+        hidden_states: [M, H], bfloat16 or float16.
+        w1: [E, 2 * I, H], gate rows first. Of the activations' dtype, or float8_e4m3fn.
+        w2: [E, H, I].
+        topk_weights: [M, k].
+        topk_ids: [M, k], int32 or int64. An id that names no local expert adds nothing.
+        out: Where the result goes, if not in a new tensor.
+        inplace: Write the result over `hidden_states`.
+        activation: "silu".
+        apply_router_weight_on_input: Weight the first product instead of the second.
+        global_num_experts: The length of `expert_map`, or E without one. -1 takes it from there.
+        expert_map: int32: for each global expert, its local index or -1.
+        use_fp8_w8a8: The weights are FP8.
+        per_channel_quant: FP8 weights have a scale per row, [E, rows, 1], rather than per expert, [E].
+        w1_scale: float32 scales of FP8 weights.
+        w2_scale: Likewise.
+        a1_scale: One static scale for the input, with weights that have one per expert.
+        a2_scale: Likewise for the intermediate.
+        block_shape: Rows and columns of FP8 weights per scale. Columns are 32, 64 or 128.
+
+    Raises:
+        ArgumentError: It names the argument, and nothing has been launched.
+    """
+    if inplace:
+        if out is not None and out is not hidden_states:
+            raise ArgumentError("out cannot go with inplace=True")
+        out = hidden_states
+    elif out is None and isinstance(hidden_states, torch.Tensor):
+        out = torch.empty_like(hidden_states)
+    if isinstance(topk_weights, torch.Tensor):
+        if topk_weights.dtype is not torch.float32 and topk_weights.is_floating_point():
+            topk_weights = topk_weights.float()
+        topk_weights = topk_weights.contiguous()
+    if isinstance(topk_ids, torch.Tensor):
+        topk_ids = topk_ids.contiguous()
+    call = MoeCall(
+        hidden_states,
+        w1,
+        w2,
+        topk_weights,
+        topk_ids,
+        out,
+        activation.value if isinstance(activation, Enum) else activation,
+        apply_router_weight_on_input,
+        global_num_experts,
+        expert_map,
+        use_fp8_w8a8,
+        per_channel_quant,
+        w1_scale,
+        w2_scale,
+        a1_scale,
+        a2_scale,
+        block_shape,
+    )
+    assert out is not None
+    size = call.workspace_bytes()
+    workspace = hidden_states.new_empty(size, dtype=torch.uint8)
+    call.run(workspace.data_ptr(), size, current_stream(hidden_states))
+    return out

@@ -1,0 +1,24 @@
+from os import PathLike
+
+import torch
+
+from moejit import _core
+from moejit._streams import current_stream
+
+
+class Kernel:
+    """A tile template with its parameters fixed. It is compiled on its first call, or read from the cache.
+
+    Keep it alive while a call, or a CUDA graph that captured one, may still run.
+    """
+
+    def __init__(self, file: str | PathLike[str], /, **parameters: bool | float | str | torch.dtype) -> None:
+        self._kernel = _core.Kernel(file, dict(parameters))
+
+    def __call__(self, *arguments: torch.Tensor | float, programs: int = 0) -> None:
+        """Runs on the tensors' device: in its current stream, or in the interpreter on the CPU.
+
+        `programs` is the size of the grid; 0 fills the GPU once, as `persistent` wants.
+        """
+        stream = next((current_stream(value) for value in arguments if isinstance(value, torch.Tensor)), 0)
+        self._kernel.launch(arguments, programs, stream)

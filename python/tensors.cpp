@@ -1,0 +1,81 @@
+#include "python/tensors.h"
+
+#include "runtime/support/messages.h"
+
+#include <pybind11/gil_safe_call_once.h>
+
+namespace py = pybind11;
+
+namespace moejit::python {
+namespace {
+
+py::str interned(const char *text) {
+  return py::reinterpret_steal<py::str>(PyUnicode_InternFromString(text));
+}
+
+/// Looked up once, since a call reads a dozen tensors and has microseconds for it.
+struct Torch {
+  py::module_ module = py::module_::import("torch");
+  py::object tensor = module.attr("Tensor");
+  /// In the order of `DType`.
+  std::array<py::object, 8> dtypes{
+      module.attr("bool"),    module.attr("int8"),     module.attr("int32"),   module.attr("int64"),
+      module.attr("float16"), module.attr("bfloat16"), module.attr("float32"), module.attr("float8_e4m3fn")};
+  py::str dataPtr = interned("data_ptr"), dtype = interned("dtype"), shape = interned("shape"),
+          stride = interned("stride"), getDevice = interned("get_device"), isCuda = interned("is_cuda"),
+          isCpu = interned("is_cpu");
+};
+
+const Torch &torch() {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<Torch> storage;
+  return storage.call_once_and_store_result([] { return Torch(); }).get_stored();
+}
+
+py::object call(py::handle object, py::handle method) {
+  PyObject *result = PyObject_CallMethodNoArgs(object.ptr(), method.ptr());
+  if (!result)
+    throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+std::string text(py::handle object) { return py::str(object); }
+
+} // namespace
+
+bool isTensor(py::handle object) { return py::isinstance(object, torch().tensor); }
+
+std::optional<DType> toDType(py::handle object) {
+  const auto &dtypes = torch().dtypes;
+  for (size_t i = 0; i < dtypes.size(); ++i)
+    if (dtypes[i].is(object))
+      return static_cast<DType>(i);
+  return std::nullopt;
+}
+
+Tensor toTensor(py::handle object, std::string_view name) {
+  const Torch &names = torch();
+  if (!isTensor(object))
+    runtime::refuse("{} must be a torch.Tensor, but is a {}", name, Py_TYPE(object.ptr())->tp_name);
+  Tensor tensor;
+  const std::optional<DType> dtype = toDType(object.attr(names.dtype));
+  if (!dtype)
+    runtime::refuse("{} has the dtype {}, which moejit does not take", name, text(object.attr(names.dtype)));
+  tensor.dtype = *dtype;
+  if (object.attr(names.isCuda).cast<bool>())
+    tensor.device = call(object, names.getDevice).cast<int>();
+  else if (!object.attr(names.isCpu).cast<bool>())
+    runtime::refuse("{} must be on a CUDA device or the CPU, but is on {}", name,
+                    text(object.attr("device")));
+  const py::tuple shape = object.attr(names.shape), strides = call(object, names.stride);
+  if (shape.size() > Tensor::kMaxRank)
+    runtime::refuse("{} may have {} axes, but has {}", name, Tensor::kMaxRank, shape.size());
+  tensor.rank = static_cast<int>(shape.size());
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    tensor.shape[axis] = shape[axis].cast<std::int64_t>();
+    tensor.strides[axis] = strides[axis].cast<std::int64_t>();
+  }
+  tensor.data = PyLong_AsVoidPtr(call(object, names.dataPtr).ptr());
+  return tensor;
+}
+
+} // namespace moejit::python

@@ -1,0 +1,24 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(moejit SHARED ${sources})
+add_library(moejit::moejit ALIAS moejit)
+
+file(GLOB templates CONFIGURE_DEPENDS ../templates/*.tile ../templates/*.cu)
+moejit_embed(moejit templates ${templates})
+file(GLOB tables CONFIGURE_DEPENDS ../configs/*.json)
+moejit_embed(moejit tables ${tables})
+
+target_link_libraries(moejit PRIVATE moejit_compiler moejit_dialect ${NVPTXCOMPILER_LIBRARY} cuda_headers
+                                     nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(moejit PRIVATE LINKER:-z,defs LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+# NVRTC is opened at run time: from a wheel beside the package, from where its header was, or from the toolkit.
+cmake_path(GET nvrtc.h_DIR PARENT_PATH nvrtc_root)
+set_target_properties(
+  moejit
+  PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MOEJIT_PACKAGE_DIR}
+             LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+             BUILD_WITH_INSTALL_RPATH ON
+             INSTALL_RPATH
+             "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cuda_nvrtc/lib;${nvrtc_root}/lib;/usr/local/cuda/lib64")
+install(TARGETS moejit DESTINATION moejit)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION moejit)

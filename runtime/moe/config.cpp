@@ -1,0 +1,106 @@
+#include "runtime/moe/config.h"
+
+#include "runtime/kernels/program.h"
+#include "runtime/moe/sources.h"
+#include "runtime/support/messages.h"
+
+#include <algorithm>
+#include <regex>
+
+namespace moejit::runtime {
+namespace {
+
+bool isVariant(const Config &config) {
+  return std::ranges::any_of(variants(), [&](const std::vector<std::string> &names) {
+    return std::ranges::equal(names, config, {}, {}, &Product::name);
+  });
+}
+
+} // namespace
+
+std::int64_t Product::operator()(std::string_view tunable, std::int64_t absent) const {
+  const auto found = tunables.find(tunable);
+  if (found == tunables.end())
+    return absent;
+  const auto *flag = std::get_if<bool>(&found->second);
+  return flag ? *flag : std::get<std::int64_t>(found->second);
+}
+
+const std::vector<std::vector<std::string>> &variants() {
+  static const std::vector<std::vector<std::string>> kVariants{
+      {"gate_up", "down"}, {"fused"}, {"gate_up_vector", "down_vector"}};
+  return kVariants;
+}
+
+bool isShared(std::string_view tunable) { return std::ranges::count(kSharedTunables, tunable) > 0; }
+
+std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, const std::string &name) {
+  return compiler::inspect(*builtInTemplate(name), parametersOf(layer)).tunables;
+}
+
+Parameters parametersOf(const Layer &layer, const Product &product) {
+  Parameters parameters = parametersOf(layer);
+  parameters.insert(product.tunables.begin(), product.tunables.end());
+  return parameters;
+}
+
+std::string obstacleTo(const Layer &layer, const Product &product) try {
+  const auto source = builtInTemplate(product.name);
+  const Parameters parameters = parametersOf(layer, product);
+  const compiler::Declarations declared = compiler::inspect(*source, parameters);
+  if (!declared.violation.empty())
+    return declared.violation;
+  const bool complete = std::ranges::all_of(
+      declared.tunables, [&](const auto &tunable) { return product.tunables.contains(tunable.name); });
+  if (!complete || declared.tunables.size() != product.tunables.size())
+    return product.name + " needs a value for each of its tunables, and no other";
+  compiler::check(*source, parameters);
+  return {};
+} catch (const Error &error) {
+  return error.what();
+}
+
+std::string obstacleTo(const Layer &layer, const Config &config) {
+  if (!isVariant(config))
+    return "these kernels do not make a layer";
+  for (const Product &product : config)
+    if (std::string obstacle = obstacleTo(layer, product); !obstacle.empty())
+      return obstacle;
+  for (const std::string_view tunable : kSharedTunables)
+    if (config.front()(tunable) != config.back()(tunable))
+      return fmt::format("the kernels must agree on {}", tunable);
+  return {};
+}
+
+std::string describe(const Config &config) {
+  std::string text;
+  for (const Product &product : config)
+    text += fmt::format("{}{}({})", text.empty() ? "" : " ", product.name, describe(product.tunables));
+  return text;
+}
+
+Config parseConfig(const Layer &layer, std::string_view text) {
+  static const std::regex kProduct(R"(\s*(\w+)\(((?:\s*\w+=\w+)*)\s*\)\s*)"), kSetting(R"((\w+)=(\w+))");
+  constexpr size_t kLongest = 2000; // std::regex recurses for each character.
+  Config config;
+  std::cmatch match;
+  for (const char *rest = text.data(), *end = rest + text.size(); rest != end; rest = match[0].second) {
+    if (text.size() > kLongest ||
+        !std::regex_search(rest, end, match, kProduct, std::regex_constants::match_continuous))
+      refuse("a config is written like \"gate_up(BLOCK_M=16) down(BLOCK_N=64)\", not \"{:.80}\"", text);
+    Product &product = config.emplace_back(Product{match[1], {}});
+    for (std::cregex_iterator setting(match[2].first, match[2].second, kSetting), last; setting != last;
+         ++setting)
+      product.tunables[(*setting)[1]] = compiler::parseConstant((*setting).str(2));
+  }
+  if (!isVariant(config))
+    refuse("the kernels of \"{}\" do not make a layer", text);
+  for (Product &product : config)
+    for (const auto &[name, choices] : tunablesOf(layer, product.name)) {
+      const bool inherits = &product != &config.front() && isShared(name);
+      product.tunables.emplace(name, inherits ? config.front().tunables.at(name) : choices.front());
+    }
+  return config;
+}
+
+} // namespace moejit::runtime

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "compiler/template.h"
+#include "runtime/moe/layer.h"
+
+namespace moejit::runtime {
+
+/// A template that multiplies, with a value for each of its tunables.
+struct Product {
+  std::string name;
+  Parameters tunables;
+
+  auto operator<=>(const Product &) const = default;
+
+  /// A tunable's value, with True as 1. `absent` if the template has no such tunable.
+  std::int64_t operator()(std::string_view tunable, std::int64_t absent = 0) const;
+};
+
+/// How to run a layer: the products of one variant, in order. The other launches follow from them.
+using Config = std::vector<Product>;
+
+/// The sets of templates that make a layer.
+const std::vector<std::vector<std::string>> &variants();
+
+/// The tunables that fix what products hand each other, and so must agree throughout a config.
+inline constexpr std::array<std::string_view, 3> kSharedTunables{"SORTED", "BLOCK_M", "H_GROUP"};
+bool isShared(std::string_view tunable);
+
+/// The tunables that a template declares for a layer.
+std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, const std::string &name);
+
+Parameters parametersOf(const Layer &layer, const Product &product);
+
+/// Why a layer cannot run with this. Empty if it can. Compiles nothing.
+std::string obstacleTo(const Layer &layer, const Product &product);
+std::string obstacleTo(const Layer &layer, const Config &config);
+
+/// Such as "gate_up(BLOCK_M=16 ...) down(BLOCK_M=16 ...)".
+std::string describe(const Config &config);
+
+/// Reads what `describe` writes. Tunables that are left out get the value that an earlier product shares,
+/// else their first choice. Throws ArgumentError.
+Config parseConfig(const Layer &layer, std::string_view text);
+
+} // namespace moejit::runtime

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "moejit/moe.h"
+#include "runtime/moe/layer.h"
+
+namespace moejit::runtime {
+
+/// Every tensor that a launch may take: the caller's, seen as the templates declare them, and the
+/// workspace's.
+struct Operands {
+  /// `hiddenGroup` is the config's H_GROUP.
+  Operands(const Layer &layer, const MoeArguments &arguments, void *workspace, std::int64_t hiddenGroup);
+
+  std::int64_t tokens;
+  Tensor x, out, ids, routerWeights, expertMap;
+  Tensor w1Paired, w1Halves, w1Scale;
+  Tensor w2, w2Scale, w2ByRow, w2ScaleByRow;
+  Tensor xStatic, hStatic;
+  Tensor xQuantized, xScale;
+  Tensor tiles, routes;
+  Tensor h, hQuantized, hScale;
+  Tensor y; ///< A row per route. With one route per token it is `out`.
+};
+
+inline constexpr std::int64_t kWorkspaceAlignment = 256;
+
+/// The workspace that a call needs with any config, at any alignment.
+std::size_t workspaceBytes(const Layer &layer, std::int64_t tokens);
+
+} // namespace moejit::runtime

@@ -1,0 +1,50 @@
+#include "runtime/moe/plan.h"
+
+#include "runtime/cuda/gpu.h"
+
+#include <cstring>
+#include <future>
+
+namespace moejit::runtime {
+
+Plan::Plan(const Layer &layer, const Config &config, int device)
+    : layer(layer), device(device), hiddenGroup(config.front()("H_GROUP")) {
+  const std::vector<Launch> launches = launchesOf(layer, config);
+  std::vector<std::future<void>> compiling;
+  for (const Launch &launch : launches)
+    if (device != kCpu)
+      compiling.push_back(std::async(std::launch::async, [&] { launch.program->binary(); }));
+  for (std::future<void> &done : compiling)
+    done.get();
+  for (const Launch &launch : launches) {
+    Step &step = steps.emplace_back(Step{launch, &launch.program->on(device), {}});
+    for (const auto &argument : step.runner->signature().arguments)
+      step.operands.push_back(launch.bindings.at(argument.name));
+  }
+}
+
+void Plan::run(const MoeArguments &arguments, void *workspace, Stream stream) const {
+  const Operands operands(layer, arguments, workspace, hiddenGroup);
+  // Nothing is launched until every launch has been checked.
+  thread_local std::vector<KernelArgument> bound;
+  bound.clear();
+  for (const Step &step : steps) {
+    for (const auto operand : step.operands)
+      bound.emplace_back(operands.*operand);
+    checkArguments(step.runner->signature(), std::span(bound).last(step.operands.size()), device);
+  }
+  // All ones is NaN in every float type, so a kernel that uses what nothing wrote shows in the result.
+  if (device == kCpu)
+    std::memset(workspace, 0xFF, workspaceBytes(layer, operands.tokens));
+
+  const DeviceScope scope(device);
+  Arguments rest(bound);
+  for (const Step &step : steps) {
+    const std::int64_t most = step.launch.persistent ? step.runner->residentPrograms() : INT32_MAX;
+    step.runner->run(rest.first(step.operands.size()),
+                     static_cast<int>(std::min(step.launch.items(operands.tokens), most)), stream);
+    rest = rest.subspan(step.operands.size());
+  }
+}
+
+} // namespace moejit::runtime

@@ -1,0 +1,25 @@
+#include "runtime/moe/sources.h"
+
+#include <mutex>
+
+namespace moejit::runtime {
+
+std::optional<std::string> builtInText(const std::string &file) {
+  static const std::map<std::string_view, std::string_view> kFiles{
+#include "runtime/templates.inc"
+  };
+  const auto found = kFiles.find(file);
+  return found == kFiles.end() ? std::nullopt : std::optional(std::string(found->second));
+}
+
+std::shared_ptr<const compiler::Template> builtInTemplate(const std::string &name) {
+  static std::mutex mutex;
+  static std::map<std::string, std::shared_ptr<const compiler::Template>> parsed;
+  const std::scoped_lock lock(mutex);
+  auto &source = parsed[name];
+  if (const std::string file = name + ".tile"; !source)
+    source = std::make_shared<const compiler::Template>(file, builtInText(file).value_or(""), builtInText);
+  return source;
+}
+
+} // namespace moejit::runtime

@@ -1,0 +1,17 @@
+// The kernels' sources, which are built into the library.
+
+#pragma once
+
+#include "compiler/template.h"
+
+#include <memory>
+
+namespace moejit::runtime {
+
+/// The text of a file in templates/.
+std::optional<std::string> builtInText(const std::string &file);
+
+/// templates/`name`.tile, parsed.
+std::shared_ptr<const compiler::Template> builtInTemplate(const std::string &name);
+
+} // namespace moejit::runtime

@@ -1,0 +1,77 @@
+#include "tuner/testbed/buffer.h"
+
+#include "compiler/floats.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/support/tensors.h"
+
+#include <cstring>
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+CUdeviceptr addressOf(const void *pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+void copy(void *target, const void *source, std::int64_t bytes, int device) {
+  if (device == kCpu)
+    std::memcpy(target, source, bytes);
+  else
+    check(driver().cuMemcpy(addressOf(target), addressOf(source), bytes), "copy memory");
+}
+
+std::shared_ptr<void> allocate(std::int64_t bytes, int device) {
+  if (device == kCpu)
+    return {::operator new(bytes), [](void *pointer) { ::operator delete(pointer); }};
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc(&address, bytes),
+        fmt::format("allocate {} MiB on the GPU", cdiv(bytes, 1 << 20)));
+  return {std::bit_cast<void *>(address), [](void *pointer) { driver().cuMemFree(addressOf(pointer)); }};
+}
+
+} // namespace
+
+Buffer::Buffer(DType dtype, std::initializer_list<std::int64_t> shape, int device)
+    : view(nullptr, dtype, shape, device), memory(allocate(bytes(), device)) {
+  view.data = memory.get();
+}
+
+std::int64_t Buffer::bytes() const { return elementCount(view) * sizeOf(view.dtype); }
+
+void Buffer::fill(std::span<const std::byte> pattern) const {
+  auto *data = static_cast<std::byte *>(view.data);
+  std::int64_t filled = std::min(std::ssize(pattern), bytes());
+  copy(data, pattern.data(), filled, view.device);
+  for (; filled < bytes(); filled *= 2)
+    copy(data + filled, data, std::min(filled, bytes() - filled), view.device);
+}
+
+void Buffer::fillFloats(std::span<const float> pattern) const {
+  const size_t size = sizeOf(view.dtype);
+  std::vector<std::byte> encoded(std::min<size_t>(pattern.size(), elementCount(view)) * size);
+  for (size_t i = 0; i * size < encoded.size(); ++i) {
+    const std::uint32_t bits = compiler::encodeFloat(view.dtype, pattern[i]);
+    std::memcpy(&encoded[i * size], &bits, size);
+  }
+  fill(encoded);
+}
+
+void Buffer::poison() const {
+  if (view.device == kCpu)
+    std::memset(view.data, 0xFF, bytes());
+  else
+    check(driver().cuMemsetD8(addressOf(view.data), 0xFF, bytes()), "fill memory");
+}
+
+std::vector<float> Buffer::readRows(std::int64_t first, std::int64_t count) const {
+  const std::int64_t width = view.shape[1];
+  std::vector<std::uint16_t> bits(count * width);
+  copy(bits.data(), static_cast<const std::uint16_t *>(view.data) + first * width, 2 * count * width,
+       view.device);
+  std::vector<float> values(bits.size());
+  std::ranges::transform(bits, values.begin(),
+                         [&](std::uint16_t code) { return compiler::decodeFloat(view.dtype, code); });
+  return values;
+}
+
+} // namespace moejit::tuner

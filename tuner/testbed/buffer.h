@@ -1,0 +1,33 @@
+#pragma once
+
+#include "moejit/tensor.h"
+
+#include <memory>
+#include <vector>
+
+namespace moejit::tuner {
+
+/// A contiguous tensor that owns its memory, on a GPU or the CPU. A GPU's context must be current.
+class Buffer {
+public:
+  Buffer() = default;
+  Buffer(DType dtype, std::initializer_list<std::int64_t> shape, int device);
+
+  const Tensor &tensor() const { return view; }
+  std::int64_t bytes() const;
+
+  /// Fills it with `pattern`, over and over.
+  void fill(std::span<const std::byte> pattern) const;
+  /// Fills it with floats, rounded to its dtype, over and over.
+  void fillFloats(std::span<const float> pattern) const;
+  /// Sets every bit, which makes NaNs.
+  void poison() const;
+  /// Some rows of a matrix of 16-bit floats.
+  std::vector<float> readRows(std::int64_t first, std::int64_t count) const;
+
+private:
+  Tensor view;
+  std::shared_ptr<void> memory;
+};
+
+} // namespace moejit::tuner

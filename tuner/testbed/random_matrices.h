@@ -1,0 +1,54 @@
+#pragma once
+
+#include "runtime/moe/layer.h"
+#include "tuner/testbed/buffer.h"
+
+#include <optional>
+#include <random>
+
+namespace moejit::tuner {
+
+using Random = std::mt19937_64;
+
+/// Normal values that a dtype holds exactly, repeating with a period that no row length divides. So gigabytes
+/// of them take no time to make, and the host knows each without a copy.
+class Pattern {
+public:
+  Pattern(DType dtype, float deviation, std::int64_t rowLength, Random &random);
+
+  std::span<const float> period() const { return std::span(values).first(kPeriod); }
+  std::span<const float> row(std::int64_t index) const {
+    return std::span(values).subspan(index * rowLength % kPeriod, rowLength);
+  }
+
+private:
+  static constexpr std::int64_t kPeriod = 16L * 65537;
+
+  std::int64_t rowLength;
+  std::vector<float> values;
+};
+
+/// One of a layer's two stacks of weights, with its scales. Its products keep the size of their inputs.
+class RandomWeights {
+public:
+  RandomWeights(const runtime::Layer &layer, std::int64_t rows, std::int64_t columns, int device,
+                Random &random);
+
+  /// The copies are equal, and differ only in what L2 holds of them.
+  const Tensor &copy(size_t index);
+  /// None unless the layer is FP8.
+  std::optional<Tensor> scale() const;
+  /// An expert's matrix times a vector, computed plainly on the host.
+  std::vector<float> times(std::int64_t expert, std::span<const float> vector) const;
+
+private:
+  runtime::Layer layer;
+  std::int64_t rows, columns, blockRows, blockColumns;
+  int device;
+  Pattern pattern;
+  std::vector<float> scales;
+  Buffer scaleBuffer;
+  std::vector<Buffer> copies;
+};
+
+} // namespace moejit::tuner

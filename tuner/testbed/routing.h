@@ -1,0 +1,23 @@
+#pragma once
+
+#include "runtime/moe/layer.h"
+#include "runtime/support/files.h"
+#include "tuner/testbed/random_matrices.h"
+
+namespace moejit::tuner {
+
+/// Where the tokens of a measurement go.
+struct Routing {
+  /// The spread of a bias per expert on unit normal logits. 0 is uniform, and 1 strongly uneven.
+  double skew = 0;
+  /// Ids that a router gave, a token after another. They are used instead, if there are any.
+  std::vector<std::int64_t> recorded;
+
+  /// The ids of a fresh batch.
+  std::vector<std::int64_t> draw(const runtime::Layer &layer, std::int64_t tokens, Random &random) const;
+};
+
+/// The ids in a .npy file whose last axis is the layer's top-k. Throws ArgumentError.
+std::vector<std::int64_t> readRecordedIds(const runtime::fs::path &path, const runtime::Layer &layer);
+
+} // namespace moejit::tuner

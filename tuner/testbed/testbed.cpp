@@ -1,0 +1,197 @@
+#include "tuner/testbed/testbed.h"
+
+#include "runtime/moe/cost_model.h"
+#include "runtime/support/tensors.h"
+#include "tuner/testbed/graph_timer.h"
+
+#include <algorithm>
+#include <future>
+#include <set>
+#include <utility>
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+constexpr double kBytesPerReplay = 400e6; // Eight times L2, so that no call finds its weights there.
+constexpr double kBytesOfCopies = 6e9;
+constexpr std::int64_t kReferenceProducts = 400'000'000;
+
+double expertBytes(const Layer &layer) {
+  return static_cast<double>(3 * layer.hidden * layer.intermediate * sizeOf(layer.weights()));
+}
+
+double relativeError(std::span<const float> actual, std::span<const float> truth) {
+  double miss = 0, size = 0;
+  for (size_t i = 0; i < truth.size(); ++i) {
+    miss += (actual[i] - truth[i]) * (actual[i] - truth[i]);
+    size += truth[i] * truth[i];
+  }
+  const double error = miss == 0 ? 0 : std::sqrt(miss / size);
+  return std::isnan(error) ? std::numeric_limits<double>::infinity() : error;
+}
+
+template <typename Integer>
+void fillIntegers(const Buffer &buffer, const std::vector<std::int64_t> &values) {
+  const std::vector<Integer> converted(values.begin(), values.end());
+  buffer.fill(std::as_bytes(std::span(converted)));
+}
+
+} // namespace
+
+Testbed::Testbed(const Layer &layer, int device, Routing routing, std::uint64_t seed)
+    : layer(layer), device(device), scope(device), routing(std::move(routing)), seed(seed), random(seed),
+      w1(layer, 2 * layer.intermediate, layer.hidden, device, random),
+      w2(layer, layer.hidden, layer.intermediate, device, random),
+      inputs(layer.activations, 1, layer.hidden, random),
+      expertMap(DType::I32, {layer.routedExperts()}, device), staticScale(DType::F32, {1}, device) {
+  std::vector<std::int64_t> map(layer.routedExperts());
+  for (std::int64_t id = 0; id < layer.routedExperts(); ++id)
+    map[id] = localExpert(id);
+  fillIntegers<std::int32_t>(expertMap, map);
+  staticScale.fillFloats(std::array{0.125F});
+}
+
+std::int64_t Testbed::localExpert(std::int64_t id) const { return id >= 0 && id < layer.experts ? id : -1; }
+
+Testbed::Batch Testbed::drawBatch() {
+  Batch batch{routing.draw(layer, tokens, random), std::vector<float>(tokens * layer.topk),
+              Buffer(layer.ids, {tokens, layer.topk}, device),
+              Buffer(DType::F32, {tokens, layer.topk}, device)};
+  std::ranges::generate(batch.weights,
+                        [&] { return std::uniform_real_distribution<float>(0.3F, 1)(random); });
+  batch.weightBuffer.fillFloats(batch.weights);
+  (layer.ids == DType::I64 ? fillIntegers<std::int64_t> : fillIntegers<std::int32_t>)(batch.idBuffer,
+                                                                                      batch.ids);
+  return batch;
+}
+
+void Testbed::setTokens(std::int64_t count) {
+  if (std::exchange(tokens, count) == count)
+    return;
+  random.seed(seed + tokens);
+  batches.clear();
+  const double touched = Workload{layer, {}, tokens}.activeExperts() * expertBytes(layer);
+  while (std::ssize(batches) <
+         (device == kCpu ? 1 : std::clamp<std::int64_t>(std::lround(kBytesPerReplay / touched), 2, 32)))
+    batches.push_back(drawBatch());
+  // Under expert parallelism a small batch may miss this rank, and would then check nothing.
+  std::ranges::stable_partition(batches, [&](const Batch &batch) {
+    return std::ranges::any_of(batch.ids, [&](std::int64_t id) { return localExpert(id) >= 0; });
+  });
+  x = Buffer(layer.activations, {tokens, layer.hidden}, device);
+  x.fillFloats(inputs.period());
+  out = Buffer(layer.activations, {tokens, layer.hidden}, device);
+  workspace = Buffer(DType::I8, {static_cast<std::int64_t>(workspaceBytes(layer, tokens))}, device);
+
+  const std::int64_t affordable = kReferenceProducts / (3 * layer.hidden * layer.intermediate * layer.topk);
+  const std::int64_t samples =
+      std::min(tokens, std::clamp<std::int64_t>(affordable, 8, device == kCpu ? tokens + 8 : 32));
+  std::map<std::int64_t, std::future<std::vector<float>>> computing;
+  for (std::int64_t i = 0; i < samples; ++i) {
+    const std::int64_t token = i * (tokens - 1) / std::max<std::int64_t>(samples - 1, 1);
+    computing[token] = std::async(device == kCpu ? std::launch::deferred : std::launch::async,
+                                  [this, token] { return reference(token); });
+  }
+  expected.clear();
+  for (auto &[token, row] : computing)
+    expected[token] = row.get();
+}
+
+std::vector<float> Testbed::reference(std::int64_t token) const {
+  std::vector<float> result(layer.hidden), hidden(layer.intermediate);
+  for (std::int64_t route = token * layer.topk; route < (token + 1) * layer.topk; ++route) {
+    const std::int64_t expert = localExpert(batches[0].ids[route]);
+    if (expert < 0)
+      continue;
+    const float weight = batches[0].weights[route];
+    const float before = layer.weightOnInput ? weight : 1, after = layer.weightOnInput ? 1 : weight;
+    const std::vector<float> both = w1.times(expert, inputs.row(token));
+    for (size_t i = 0; i < hidden.size(); ++i) {
+      const float gate = before * both[i], up = before * both[hidden.size() + i];
+      hidden[i] = gate / (1 + std::exp(-gate)) * up;
+    }
+    const std::vector<float> down = w2.times(expert, hidden);
+    for (size_t i = 0; i < result.size(); ++i)
+      result[i] += after * down[i];
+  }
+  return result;
+}
+
+MoeArguments Testbed::argumentsOf(size_t call) {
+  const auto copies =
+      static_cast<size_t>(kBytesOfCopies / (expertBytes(layer) * static_cast<double>(layer.experts)));
+  const size_t copy = call % std::max<size_t>(copies, 1);
+  auto given = [](bool present, const Buffer &buffer) {
+    return present ? std::optional(buffer.tensor()) : std::nullopt;
+  };
+  MoeArguments arguments;
+  arguments.hiddenStates = x.tensor();
+  arguments.w1 = w1.copy(copy);
+  arguments.w2 = w2.copy(copy);
+  arguments.topkWeights = batches[call].weightBuffer.tensor();
+  arguments.topkIds = batches[call].idBuffer.tensor();
+  arguments.out = out.tensor();
+  arguments.expertMap = given(layer.globalExperts > 0, expertMap);
+  arguments.w1Scale = w1.scale();
+  arguments.w2Scale = w2.scale();
+  arguments.a1Scale = given(layer.staticInputScale, staticScale);
+  arguments.a2Scale = given(layer.staticHiddenScale, staticScale);
+  return arguments;
+}
+
+void Testbed::runFirstBatch(const Plan &plan) {
+  out.poison();
+  workspace.poison();
+  plan.run(argumentsOf(0), workspace.tensor().data, nullptr);
+}
+
+double Testbed::error(const Plan &plan) {
+  runFirstBatch(plan);
+  double worst = 0;
+  for (const auto &[token, truth] : expected)
+    worst = std::max(worst, relativeError(out.readRows(token, 1), truth));
+  return worst;
+}
+
+double Testbed::difference(const Plan &plan, const Plan &other) {
+  runFirstBatch(other);
+  const std::vector<float> truth = out.readRows(0, tokens);
+  runFirstBatch(plan);
+  const std::vector<float> actual = out.readRows(0, tokens);
+  double worst = 0;
+  for (size_t first = 0; first < truth.size(); first += layer.hidden)
+    worst = std::max(worst, relativeError(std::span(actual).subspan(first),
+                                          std::span(truth).subspan(first, layer.hidden)));
+  return worst;
+}
+
+// A rounding to e4m3, bf16 or f16 errs by up to 2^-4, 2^-8 or 2^-11, and a token meets a few.
+double Testbed::tolerance() const {
+  return layer.fp8() ? 0.125 : layer.activations == DType::BF16 ? 0.008 : 0.001;
+}
+
+double Testbed::microseconds(const Plan &plan, int replays) {
+  std::vector<MoeArguments> calls(batches.size());
+  for (size_t call = 0; call < calls.size(); ++call)
+    calls[call] = argumentsOf(call);
+  auto launchAll = [&](Stream stream) {
+    for (const MoeArguments &arguments : calls)
+      plan.run(arguments, workspace.tensor().data, stream);
+  };
+  return timeGraph(launchAll, replays) / static_cast<double>(calls.size());
+}
+
+std::pair<double, double> Testbed::load() const {
+  double experts = 0, routes = 0;
+  for (const Batch &batch : batches) {
+    std::vector<std::int64_t> local = batch.ids;
+    std::erase_if(local, [&](std::int64_t id) { return localExpert(id) < 0; });
+    experts += static_cast<double>(std::set(local.begin(), local.end()).size());
+    routes += static_cast<double>(local.size());
+  }
+  return {experts / static_cast<double>(batches.size()), routes / static_cast<double>(batches.size())};
+}
+
+} // namespace moejit::tuner

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/moe/plan.h"
+#include "tuner/testbed/routing.h"
+
+namespace moejit::tuner {
+
+/// A layer with random weights and inputs on a device, for checking and timing plans.
+class Testbed {
+public:
+  Testbed(const runtime::Layer &layer, int device, Routing routing = {}, std::uint64_t seed = 0);
+
+  /// Makes the batches that the other methods use.
+  void setTokens(std::int64_t count);
+
+  /// The largest relative error of a token against a plain reference, over all tokens of a small layer and a
+  /// sample of a large one. Infinite for a NaN.
+  double error(const runtime::Plan &plan);
+  /// The same of every token, against another plan's result.
+  double difference(const runtime::Plan &plan, const runtime::Plan &other);
+  /// The error that the layer's formats explain.
+  double tolerance() const;
+
+  /// The mean time of a call as a server sees it: replayed from a graph, with fresh routing and cold weights.
+  double microseconds(const runtime::Plan &plan, int replays);
+  /// The mean number of experts and routes that the timed calls use on this rank.
+  std::pair<double, double> load() const;
+
+private:
+  struct Batch {
+    std::vector<std::int64_t> ids;
+    std::vector<float> weights;
+    Buffer idBuffer, weightBuffer;
+  };
+
+  Batch drawBatch();
+  MoeArguments argumentsOf(size_t call);
+  std::int64_t localExpert(std::int64_t id) const;
+  std::vector<float> reference(std::int64_t token) const;
+  void runFirstBatch(const runtime::Plan &plan);
+
+  runtime::Layer layer;
+  int device;
+  runtime::DeviceScope scope;
+  Routing routing;
+  std::uint64_t seed;
+  Random random;
+  RandomWeights w1, w2;
+  Pattern inputs;
+  Buffer expertMap, staticScale;
+
+  std::int64_t tokens = 0;
+  std::vector<Batch> batches;
+  Buffer x, out, workspace;
+  std::map<std::int64_t, std::vector<float>> expected; ///< By token of the first batch.
+};
+
+} // namespace moejit::tuner
