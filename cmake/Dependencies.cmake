@@ -33,9 +33,6 @@ foreach(header cuda.h nvrtc.h nvPTXCompiler.h)
 endforeach()
 find_library(NVPTXCOMPILER_LIBRARY nvptxcompiler_static HINTS ${cuda_roots} PATH_SUFFIXES lib lib64 REQUIRED)
 
-find_program(LLD_PROGRAM ld.lld HINTS ${LLVM_TOOLS_BINARY_DIR})
-if(LLD_PROGRAM)
-  cmake_path(GET LLD_PROGRAM PARENT_PATH lld_folder)
-  add_link_options(-B${lld_folder} -fuse-ld=lld)
-endif()
-add_link_options(LINKER:--gc-sections)
+# Link with GNU ld. lld leaves the assembler's .ctors sections unrun, which crashes it.
+# LLVM names Z3 and other libraries that nothing here calls.
+add_link_options(LINKER:--gc-sections LINKER:--as-needed)

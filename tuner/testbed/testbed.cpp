@@ -77,9 +77,10 @@ void Testbed::setTokens(std::int64_t count) {
          (device == kCpu ? 1 : std::clamp<std::int64_t>(std::lround(kBytesPerReplay / touched), 2, 32)))
     batches.push_back(drawBatch());
   // Under expert parallelism a small batch may miss this rank, and would then check nothing.
-  std::ranges::stable_partition(batches, [&](const Batch &batch) {
+  const auto reaches = std::ranges::find_if(batches, [&](const Batch &batch) {
     return std::ranges::any_of(batch.ids, [&](std::int64_t id) { return localExpert(id) >= 0; });
   });
+  std::ranges::rotate(batches, reaches);
   x = Buffer(layer.activations, {tokens, layer.hidden}, device);
   x.fillFloats(inputs.period());
   out = Buffer(layer.activations, {tokens, layer.hidden}, device);
