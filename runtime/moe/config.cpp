@@ -41,6 +41,9 @@ std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, cons
 Parameters parametersOf(const Layer &layer, const Product &product) {
   Parameters parameters = parametersOf(layer);
   parameters.insert(product.tunables.begin(), product.tunables.end());
+  if (const auto blockM = parameters.find("BLOCK_M"); blockM != parameters.end())
+    if (const auto *rows = std::get_if<std::int64_t>(&blockM->second))
+      parameters["X_GROUP"] = inputGroup(layer, *rows);
   return parameters;
 }
 

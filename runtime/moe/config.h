@@ -29,6 +29,12 @@ bool isShared(std::string_view tunable);
 /// The tunables that a template declares for a layer.
 std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, const std::string &name);
 
+/// Columns of the input per scale, or 0 for all. Small tiles wait for memory, so they can afford the weights'
+/// own groups, which keeps their few tokens as accurate as vLLM's.
+constexpr std::int64_t inputGroup(const Layer &layer, std::int64_t blockM) {
+  return blockM <= 32 ? layer.blockColumns : 0;
+}
+
 Parameters parametersOf(const Layer &layer, const Product &product);
 
 /// Why a layer cannot run with this. Empty if it can. Compiles nothing.

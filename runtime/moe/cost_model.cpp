@@ -1,6 +1,7 @@
-#include "runtime/moe/cost_model.h"
+// A product is limited by memory, and by the busiest SM. That SM is limited by its tensor cores, by the work
+// around them, by its loads, or by the latency that its ring cannot cover.
 
-#include "runtime/support/tensors.h"
+#include "runtime/moe/cost_model.h"
 
 #include <cmath>
 #include <numeric>
@@ -9,136 +10,210 @@ namespace moejit::runtime {
 namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
+constexpr double kSharedBytes = 227 * 1024, kStagingBytes = 32768, kFlopsPerCycle = 4096;
 
-struct Work {
-  double tensor = 0, scaling = 0, drains = 0, steps = 0, epilogue = 0, bytes = 0, slot = 0;
-  bool fits = true;
-};
+double real(std::int64_t value) { return static_cast<double>(value); }
+bool divides(double part, double whole) { return static_cast<int>(whole) % static_cast<int>(part) == 0; }
+double blend(double a, double b, double sharpness) {
+  return std::max(a, b) * std::pow(1 + std::pow(std::min(a, b) / std::max(a, b), sharpness), 1 / sharpness);
+}
 
-Work productWork(const Layer &layer, const Product &p, double rows, double depth, double blockK,
-                 std::int64_t xGroup) {
-  const double m = p("BLOCK_M"), wg = p("WARPGROUPS"), size = sizeOf(layer.weights());
-  const bool swap = p("SWAP");
-  const double group = std::gcd(layer.blockColumns, xGroup);
-  Work work;
-  const double tall = swap ? rows : m, wide = swap ? m : rows;
-  const bool splitsTall = std::fmod(tall, 64 * wg) == 0;
-  const double registers = rows * m / (128 * wg), most = p("BLOCKS_PER_SM") == 1 ? 160 : 128;
-  work.fits = std::fmod(tall, 64) == 0 && (splitsTall || (swap && std::fmod(m, 16) == 0)) &&
-              registers <= (group > 0 ? 128 : most);
-  const double n = splitsTall ? wide : wide / wg;
-  work.tensor = tall / 64 * (wide / n) * std::ceil(depth * size / 32) * std::max(n / 2, 16 + n / 4);
-  work.scaling = group > 0 ? std::ceil(depth / group) * rows * m / 128 * 1.5 : 0;
-  work.steps = std::ceil(depth / blockK);
-  work.drains = (group > 0 ? std::ceil(depth / group) : work.steps) / p("OVERLAP");
-  work.epilogue = 600 + rows * m / 128 * 8;
-  work.bytes = (rows + m) * depth * size;
-  work.slot = (rows + m) * std::min(blockK, depth) * size + (group > 0 ? 1024 : 0);
-  return work;
+/// The rules of gemm.tile that need no arithmetic.
+bool isAllowed(const Layer &layer, const Tiling &t) {
+  if (t.blocksPerSm * t.teams * t.warpgroups > 2 || (t.sorted == 0 && t.blockM != 8))
+    return false;
+  if (t.kind == Tiling::Fused && (layer.intermediate > 512 || t.teams > 1 || t.rings > 1))
+    return false;
+  return t.kind == Tiling::Down || t.hiddenGroup == 0 || divides(t.hiddenGroup, t.blockN);
 }
 
 } // namespace
 
 double Workload::routes() const {
-  return static_cast<double>(tokens * layer.topk * layer.experts) /
-         static_cast<double>(layer.routedExperts());
+  return real(tokens * layer.topk * layer.experts) / real(layer.routedExperts());
 }
 
 double Workload::activeExperts() const {
-  const double chance =
-      std::min(1.0, static_cast<double>(layer.topk) / static_cast<double>(layer.routedExperts()));
-  return static_cast<double>(layer.experts) * (1 - std::pow(1 - chance, tokens));
+  const double chance = std::min(1.0, real(layer.topk) / real(layer.routedExperts()));
+  return real(layer.experts) * (1 - std::pow(1 - chance, tokens));
 }
 
-double CostModel::tiles(const Product &product) {
-  if (!product("SORTED"))
-    return workload.routes();
-  const std::int64_t blockM = product("BLOCK_M");
-  double &count = tilesByBlockM[blockM];
+CostModel::CostModel(const Workload &workload, const CostConstants &constants)
+    : layer(workload.layer), c(constants), tokens(real(workload.tokens)), routes(workload.routes()),
+      activeExperts(workload.activeExperts()), hidden(real(layer.hidden)), width(real(layer.intermediate)),
+      weightBytes(sizeOf(layer.weights())), multiprocessors(workload.gpu.multiprocessors),
+      bandwidth(workload.gpu.bytesPerMicrosecond),
+      clock(workload.gpu.flopsPerMicrosecond / multiprocessors / kFlopsPerCycle) {}
+
+double CostModel::tileCount(const Tiling &t) {
+  if (t.sorted == 0)
+    return routes;
+  double &count = tilesByBlockM[t.blockM];
   if (count == 0) {
     // An expert's load is close to normal, and it has one tile more for each multiple of BLOCK_M that it
     // exceeds.
-    const auto experts = static_cast<double>(workload.layer.experts);
-    const double mean = workload.routes() / experts, spread = std::sqrt(2 * mean);
-    count = workload.activeExperts();
-    for (std::int64_t load = blockM; load < workload.tokens; load += blockM)
-      count += experts * std::erfc((static_cast<double>(load) + 0.5 - mean) / spread) / 2;
+    const double experts = real(layer.experts), mean = routes / experts;
+    count = activeExperts;
+    for (int full = 1; full * t.blockM < tokens; ++full)
+      count += experts * std::erfc((full * t.blockM + 0.5 - mean) / std::sqrt(2 * mean)) / 2;
   }
   return count;
 }
 
-double CostModel::ofProduct(const Product &p) {
-  const Layer &layer = workload.layer;
-  const double size = sizeOf(layer.weights()), h = layer.hidden, i = layer.intermediate,
-               sms = workload.gpu.multiprocessors;
-  const double n = p("BLOCK_N"), k = p("BLOCK_K"), routes = workload.routes();
-  const bool up = p.name.starts_with("gate_up"), fused = p.name == "fused";
-  const double matrix = h * i * size * (fused ? 3 : up ? 2 : 1);
-  const double stream = workload.activeExperts() * matrix / workload.gpu.bytesPerMicrosecond;
-  if (p.name.ends_with("vector")) {
-    const double depth = up ? h : i, choices = p("CHOICES", 1), threads = 128 * p("WARPGROUPS");
-    const double rows = up ? 2 * n : n * choices,
-                 items = up ? routes * std::ceil(i / n) : workload.tokens * std::ceil(h / n);
-    const double steps = std::ceil(depth / k) * (up ? 1 : std::ceil(layer.topk / choices));
-    if (rows * k * size > 272 * threads || std::fmod((up ? n : rows) * k, threads * p("RUN")) != 0)
-      return kNever;
-    const double waves = std::ceil(items / (sms * 512 / threads));
-    return 1.5 + std::hypot(stream + items * steps * rows * k * size / 2e7, waves * (1 + steps * 0.8));
-  }
-  const double blocks = p("BLOCKS_PER_SM"), teams = p("TEAMS"), wg = p("WARPGROUPS"), m = p("BLOCK_M");
-  if (blocks * teams * wg > 2 || (!p("SORTED") && m != 8) ||
-      (fused && (i > 512 || teams > 1 || p("RINGS") > 1 || p("H_GROUP") > 0)) ||
-      (up && p("H_GROUP") > 0 && p("BLOCK_N") % p("H_GROUP") != 0))
-    return kNever;
-  const double count = tiles(p);
-  Work w = up || fused ? productWork(layer, p, 2 * n, h, k, 0) : productWork(layer, p, n, i, k, p("H_GROUP"));
-  double repeats = fused ? std::ceil(i / n) : p("CHUNKS", 1), parts = fused ? 1
-                                                                      : up  ? std::ceil(i / n)
-                                                                            : std::ceil(h / n / repeats);
-  auto cycles = [&](const Work &x) {
-    const double serial = x.tensor + x.scaling + x.drains * 60 + x.steps * 40 + x.epilogue;
-    return std::max({x.tensor * 1.1, x.bytes / 40, serial / (blocks * teams > 1 ? 1.5 : 1)});
-  };
-  double item = repeats * cycles(w) + 100, slot = w.slot, bytes = repeats * w.bytes;
-  if (fused) {
-    const Work d = productWork(layer, p, p("DOWN_N"), i, i, 0);
-    item += std::ceil(h / p("DOWN_N")) * cycles(d);
-    slot = std::max(slot, d.slot);
-    w.fits &= d.fits;
-    bytes += h * i * size;
-  }
-  const double stages =
-      std::min(16.0, std::floor((232000 / blocks - std::min(m * n * 2 * teams, 32768 / blocks) -
-                                 4096 * teams - (fused ? 3 * m * i : 0)) /
-                                slot));
-  if (!w.fits || stages < 3 || (p("OVERLAP") > 2 && layer.blockColumns == 0))
-    return kNever;
-  const double busy =
-      std::ceil(count * parts / sms) * std::max(item / 1700, bytes / ((stages - 1) * slot * blocks) * 1.0);
-  const double memory = stream + (up ? 0 : routes * h * 2 / workload.gpu.bytesPerMicrosecond);
-  return 3 + std::pow(std::pow(busy, 4) + std::pow(memory, 4), 0.25);
+/// One tile times some rows of weights.
+struct CostModel::Gemm {
+  double cycles = kNever, bytes = 0, slotBytes = 0;
+};
+
+CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, double blockK, bool first) const {
+  const auto blockM = static_cast<std::int64_t>(t.blockM);
+  const std::int64_t ownGroup = first ? inputGroup(layer, blockM) : static_cast<std::int64_t>(t.hiddenGroup);
+  const double group = real(std::gcd(layer.blockColumns, ownGroup));
+  const double tall = t.swap > 0 ? rows : t.blockM, wide = t.swap > 0 ? t.blockM : rows;
+  const bool splitsTall = divides(64 * t.warpgroups, tall);
+  if (!divides(64, tall) || (!splitsTall && (t.swap == 0 || !divides(16, wide))) ||
+      (group == 0 && t.overlap > 2))
+    return {};
+  for (const double size : {real(layer.blockColumns), real(ownGroup)})
+    if (size > 0 && blockK < depth && !divides(size, blockK) && !divides(blockK, size))
+      return {};
+
+  // As in gemm.tile, products over scale groups go in the largest pieces that fit beside the total.
+  const double values = rows * t.blockM / 128, room = (t.blocksPerSm > 1 ? 160 : 192) * t.warpgroups;
+  const double unit = t.swap == 0 ? 32 : splitsTall ? 64 * t.warpgroups : 64;
+  double pieces = 1;
+  while (group > 0 && pieces * unit <= rows &&
+         (!divides(pieces * unit, rows) || values * (1 + t.overlap / pieces) > room))
+    ++pieces;
+  if (pieces * unit > rows || values > room)
+    return {};
+
+  // A product of 64 rows by n columns takes n / 2 cycles, unless reading its operands takes longer.
+  const double n = (splitsTall ? wide : wide / t.warpgroups) / (t.swap > 0 ? 1 : pieces);
+  const double tensor = c.tensorFactor * tall / 64 * wide / n * std::ceil(depth * weightBytes / 32) *
+                        std::max(n / 2, 16 + n / 4);
+  const double steps = std::ceil(depth / blockK),
+               groups = group > 0 ? std::ceil(depth / std::min(group, blockK)) : 0;
+  const double drains = group > 0 ? std::max(steps, groups * pieces / t.overlap) : t.overlap > 1 ? 1 : steps;
+  const double scaling =
+      groups * values * (c.perScaling + (ownGroup > 0 && layer.blockColumns > 0 ? c.perSecondScale : 0));
+  const double epilogue = c.perResult + values * (first ? c.perHiddenValue : c.perOutputValue) *
+                                            (t.swap > 0 ? c.swapEpilogue : 1);
+  const double between = scaling * (t.overlap > 1 ? c.overlapped : 1) + drains * c.perDrain +
+                         steps * (c.perStep + (t.rings - 1) * c.perSecondRing);
+  const double serial = t.teams > 1 ? (tensor + between + epilogue) * c.twoTeams
+                        : t.blocksPerSm > 1
+                            ? (tensor + between + epilogue) * c.twoBlocks
+                            : tensor + (between + epilogue) * (t.warpgroups > 1 ? c.twoWarpgroups : 1);
+
+  const double tileRows = !first && t.kind == Tiling::Fused ? 0 : t.blockM;
+  const double bytes = (rows + tileRows) * depth * weightBytes,
+               fetched = std::min(blockK, depth) * weightBytes;
+  const double loads = bytes * (c.perLoadedByte + (divides(128, fetched) ? 0 : c.perNarrowByte)) +
+                       (first ? t.blockM * depth * weightBytes * c.perGatheredByte : 0);
+  return {blend(blend(tensor, serial, 2 * c.sharpness), loads, c.sharpness), bytes,
+          (rows + tileRows) * fetched + (group > 0 ? 1024 : 0)};
 }
 
-double CostModel::ofGlue(const Config &config) const {
-  const Layer &layer = workload.layer;
-  const Product &first = config.front();
-  if (first.name == "gate_up_vector")
+double CostModel::ofTiles(const Tiling &t) {
+  if (!isAllowed(layer, t))
+    return kNever;
+  const bool down = t.kind == Tiling::Down, fused = t.kind == Tiling::Fused;
+  const double rows = down ? t.blockN : 2 * t.blockN, depth = down ? width : hidden;
+  Gemm item = gemm(t, rows, depth, t.blockK, !down);
+  if (std::isinf(item.cycles))
+    return kNever;
+  const double blocks = std::ceil((down ? hidden : width) / t.blockN);
+  const double parts = fused ? 1 : std::ceil(blocks / t.chunks);
+  item.cycles *= blocks / parts;
+  item.bytes *= blocks / parts;
+  double reserved =
+      std::min(t.blockM * t.blockN * 2 * t.teams, kStagingBytes / t.blocksPerSm) + 4096 * t.teams;
+  if (fused) {
+    const Gemm second = gemm(t, t.downN, width, width, false);
+    item = {item.cycles + std::ceil(hidden / t.downN) * second.cycles,
+            item.bytes + std::ceil(hidden / t.downN) * second.bytes,
+            std::max(item.slotBytes, second.slotBytes)};
+    reserved += t.blockM * blocks * t.blockN * (layer.fp8() ? 3 : 2);
+  }
+  const double fitting =
+      std::min(16.0, std::floor((kSharedBytes / t.blocksPerSm - reserved) / item.slotBytes));
+  const double stages = t.stages > 0 ? t.stages : fitting;
+  if (std::isinf(item.cycles) || stages > fitting || stages < 2)
+    return kNever;
+
+  const double tiles = tileCount(t), items = tiles * parts;
+  const double inFlight = (stages - (t.overlap > 1 && layer.blockColumns == 0 ? 1 : 0.5)) * item.slotBytes *
+                          std::clamp(items / multiprocessors, 1.0, t.blocksPerSm);
+  const double itemTime =
+      blend((item.cycles + c.perItem) / clock, item.bytes / inFlight * c.latency, c.sharpness);
+  // The number of tiles varies with the routing, which blurs the number of waves.
+  const double spread =
+      t.sorted > 0 && std::abs(tiles - std::round(tiles)) > 0.01 ? 0.5 * parts * std::sqrt(tiles) : 0;
+  const double waves = (std::ceil((items + spread) / multiprocessors) + std::ceil(items / multiprocessors) +
+                        std::ceil(std::max(items - spread, 1.0) / multiprocessors)) /
+                       3;
+
+  const double matrix = hidden * width * weightBytes * (fused ? 3 : down ? 1 : 2);
+  const double run = t.blockK >= depth ? rows * depth * weightBytes : t.blockK * weightBytes;
+  double traffic = activeExperts * matrix * (c.readFactor + c.shortRun / run) + routes * depth * weightBytes +
+                   routes * (down || fused ? hidden : width) * 2 * c.writeFactor;
+  // Tiles of one expert share its weights only if they run together, or if L2 keeps them for long enough.
+  const double together = std::max(t.groupM, multiprocessors * t.blocksPerSm / parts),
+               perExpert = tiles / activeExperts;
+  const double missed =
+      t.sorted == 0 ? 1 : matrix / (matrix + c.cacheBytes) * std::min(1.0, c.missFactor / together);
+  traffic += (perExpert - 1) * activeExperts * matrix * missed + (t.groupM - 1) * 1e-3 * matrix;
+  const double memory = traffic / bandwidth;
+
+  const bool early = t.rings > 1 && (down || (t.sorted == 0 && layer.fp8()));
+  return c.launch - (early ? c.earlyWeights : 0) + blend(waves * itemTime, memory, c.sharpness) +
+         c.tail * itemTime;
+}
+
+double CostModel::ofVectors(const Tiling &t) const {
+  const bool up = t.kind == Tiling::GateUpVector;
+  const double depth = up ? hidden : width, topk = real(layer.topk), threads = 128 * t.warpgroups;
+  const double rows = up ? 2 * t.blockN : t.blockN * t.choices, loaded = rows * t.blockK;
+  const double activations = std::min(loaded, t.choices * std::max(t.blockK, threads * t.run));
+  if (layer.staticInputScale || layer.staticHiddenScale ||
+      !divides(threads * t.run, up ? loaded / 2 : loaded) ||
+      loaded * weightBytes + 2 * activations + loaded / t.run * 4 > 400 * threads ||
+      (!up && (t.choices >= 2 * topk || t.blockK >= 2 * std::max(width, 128.0))))
+    return kNever;
+  const double items = up ? routes * std::ceil(width / t.blockN) : tokens * std::ceil(hidden / t.blockN);
+  const double steps = std::ceil(depth / t.blockK) * (up ? 1 : std::ceil(topk / t.choices));
+  const double waves = std::ceil(items * threads / (512 * multiprocessors));
+  const double work = std::ceil(items / multiprocessors) * multiprocessors * loaded *
+                      (steps * (1 + c.vectorRun / t.run) + c.vectorReduction / t.run) * c.vectorWeight;
+  const double memory = (activeExperts * c.vectorRead + (routes - activeExperts) * c.vectorReread) * hidden *
+                        width * weightBytes * (up ? 2 : 1) / bandwidth;
+  return c.vectorLaunch +
+         blend(blend(memory, work, c.sharpness), waves * (c.vectorItem + steps * c.vectorStep), 2);
+}
+
+double CostModel::ofProduct(const Tiling &t) {
+  return t.kind >= Tiling::GateUpVector ? ofVectors(t) : ofTiles(t);
+}
+
+double CostModel::ofGlue(const Tiling &first) const {
+  if (first.kind == Tiling::GateUpVector)
     return 0;
-  const double routes = workload.routes();
-  auto pass = [&](bool runs, double bytes) {
-    return runs ? 1.5 + bytes / workload.gpu.bytesPerMicrosecond : 0;
+  auto pass = [&](bool runs, double launch, double bytes) {
+    return runs ? launch + c.passFactor * bytes / bandwidth : 0;
   };
   const bool quantizesHidden =
-      layer.fp8() && !layer.staticHiddenScale && config.size() > 1 && first("H_GROUP") == 0;
-  return pass(layer.fp8(), 3.0 * workload.tokens * layer.hidden) + (first("SORTED") ? 2.5 : 0) +
-         pass(quantizesHidden, 3 * routes * layer.intermediate) +
-         pass(layer.topk > 1, 2 * routes * layer.hidden);
+      layer.fp8() && !layer.staticHiddenScale && first.kind == Tiling::GateUp && first.hiddenGroup == 0;
+  return pass(layer.fp8(), c.quantizeLaunch, 3 * tokens * hidden) +
+         first.sorted * (c.sortLaunch + c.sortRoute * routes) +
+         pass(quantizesHidden, c.quantizeLaunch, 3 * routes * width) +
+         pass(layer.topk > 1, c.combineLaunch, 2 * (routes + tokens) * hidden);
 }
 
 double CostModel::of(const Config &config) {
-  double total = ofGlue(config);
+  double total = ofGlue(Tiling(config.front()));
   for (const Product &product : config)
-    total += ofProduct(product);
+    total += ofProduct(Tiling(product));
   return total;
 }
 

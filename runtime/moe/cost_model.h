@@ -3,7 +3,8 @@
 #pragma once
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/moe/config.h"
+#include "runtime/moe/cost_constants.h"
+#include "runtime/moe/tiling.h"
 
 namespace moejit::runtime {
 
@@ -20,19 +21,26 @@ struct Workload {
 
 class CostModel {
 public:
-  explicit CostModel(Workload workload) : workload(std::move(workload)) {}
+  explicit CostModel(const Workload &workload, const CostConstants &constants = {});
 
-  /// Infinite for most of what cannot fit the GPU.
-  double ofProduct(const Product &product);
-  /// The launches around the products. Only the variant and the shared tunables matter.
-  double ofGlue(const Config &config) const;
+  /// Infinite for nearly all that cannot fit the GPU, and for what is likely to spill registers.
+  double ofProduct(const Tiling &tiling);
+  /// The launches around the products, given the first product.
+  double ofGlue(const Tiling &first) const;
   double of(const Config &config);
 
 private:
-  double tiles(const Product &product);
+  struct Gemm;
 
-  Workload workload;
-  std::map<std::int64_t, double> tilesByBlockM;
+  Gemm gemm(const Tiling &tiling, double rows, double depth, double blockK, bool first) const;
+  double ofTiles(const Tiling &tiling);
+  double ofVectors(const Tiling &tiling) const;
+  double tileCount(const Tiling &tiling);
+
+  Layer layer;
+  CostConstants c;
+  double tokens, routes, activeExperts, hidden, width, weightBytes, multiprocessors, bandwidth, clock;
+  std::map<double, double> tilesByBlockM;
 };
 
 } // namespace moejit::runtime

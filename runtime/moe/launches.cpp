@@ -29,15 +29,16 @@ auto usualBindings(const Layer &layer) {
   };
 }
 
-Launch quantizeInput(const Layer &layer) {
-  return {
-      tileProgram(builtInTemplate("quantize"),
-                  {{"T", layer.activations}, {"WIDTH", layer.hidden}, {"STATIC", layer.staticInputScale}}),
-      {{"source", &Operands::x},
-       {"static", &Operands::xStatic},
-       {"target", &Operands::xQuantized},
-       {"scales", &Operands::xScale}},
-      [](std::int64_t tokens) { return tokens; }};
+Launch quantizeInput(const Layer &layer, std::int64_t group) {
+  return {tileProgram(builtInTemplate("quantize"), {{"T", layer.activations},
+                                                    {"WIDTH", layer.hidden},
+                                                    {"GROUP", group},
+                                                    {"STATIC", layer.staticInputScale}}),
+          {{"source", &Operands::x},
+           {"static", &Operands::xStatic},
+           {"target", &Operands::xQuantized},
+           {"scales", &Operands::xScale}},
+          [](std::int64_t tokens) { return tokens; }};
 }
 
 Launch quantizeHidden(const Layer &layer) {
@@ -93,7 +94,7 @@ std::vector<Launch> launchesOf(const Layer &layer, const Config &config) {
 
   std::vector<Launch> launches;
   if (layer.fp8())
-    launches.push_back(quantizeInput(layer));
+    launches.push_back(quantizeInput(layer, inputGroup(layer, first("BLOCK_M"))));
   if (first("SORTED"))
     launches.push_back(sort(layer, first("BLOCK_M")));
   if (first.name == "fused") {

@@ -10,7 +10,7 @@ namespace {
 
 using Extents = std::initializer_list<std::int64_t>;
 
-constexpr std::int64_t kLeastBlockM = 8, kLeastHiddenGroup = 32;
+constexpr std::int64_t kLeastBlockM = 8, kLeastGroup = 32;
 
 /// Where each buffer starts in the workspace.
 struct Offsets {
@@ -21,12 +21,12 @@ struct Offsets {
     };
     const std::int64_t count = tokens * layer.topk;
     xQuantized = take(layer.fp8(), tokens * layer.hidden);
-    xScale = take(layer.fp8(), tokens * 4);
+    xScale = take(layer.fp8(), tokens * cdiv(layer.hidden, kLeastGroup) * 4);
     tiles = take(true, tileRows * 16);
     routes = take(true, count * 4);
     h = take(true, count * layer.intermediate * 2);
     hQuantized = take(layer.fp8(), count * layer.intermediate);
-    hScale = take(layer.fp8(), count * cdiv(layer.intermediate, kLeastHiddenGroup) * 4);
+    hScale = take(layer.fp8(), count * cdiv(layer.intermediate, kLeastGroup) * 4);
     y = take(layer.topk > 1, count * layer.hidden * 2);
   }
 
@@ -59,7 +59,7 @@ Tensor weightScale(const Layer &layer, const Tensor &scale, std::int64_t rows) {
 } // namespace
 
 Operands::Operands(const Layer &layer, const MoeArguments &arguments, void *workspace,
-                   std::int64_t hiddenGroup)
+                   std::int64_t inputGroup, std::int64_t hiddenGroup)
     : tokens(arguments.hiddenStates.shape[0]), x(arguments.hiddenStates), out(arguments.out),
       expertMap(arguments.expertMap.value_or(Tensor())), w2(arguments.w2), w2ByRow(swapFirstAxes(w2)) {
   const std::int64_t count = tokens * layer.topk, hidden = layer.hidden, width = layer.intermediate;
@@ -82,7 +82,7 @@ Operands::Operands(const Layer &layer, const MoeArguments &arguments, void *work
     return Tensor(base + offset, dtype, shape, x.device);
   };
   xQuantized = buffer(offsets.xQuantized, DType::E4M3, {tokens, hidden});
-  xScale = buffer(offsets.xScale, DType::F32, {tokens, 1});
+  xScale = buffer(offsets.xScale, DType::F32, {tokens, inputGroup > 0 ? cdiv(hidden, inputGroup) : 1});
   tiles = buffer(offsets.tiles, DType::I32, {offsets.tileRows, 4});
   routes = buffer(offsets.routes, DType::I32, {count});
   h = buffer(offsets.h, x.dtype, {count, width});

@@ -8,8 +8,9 @@ namespace moejit::runtime {
 /// Every tensor that a launch may take: the caller's, seen as the templates declare them, and the
 /// workspace's.
 struct Operands {
-  /// `hiddenGroup` is the config's H_GROUP.
-  Operands(const Layer &layer, const MoeArguments &arguments, void *workspace, std::int64_t hiddenGroup);
+  /// The groups are the columns per scale of the input and of the intermediate, or 0 for all.
+  Operands(const Layer &layer, const MoeArguments &arguments, void *workspace, std::int64_t inputGroup,
+           std::int64_t hiddenGroup);
 
   std::int64_t tokens;
   Tensor x, out, ids, routerWeights, expertMap;

@@ -8,7 +8,8 @@
 namespace moejit::runtime {
 
 Plan::Plan(const Layer &layer, const Config &config, int device)
-    : layer(layer), device(device), hiddenGroup(config.front()("H_GROUP")) {
+    : layer(layer), device(device), blockM(config.front()("BLOCK_M")),
+      hiddenGroup(config.front()("H_GROUP")) {
   const std::vector<Launch> launches = launchesOf(layer, config);
   std::vector<std::future<void>> compiling;
   for (const Launch &launch : launches)
@@ -24,7 +25,7 @@ Plan::Plan(const Layer &layer, const Config &config, int device)
 }
 
 void Plan::run(const MoeArguments &arguments, void *workspace, Stream stream) const {
-  const Operands operands(layer, arguments, workspace, hiddenGroup);
+  const Operands operands(layer, arguments, workspace, inputGroup(layer, blockM), hiddenGroup);
   // Nothing is launched until every launch has been checked.
   thread_local std::vector<KernelArgument> bound;
   bound.clear();

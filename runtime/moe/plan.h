@@ -22,7 +22,7 @@ private:
 
   Layer layer;
   int device;
-  std::int64_t hiddenGroup;
+  std::int64_t blockM, hiddenGroup;
   std::vector<Step> steps;
 };
 

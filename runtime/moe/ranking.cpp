@@ -8,69 +8,86 @@
 namespace moejit::runtime {
 namespace {
 
-using Tunables = std::vector<compiler::Declarations::Tunable>;
+using Tunable = compiler::Declarations::Tunable;
 
-/// Calls `visit` with `values` set to each combination of choices.
+/// A tunable that is still to be chosen, and the two places that its value goes to.
+struct Axis {
+  const Tunable *tunable;
+  Constant *value;
+  double *number;
+
+  void set(const Constant &choice) const { *number = numberOf(*value = choice); }
+};
+
 template <typename Visit>
-void forEachSetting(std::span<const Tunables::value_type> tunables, Parameters &values, const Visit &visit) {
-  if (tunables.empty()) {
+void forEachSetting(std::span<const Axis> axes, const Visit &visit) {
+  if (axes.empty()) {
     visit();
     return;
   }
-  Constant &value = values[tunables.front().name];
-  for (const Constant &choice : tunables.front().choices) {
-    value = choice;
-    forEachSetting(tunables.subspan(1), values, visit);
+  for (const Constant &choice : axes.front().tunable->choices) {
+    axes.front().set(choice);
+    forEachSetting(axes.subspan(1), visit);
   }
 }
+
+/// These hardly bear on the other tunables, so they are chosen afterwards, one at a time.
+bool isMinor(std::string_view name) { return name == "STAGES" || name == "GROUP_M" || name == "RINGS"; }
 
 class Ranker {
 public:
   explicit Ranker(const Workload &workload) : layer(workload.layer), model(workload) {}
 
-  /// The cheapest completion of `fixed`. Asking the compiler whether it can run takes milliseconds, so
-  /// `checked` is for the few families that are worth it.
-  std::optional<Product> complete(const Product &fixed, bool checked) {
+  std::vector<Product> completions(const Product &fixed, size_t count) {
     Product product = fixed;
-    Tunables open;
-    for (const auto &tunable : tunablesOf(fixed.name))
-      if (tunable.name == "STAGES") // The model takes as many as fit to be best.
-        product.tunables.emplace(tunable.name, tunable.choices.front());
-      else if (!fixed.tunables.contains(tunable.name))
-        open.push_back(tunable);
+    Tiling tiling(product);
+    std::vector<Axis> major, minor;
+    for (const Tunable &tunable : tunablesOf(fixed.name))
+      if (!fixed.tunables.contains(tunable.name))
+        (isMinor(tunable.name) ? minor : major)
+            .emplace_back(Axis{&tunable, &product.tunables[tunable.name], &tiling[tunable.name]})
+            .set(tunable.choices.front());
 
     std::multimap<double, Product> cheapest;
-    const size_t kept = checked ? kMostChecked : 1;
-    forEachSetting(open, product.tunables, [&] {
-      const double cost = model.ofProduct(product);
-      if (std::isinf(cost) || (cheapest.size() == kept && cost >= cheapest.rbegin()->first))
+    forEachSetting(major, [&] {
+      double cost = model.ofProduct(tiling);
+      if (std::isinf(cost) || (cheapest.size() == count && cost > kMinorGain * cheapest.rbegin()->first))
         return;
+      for (const Axis &axis : minor)
+        cost = minimize(axis, tiling);
       cheapest.emplace(cost, product);
-      if (cheapest.size() > kept)
+      if (cheapest.size() > count)
         cheapest.erase(std::prev(cheapest.end()));
+      for (const Axis &axis : minor)
+        axis.set(axis.tunable->choices.front());
     });
+    std::vector<Product> ranked;
     for (auto &[cost, candidate] : cheapest)
-      if (!checked || obstacleTo(layer, candidate).empty())
-        return std::move(candidate);
-    return std::nullopt;
+      ranked.push_back(std::move(candidate));
+    return ranked;
   }
 
-  std::vector<Config> rank(size_t count) {
+  /// Asking the compiler whether a product can run takes milliseconds, so only the leading families are
+  /// checked.
+  std::vector<Config> rank(size_t count, const Config &fixed) {
     struct Family {
       Config fixed, best;
-      bool checked = false;
+      bool checked;
     };
     std::multimap<double, Family> queue;
-    auto enqueue = [&](const Config &fixed, bool checked) {
+    auto enqueue = [&](const Config &family, bool checked) {
       Config best;
-      for (const Product &product : fixed)
-        if (auto completed = complete(product, checked))
-          best.push_back(std::move(*completed));
-        else
+      for (const Product &product : family) {
+        const std::vector<Product> ranked = completions(product, checked ? kMostChecked : 1);
+        const auto found = std::ranges::find_if(
+            ranked, [&](const Product &p) { return !checked || obstacleTo(layer, p).empty(); });
+        if (found == ranked.end())
           return;
-      queue.emplace(model.of(best), Family{fixed, best, checked});
+        best.push_back(*found);
+      }
+      queue.emplace(model.of(best), Family{family, best, checked});
     };
-    for (const Config &family : families())
+    for (const Config &family : families(fixed))
       enqueue(family, false);
 
     std::vector<Config> ranked;
@@ -85,25 +102,42 @@ public:
   }
 
 private:
-  static constexpr size_t kMostChecked = 200;
+  static constexpr size_t kMostChecked = 40;
+  static constexpr double kMinorGain = 1.15;
 
-  const Tunables &tunablesOf(const std::string &name) {
-    Tunables &tunables = declared[name];
+  double minimize(const Axis &axis, const Tiling &tiling) {
+    const Constant &best = *std::ranges::min_element(axis.tunable->choices, {}, [&](const Constant &choice) {
+      axis.set(choice);
+      return model.ofProduct(tiling);
+    });
+    axis.set(best);
+    return model.ofProduct(tiling);
+  }
+
+  const std::vector<Tunable> &tunablesOf(const std::string &name) {
+    std::vector<Tunable> &tunables = declared[name];
     if (tunables.empty())
       tunables = runtime::tunablesOf(layer, name);
     return tunables;
   }
 
-  std::vector<Config> families() {
+  std::vector<Config> families(const Config &fixed) {
     std::vector<Config> all;
     for (const std::vector<std::string> &names : variants()) {
-      Tunables shared = tunablesOf(names.front());
-      std::erase_if(shared, [](const auto &tunable) { return !isShared(tunable.name); });
-      Parameters values;
-      forEachSetting(shared, values, [&] {
-        Config &family = all.emplace_back();
-        for (const std::string &name : names)
-          family.push_back({name, values});
+      if (!fixed.empty() && fixed.front().name != names.front())
+        continue;
+      Config start = fixed;
+      for (size_t i = start.size(); i < names.size(); ++i)
+        start.push_back({names[i], {}});
+      Parameters shared;
+      double unused = 0;
+      std::vector<Axis> axes;
+      for (const Tunable &tunable : tunablesOf(names.front()))
+        if (isShared(tunable.name) && !start.front().tunables.contains(tunable.name))
+          axes.push_back({&tunable, &shared[tunable.name], &unused});
+      forEachSetting(axes, [&] {
+        for (Product &product : all.emplace_back(start))
+          product.tunables.insert(shared.begin(), shared.end());
       });
     }
     return all;
@@ -111,20 +145,24 @@ private:
 
   Layer layer;
   CostModel model;
-  std::map<std::string, Tunables> declared;
+  std::map<std::string, std::vector<Tunable>> declared;
 };
 
 } // namespace
 
-std::vector<Config> rankConfigs(const Workload &workload, size_t count) {
-  std::vector<Config> ranked = Ranker(workload).rank(count);
-  if (ranked.empty())
-    refuse("no config can run the layer {}", describe(workload.layer));
-  return ranked;
+std::vector<Config> rankConfigs(const Workload &workload, size_t count, const Config &fixed) {
+  return Ranker(workload).rank(count, fixed);
 }
 
-std::optional<Product> bestProduct(const Workload &workload, const Product &fixed) {
-  return Ranker(workload).complete(fixed, true);
+std::vector<Product> rankProducts(const Workload &workload, size_t count, const Product &fixed) {
+  return Ranker(workload).completions(fixed, count);
+}
+
+Config defaultConfig(const Workload &workload) {
+  std::vector<Config> ranked = rankConfigs(workload, 1);
+  if (ranked.empty())
+    refuse("no config can run the layer {}", describe(workload.layer));
+  return std::move(ranked.front());
 }
 
 } // namespace moejit::runtime

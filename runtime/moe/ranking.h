@@ -4,12 +4,16 @@
 
 namespace moejit::runtime {
 
-/// The best config of each family, best first by the cost model: at most `count` of them, and at least one.
-/// A family is a variant with one setting of the shared tunables. Within it, each product is chosen alone.
-std::vector<Config> rankConfigs(const Workload &workload, size_t count);
+/// The best config that can run of each family, best first by the cost model, and at most `count` of them.
+///
+/// A family is a variant with one setting of the shared tunables. If `fixed` is given, only configs of its
+/// variant that agree with its tunables count.
+std::vector<Config> rankConfigs(const Workload &workload, size_t count, const Config &fixed = {});
 
-/// The product that the cost model likes best among those that agree with `fixed` and can run. None if none
-/// can.
-std::optional<Product> bestProduct(const Workload &workload, const Product &fixed);
+/// The completions of `fixed` that the cost model likes best. A few may not be able to run.
+std::vector<Product> rankProducts(const Workload &workload, size_t count, const Product &fixed);
+
+/// What a call gets without a table.
+Config defaultConfig(const Workload &workload);
 
 } // namespace moejit::runtime

@@ -2,9 +2,9 @@
 
 #include "runtime/cuda/gpu.h"
 #include "runtime/moe/plan.h"
-#include "runtime/moe/selection.h"
 #include "runtime/moe/validation.h"
 #include "runtime/support/messages.h"
+#include "runtime/tables/selector.h"
 
 namespace moejit {
 namespace {

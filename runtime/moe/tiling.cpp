@@ -1,0 +1,35 @@
+#include "runtime/moe/tiling.h"
+
+namespace moejit::runtime {
+
+Tiling::Tiling(const Product &product) {
+  static const std::map<std::string_view, Kind> kKinds{{"gate_up", GateUp},
+                                                       {"down", Down},
+                                                       {"fused", Fused},
+                                                       {"gate_up_vector", GateUpVector},
+                                                       {"down_vector", DownVector}};
+  kind = kKinds.at(product.name);
+  for (const auto &[name, value] : product.tunables)
+    (*this)[name] = numberOf(value);
+}
+
+double &Tiling::operator[](std::string_view tunable) {
+  static const std::map<std::string_view, double Tiling::*> kMembers{
+      {"SORTED", &Tiling::sorted},       {"BLOCK_M", &Tiling::blockM},
+      {"H_GROUP", &Tiling::hiddenGroup}, {"BLOCK_N", &Tiling::blockN},
+      {"BLOCK_K", &Tiling::blockK},      {"DOWN_N", &Tiling::downN},
+      {"CHUNKS", &Tiling::chunks},       {"GROUP_M", &Tiling::groupM},
+      {"SWAP", &Tiling::swap},           {"WARPGROUPS", &Tiling::warpgroups},
+      {"TEAMS", &Tiling::teams},         {"BLOCKS_PER_SM", &Tiling::blocksPerSm},
+      {"STAGES", &Tiling::stages},       {"RINGS", &Tiling::rings},
+      {"OVERLAP", &Tiling::overlap},     {"RUN", &Tiling::run},
+      {"CHOICES", &Tiling::choices}};
+  return this->*kMembers.at(tunable);
+}
+
+double numberOf(const Constant &value) {
+  const auto *flag = std::get_if<bool>(&value);
+  return static_cast<double>(flag ? *flag : std::get<std::int64_t>(value));
+}
+
+} // namespace moejit::runtime

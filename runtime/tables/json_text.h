@@ -1,0 +1,22 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+
+namespace moejit::runtime {
+
+/// Keys keep the file's order, which breaks ties in vLLM's look-up.
+using Json = nlohmann::ordered_json;
+
+/// Reads JSON as people and Python save it: in UTF-8, UTF-16 or Latin-1, with comments, trailing commas, or
+/// `Infinity` and `NaN`, which become null. Throws ArgumentError with the name, the line and the cause.
+Json parseJson(std::string_view bytes, std::string_view name);
+
+/// 64, 64.0 and "64" are all 64. None for anything else, and beyond 32 bits.
+std::optional<std::int64_t> integerOf(const Json &value);
+
+/// Such as "table.json:12", for the first line on which these keys have all appeared in order.
+std::string placeOf(std::string_view bytes, std::string_view name,
+                    std::initializer_list<std::string_view> keys);
+
+} // namespace moejit::runtime

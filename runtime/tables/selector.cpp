@@ -1,0 +1,113 @@
+#include "runtime/tables/selector.h"
+
+#include "runtime/moe/ranking.h"
+#include "runtime/support/messages.h"
+#include "runtime/tables/projection.h"
+
+#include <set>
+
+namespace moejit::runtime {
+namespace {
+
+/// The token counts that the cost model is asked about. A call gets the next one up.
+constexpr std::array<std::int64_t, 20> kLadder{1,   2,   4,   8,    16,   32,   64,   128,  192,  256,
+                                               384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192};
+
+/// A table serves token counts up to this factor outside its keys.
+constexpr std::int64_t kReach = 2;
+
+} // namespace
+
+Selector::Selector(const Layer &layer, Gpu gpu) : layer(layer), gpu(std::move(gpu)) {
+  for (const StoredTable &stored : findTables(TableName::of(layer, this->gpu.name)))
+    try {
+      if (std::vector<Entry> entries = entriesOf(stored); !entries.empty())
+        sources.push_back({stored.origin, stored.path, std::move(entries)});
+    } catch (const Error &error) {
+      warn(fmt::format("{}; the table is not used", error.what()));
+    }
+}
+
+std::vector<Selector::Entry> Selector::entriesOf(const StoredTable &stored) const {
+  const Table table = parseTable(stored.main, stored.path);
+  Sidecar sidecar;
+  try {
+    if (stored.sidecar)
+      sidecar = parseSidecar(*stored.sidecar, sidecarOf(stored.path));
+  } catch (const Error &error) {
+    warn(fmt::format("{}; its table is used alone", error.what()));
+  }
+  const auto &own = sidecar.models[ModelKey::of(layer)];
+  std::vector<Entry> entries;
+  for (const auto &[tokens, keys] : table) {
+    const TritonConfig *written = entryOf(sidecar.written, tokens);
+    if (written && *written != keys)
+      warn(fmt::format("{}: the entry for {} tokens no longer matches its sidecar, and overrides it",
+                       stored.path, tokens));
+    // An untouched entry that is not this layer's was tuned for another with the same file name.
+    if (!written || *written != keys)
+      entries.push_back({tokens, keys, std::nullopt});
+    else if (own.contains(tokens))
+      entries.push_back({tokens, keys, own.at(tokens)});
+  }
+  return entries;
+}
+
+Selector::Point Selector::pointFor(std::int64_t tokens) const {
+  for (int table = 0; table < std::ssize(sources); ++table) {
+    const std::vector<Entry> &entries = sources[table].entries;
+    const auto [least, most] = std::ranges::minmax_element(entries, {}, &Entry::tokens);
+    // Configs stop changing at the top of the ladder.
+    if (tokens * kReach < least->tokens || (tokens > most->tokens * kReach && most->tokens < kLadder.back()))
+      continue;
+    // A tie goes to the first in the file, as in vLLM.
+    auto distance = [&](const Entry &entry) { return std::abs(entry.tokens - tokens); };
+    return {table, std::ranges::min_element(entries, {}, distance)->tokens};
+  }
+  return {-1, *std::ranges::lower_bound(kLadder, std::min(tokens, kLadder.back()))};
+}
+
+std::vector<Selector::Point> Selector::points() const {
+  std::set<Point> all;
+  for (std::int64_t tokens = 1; tokens <= kReach * kLadder.back() + 1; ++tokens)
+    all.insert(pointFor(tokens));
+  for (const Source &source : sources)
+    for (const Entry &entry : source.entries)
+      all.insert(pointFor(entry.tokens));
+  return {all.begin(), all.end()};
+}
+
+Selector::Choice Selector::choose(Point point) const {
+  const Workload workload{layer, gpu, point.tokens};
+  if (point.table < 0)
+    return {defaultConfig(workload), "cost model", "",
+            fmt::format("{}, so the cost model chose for {} tokens",
+                        sources.empty() ? "there is no table for this layer"
+                                        : "no table has a token count this near",
+                        point.tokens)};
+
+  const Source &source = sources[point.table];
+  const Entry &entry = *std::ranges::find(source.entries, point.tokens, &Entry::tokens);
+  const std::string nearest = fmt::format("the nearest entry is for {} tokens", point.tokens);
+  if (const auto &tuned = entry.exact) {
+    try {
+      Config config = parseConfig(layer, tuned->config);
+      if (const std::string obstacle = obstacleTo(layer, config); !obstacle.empty())
+        throw Error(obstacle);
+      return {std::move(config), source.origin, source.path,
+              fmt::format("{}, and its sidecar has the config, {} with {}{}", nearest,
+                          tuned->measured ? "measured" : "estimated and not measured", tuned->versions,
+                          tuned->versions == currentVersions()
+                              ? ""
+                              : "; this is " + currentVersions() + ", so tune again")};
+    } catch (const Error &error) {
+      warn(fmt::format("{}: the config for {} tokens cannot run, so the nearest does: {}",
+                       sidecarOf(source.path), point.tokens, error.what()));
+    }
+  }
+  return {realize(workload, entry.keys), source.origin, source.path,
+          fmt::format("{}, and this is the nearest to its keys that can run: {}", nearest,
+                      toJson(entry.keys).dump())};
+}
+
+} // namespace moejit::runtime

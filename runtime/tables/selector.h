@@ -1,0 +1,53 @@
+#pragma once
+
+#include "runtime/moe/cost_model.h"
+#include "runtime/tables/store.h"
+
+namespace moejit::runtime {
+
+/// Decides which config a layer gets at each token count. It reads the tables once, and a broken one costs
+/// only a warning.
+class Selector {
+public:
+  /// Token counts that share a point share a config.
+  struct Point {
+    int table = -1; ///< Or -1 for the cost model.
+    std::int64_t tokens = 0;
+
+    auto operator<=>(const Point &) const = default;
+  };
+
+  struct Choice {
+    Config config;
+    std::string source; ///< A table's origin, or "cost model".
+    std::string file;
+    std::string reason;
+  };
+
+  Selector(const Layer &layer, Gpu gpu);
+
+  /// Fast enough for every call.
+  Point pointFor(std::int64_t tokens) const;
+  Choice choose(Point point) const;
+  /// Every point that some token count gets.
+  std::vector<Point> points() const;
+
+private:
+  struct Entry {
+    std::int64_t tokens;
+    TritonConfig keys;
+    std::optional<Tuned> exact;
+  };
+  struct Source {
+    std::string origin, path;
+    std::vector<Entry> entries;
+  };
+
+  std::vector<Entry> entriesOf(const StoredTable &stored) const;
+
+  Layer layer;
+  Gpu gpu;
+  std::vector<Source> sources;
+};
+
+} // namespace moejit::runtime

@@ -1,0 +1,105 @@
+#include "runtime/tables/store.h"
+
+#include "runtime/support/messages.h"
+#include "runtime/tables/projection.h"
+
+#include <dirent.h>
+#include <sys/file.h>
+
+namespace moejit::runtime {
+namespace {
+
+/// SGLang falls back on any version's folder, newest first.
+constexpr auto kSglangFolder = "triton_3_6_0";
+
+std::optional<std::string> shippedText(const std::string &file) {
+  static const std::map<std::string_view, std::string_view> kFiles{
+#include "runtime/tables.inc"
+  };
+  const auto found = kFiles.find(file);
+  return found == kFiles.end() ? std::nullopt : std::optional(std::string(found->second));
+}
+
+/// vLLM's place in a folder, then SGLang's.
+std::vector<fs::path> placesIn(const fs::path &folder, const TableName &name) {
+  std::vector<fs::path> versions;
+  std::error_code ignored;
+  for (const fs::directory_entry &entry : fs::directory_iterator(folder / "configs", ignored))
+    versions.push_back(entry.path() / name.file(Server::Sglang));
+  std::ranges::sort(
+      versions, [](const fs::path &a, const fs::path &b) { return strverscmp(a.c_str(), b.c_str()) > 0; });
+  std::vector<fs::path> places{folder / name.file(Server::Vllm), folder / name.file(Server::Sglang)};
+  places.erase(std::unique(places.begin(), places.end()), places.end());
+  places.insert(places.end(), versions.begin(), versions.end());
+  return places;
+}
+
+bool isPresent(const fs::path &path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+} // namespace
+
+std::optional<fs::path> userTableFolder() { return userFolder("XDG_CONFIG_HOME", ".config"); }
+
+StoredTable readTable(const fs::path &path) {
+  const fs::path sidecar = sidecarOf(path.string());
+  return {"", path.string(), readFile(path),
+          isPresent(sidecar) ? std::optional(readFile(sidecar)) : std::nullopt};
+}
+
+std::vector<StoredTable> findTables(const TableName &name) {
+  std::vector<StoredTable> tables;
+  auto search = [&](const fs::path &folder, const char *origin) {
+    for (const fs::path &path : placesIn(folder, name))
+      try {
+        if (isPresent(path))
+          tables.emplace_back(readTable(path)).origin = origin;
+      } catch (const Error &error) {
+        warn(fmt::format("{}; the table is not used", error.what()));
+      }
+  };
+  if (const auto folder = environment("MOEJIT_CONFIG_DIR")) {
+    if (std::error_code ignored; !fs::is_directory(*folder, ignored))
+      warn(fmt::format("MOEJIT_CONFIG_DIR is {}, which is not a folder", *folder));
+    search(*folder, "MOEJIT_CONFIG_DIR");
+  }
+  if (const auto folder = userTableFolder())
+    search(*folder, "user");
+  const std::string file = name.file(Server::Vllm);
+  if (const auto text = shippedText(file))
+    tables.push_back({"shipped", file, *text, shippedText(sidecarOf(file))});
+  return tables;
+}
+
+fs::path pathIn(const fs::path &folder, const TableName &name, Server server) {
+  return (server == Server::Sglang ? folder / "configs" / kSglangFolder : folder) / name.file(server);
+}
+
+void updateTable(const fs::path &path, const Layer &layer, const std::map<std::int64_t, Tuned> &entries) {
+  const fs::path folder = fs::absolute(path).parent_path(), sidecarPath = sidecarOf(path.string());
+  std::error_code error;
+  fs::create_directories(folder, error);
+  // Tuners that share the folder take turns. Closing it ends the turn.
+  const std::unique_ptr<DIR, int (*)(DIR *)> turn(opendir(folder.c_str()), closedir);
+  if (!turn || access(folder.c_str(), W_OK) != 0)
+    refuse("cannot write to {}: {}", folder.string(), error ? error.message() : std::strerror(errno));
+  flock(dirfd(turn.get()), LOCK_EX);
+
+  Table table = isPresent(path) ? parseTable(readFile(path), path.string()) : Table();
+  Sidecar sidecar =
+      isPresent(sidecarPath) ? parseSidecar(readFile(sidecarPath), sidecarPath.string()) : Sidecar();
+  if (entries.empty())
+    return;
+  for (const auto &[tokens, tuned] : entries) {
+    const TritonConfig projected = project(layer, parseConfig(layer, tuned.config));
+    setEntry(table, tokens, projected);
+    setEntry(sidecar.written, tokens, projected);
+    sidecar.models[ModelKey::of(layer)][tokens] = tuned;
+  }
+  replaceFile(sidecarPath, toJson(sidecar).dump(1) + "\n");
+  replaceFile(path, toJson(table).dump(4) + "\n");
+}
+
+} // namespace moejit::runtime

@@ -1,0 +1,49 @@
+#include "runtime/tables/table_name.h"
+
+#include <fmt/format.h>
+#include <regex>
+
+namespace moejit::runtime {
+
+TableName TableName::of(const Layer &layer, std::string device) {
+  return {layer.experts,
+          layer.intermediate,
+          std::move(device),
+          layer.fp8() ? "fp8_w8a8" : "",
+          layer.blockRows,
+          layer.blockColumns,
+          layer.scaling == Scaling::Channel};
+}
+
+std::optional<TableName> TableName::parse(const std::string &file) {
+  static const std::regex kName(
+      R"(E=(\d{1,9}),N=(\d{1,9}),device_name=([^,]+)(?:,dtype=(\w+))?)"
+      R"((?:,block_shape=\[(\d{1,9}), ?(\d{1,9})\])?(,per_channel_quant=True)?\.json)");
+  std::smatch match;
+  if (!std::regex_match(file, match, kName))
+    return std::nullopt;
+  auto number = [&](int group) { return match[group].matched ? std::stol(match[group]) : 0; };
+  return TableName{number(1), number(2), match[3], match[4], number(5), number(6), match[7].matched};
+}
+
+std::string TableName::file(Server server) const {
+  static const std::regex kSeparators(R"([\s/]+)"), kH200("(^|_)H200(_|$)");
+  const bool sglang = server == Server::Sglang;
+  std::string gpu = std::regex_replace(device, kSeparators, "_");
+  if (!sglang && std::regex_search(gpu, kH200))
+    gpu = "NVIDIA_H200";
+  // SGLang counts the bytes of a packed row.
+  const std::int64_t width = sglang && dtype == "int4_w4a16" ? intermediate / 2 : intermediate;
+  std::string name = fmt::format("E={},N={},device_name={}", experts, width, gpu);
+  if (!dtype.empty() && (sglang || dtype != "int8_w8a8"))
+    name += ",dtype=" + dtype;
+  if (blockRows > 0 && blockColumns > 0)
+    name += fmt::format(",block_shape=[{},{}{}]", blockRows, sglang ? " " : "", blockColumns);
+  return name + (sglang && perChannel ? ",per_channel_quant=True.json" : ".json");
+}
+
+std::string sidecarOf(std::string_view table) {
+  return fmt::format("{}{}", table.substr(0, table.rfind(".json")), kSidecarSuffix);
+}
+
+} // namespace moejit::runtime
