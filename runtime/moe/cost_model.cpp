@@ -3,6 +3,7 @@
 
 #include "runtime/moe/cost_model.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -28,6 +29,15 @@ bool isAllowed(const Layer &layer, const Tiling &t) {
 }
 
 } // namespace
+
+std::vector<compiler::Declarations::Tunable> Workload::tunables(const std::string &name) const {
+  auto all = tunablesOf(layer, name);
+  for (auto &tunable : all)
+    if (const auto found = allowed.find(tunable.name); found != allowed.end())
+      std::erase_if(tunable.choices,
+                    [&](const Constant &choice) { return std::ranges::count(found->second, choice) == 0; });
+  return all;
+}
 
 double Workload::routes() const {
   return real(tokens * layer.topk * layer.experts) / real(layer.routedExperts());

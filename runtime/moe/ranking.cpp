@@ -36,7 +36,7 @@ bool isMinor(std::string_view name) { return name == "STAGES" || name == "GROUP_
 
 class Ranker {
 public:
-  explicit Ranker(const Workload &workload) : layer(workload.layer), model(workload) {}
+  explicit Ranker(const Workload &workload) : workload(workload), model(workload) {}
 
   std::vector<Product> completions(const Product &fixed, size_t count) {
     Product product = fixed;
@@ -80,7 +80,7 @@ public:
       for (const Product &product : family) {
         const std::vector<Product> ranked = completions(product, checked ? kMostChecked : 1);
         const auto found = std::ranges::find_if(
-            ranked, [&](const Product &p) { return !checked || obstacleTo(layer, p).empty(); });
+            ranked, [&](const Product &p) { return !checked || obstacleTo(workload.layer, p).empty(); });
         if (found == ranked.end())
           return;
         best.push_back(*found);
@@ -117,7 +117,7 @@ private:
   const std::vector<Tunable> &tunablesOf(const std::string &name) {
     std::vector<Tunable> &tunables = declared[name];
     if (tunables.empty())
-      tunables = runtime::tunablesOf(layer, name);
+      tunables = workload.tunables(name);
     return tunables;
   }
 
@@ -143,7 +143,7 @@ private:
     return all;
   }
 
-  Layer layer;
+  const Workload &workload;
   CostModel model;
   std::map<std::string, std::vector<Tunable>> declared;
 };

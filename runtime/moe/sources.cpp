@@ -1,13 +1,26 @@
 #include "runtime/moe/sources.h"
 
+#include "compiler/compiler.h"
+
 #include <mutex>
 
 namespace moejit::runtime {
+namespace {
+
+const std::map<std::string_view, std::string_view> kFiles{
+#include "runtime/templates.inc"
+};
+
+} // namespace
+
+std::string builtInDigest() {
+  std::string all;
+  for (const auto &[file, text] : kFiles)
+    all += text;
+  return compiler::digest(all);
+}
 
 std::optional<std::string> builtInText(const std::string &file) {
-  static const std::map<std::string_view, std::string_view> kFiles{
-#include "runtime/templates.inc"
-  };
   const auto found = kFiles.find(file);
   return found == kFiles.end() ? std::nullopt : std::optional(std::string(found->second));
 }

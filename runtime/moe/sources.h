@@ -11,6 +11,9 @@ namespace moejit::runtime {
 /// The text of a file in templates/.
 std::optional<std::string> builtInText(const std::string &file);
 
+/// Changes whenever one of those files does.
+std::string builtInDigest();
+
 /// templates/`name`.tile, parsed.
 std::shared_ptr<const compiler::Template> builtInTemplate(const std::string &name);
 

@@ -184,7 +184,7 @@ double Testbed::microseconds(const Plan &plan, int replays) {
   return timeGraph(launchAll, replays) / static_cast<double>(calls.size());
 }
 
-std::pair<double, double> Testbed::load() const {
+Load Testbed::load() const {
   double experts = 0, routes = 0;
   for (const Batch &batch : batches) {
     std::vector<std::int64_t> local = batch.ids;

@@ -6,6 +6,11 @@
 
 namespace moejit::tuner {
 
+/// What a call uses on this rank, on average.
+struct Load {
+  double experts = 0, routes = 0;
+};
+
 /// A layer with random weights and inputs on a device, for checking and timing plans.
 class Testbed {
 public:
@@ -24,8 +29,7 @@ public:
 
   /// The mean time of a call as a server sees it: replayed from a graph, with fresh routing and cold weights.
   double microseconds(const runtime::Plan &plan, int replays);
-  /// The mean number of experts and routes that the timed calls use on this rank.
-  std::pair<double, double> load() const;
+  Load load() const;
 
 private:
   struct Batch {

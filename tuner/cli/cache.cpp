@@ -1,0 +1,66 @@
+#include "runtime/kernels/cache.h"
+
+#include "runtime/support/messages.h"
+#include "tuner/cli/commands.h"
+
+#include <regex>
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+class CacheCommand final : public Command {
+  void addOptions(CLI::App &app) override {
+    app.add_option("action", action,
+                   "prune removes what is damaged or from another build; clear removes every kernel")
+        ->check(CLI::IsMember({"list", "prune", "clear"}))
+        ->capture_default_str();
+  }
+
+  int run() override {
+    const std::optional<fs::path> folder = cacheFolder();
+    if (!folder)
+      refuse("there is no cache, since neither MOEJIT_CACHE_DIR nor HOME is set");
+    // The folder may hold the user's own files too.
+    const std::regex own(fmt::format(R"([0-9a-f]{{64}}\{})", kCacheSuffix));
+    std::vector<fs::path> files;
+    std::error_code ignored;
+    for (const fs::directory_entry &file : fs::directory_iterator(*folder, ignored))
+      if (std::regex_match(file.path().filename().string(), own))
+        files.push_back(file.path());
+    std::ranges::sort(files);
+
+    Json kernels = Json::array();
+    std::string text;
+    std::uintmax_t total = 0;
+    for (const fs::path &file : files) {
+      const std::optional<CacheEntry> entry = readCacheEntry(file);
+      const std::string state = !entry ? "damaged" : entry->toolchain == toolchain() ? "current" : "stale";
+      if (action == "prune" && state == "current")
+        continue;
+      const std::uintmax_t bytes = fs::file_size(file);
+      const std::string title = entry ? entry->binary.title : "";
+      total += bytes;
+      kernels.push_back(
+          {{"file", file.filename().string()}, {"bytes", bytes}, {"state", state}, {"kernel", title}});
+      if (action == "list")
+        text += fmt::format("{:.8} {:8} {}\n", file.filename().string(), state, title);
+      else
+        fs::remove(file);
+    }
+    print(
+        {{"folder", folder->string()}, {action == "list" ? "kernels" : "removed", kernels}, {"bytes", total}},
+        fmt::format("{}{} kernels, {} KiB, {} {}\n", text, kernels.size(), total / 1024,
+                    action == "list" ? "in" : "removed from", folder->string()));
+    return 0;
+  }
+
+  std::string action = "list";
+};
+
+} // namespace
+
+std::unique_ptr<Command> cacheCommand() { return std::make_unique<CacheCommand>(); }
+
+} // namespace moejit::tuner

@@ -1,0 +1,41 @@
+#include "tuner/cli/commands.h"
+
+#include <fmt/format.h>
+#include <set>
+
+namespace moejit::tuner {
+
+void Command::print(const runtime::Json &result, std::string_view text) const {
+  fmt::print("{}", json ? result.dump(2, ' ', false, runtime::Json::error_handler_t::replace) + "\n"
+                        : std::string(text));
+  std::fflush(stdout);
+}
+
+CLI::Option *addTokenCounts(CLI::App &command, std::vector<std::int64_t> &counts, const std::string &help) {
+  return command.add_option("--tokens,--batch-size", counts, help)
+      ->delimiter(',')
+      ->check(CLI::Range(1, 1 << 16));
+}
+
+void BatchOptions::addTo(CLI::App &command) {
+  addTokenCounts(command, given, "Token counts; by default from 1 to 8192");
+  auto *uneven =
+      command.add_option("--skew", skew, "Spread of a router bias per expert; 1 is strongly uneven")
+          ->check(CLI::Range(0.0, 100.0));
+  command
+      .add_option("--routing", routingFile,
+                  "Recorded expert ids to use: a .npy file of shape (tokens, top-k)")
+      ->excludes(uneven);
+  command.add_option("--seed", seed, "Of the random weights and routing");
+}
+
+std::vector<std::int64_t> BatchOptions::tokens(std::vector<std::int64_t> unlessGiven) const {
+  const std::set<std::int64_t> unique(given.begin(), given.end());
+  return given.empty() ? std::move(unlessGiven) : std::vector(unique.begin(), unique.end());
+}
+
+Routing BatchOptions::routing(const runtime::Layer &layer) const {
+  return {skew, routingFile.empty() ? std::vector<std::int64_t>() : readRecordedIds(routingFile, layer)};
+}
+
+} // namespace moejit::tuner

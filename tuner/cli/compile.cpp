@@ -1,0 +1,96 @@
+#include "runtime/moe/launches.h"
+#include "runtime/tables/selector.h"
+#include "tuner/cli/commands.h"
+#include "tuner/parallel.h"
+
+#include <fmt/format.h>
+#include <set>
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+class CompileCommand final : public Command {
+  void addOptions(CLI::App &app) override {
+    options.addTo(app);
+    addTokenCounts(app, tokens, "Only for these token counts");
+    app.add_option("--arch", "The GPU architecture")->check(CLI::IsMember({std::string(kArchitecture)}));
+    app.add_flag("--int64-ids", wideIds, "For calls whose topk_ids are int64");
+    app.add_option("--dump", dump,
+                   "Also write each kernel's .mlir, .ptx, .cubin and assembler's log to this folder");
+  }
+
+  std::vector<std::shared_ptr<Program>> programsOf(const Layer &layer) const {
+    const Selector selector(layer, options.gpu());
+    std::vector<Selector::Point> points = tokens.empty() ? selector.points() : std::vector<Selector::Point>();
+    for (const std::int64_t count : tokens)
+      points.push_back(selector.pointFor(count));
+    std::vector<Config> configs(points.size());
+    ParallelJobs choosing(points.size(), coreCount(),
+                          [&](size_t i) { configs[i] = selector.choose(points[i]).config; });
+    std::vector<std::shared_ptr<Program>> programs;
+    for (size_t i = 0; i < points.size(); ++i) {
+      choosing.await(i);
+      for (const Launch &launch : launchesOf(layer, configs[i]))
+        if (std::ranges::count(programs, launch.program) == 0)
+          programs.push_back(launch.program);
+    }
+    return programs;
+  }
+
+  /// A dump needs a compile, whatever the cache holds.
+  Json compile(Program &program) const {
+    const auto start = std::chrono::steady_clock::now();
+    const bool cached = dump.empty() && findCached(program.key());
+    const std::string stem = fmt::format("{}-{:.8}", fs::path(program.file()).stem().string(), program.key());
+    auto write = [&](std::string_view suffix, std::string_view bytes) {
+      replaceFile(fs::path(dump) / fmt::format("{}.{}", stem, suffix), bytes);
+    };
+    const Binary binary = dump.empty() ? program.binary() : program.compile(write);
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    if (!dump.empty())
+      storeCached(program.key(), binary);
+    if (!findCached(program.key()))
+      throw Error("cannot write to the kernel cache; set MOEJIT_CACHE_DIR to a folder that can be written");
+    return {{"name", stem},
+            {"kernel", binary.title},
+            {"cached", cached},
+            {"seconds", took.count()},
+            {"slowdown", slowdownIn(binary.log)}};
+  }
+
+  int run() override {
+    Layer layer = options.shard().layer();
+    layer.ids = wideIds ? DType::I64 : DType::I32;
+    const auto programs = programsOf(layer);
+    std::vector<Json> kernels(programs.size());
+    ParallelJobs compiling(programs.size(), coreCount(),
+                           [&](size_t i) { kernels[i] = compile(*programs[i]); });
+    std::string text;
+    for (size_t i = 0; i < programs.size(); ++i) {
+      compiling.await(i);
+      const Json &kernel = kernels[i];
+      text +=
+          fmt::format("{:26}{} {}\n", kernel["name"].get<std::string>(),
+                      kernel["cached"] ? "cached" : fmt::format("{:.2f} s", kernel["seconds"].get<double>()),
+                      kernel["slowdown"].get<std::string>());
+    }
+    const std::string folder = cacheFolder().value_or("").string();
+    print({{"kernels", kernels}, {"compiled", compileCount()}, {"cache", folder}},
+          fmt::format("{}{} kernels for {}, {} compiled now, in {}\n", text, kernels.size(), describe(layer),
+                      compileCount(), folder));
+    return 0;
+  }
+
+  ShapeOptions options;
+  std::vector<std::int64_t> tokens;
+  bool wideIds = false;
+  std::string dump;
+};
+
+} // namespace
+
+std::unique_ptr<Command> compileCommand() { return std::make_unique<CompileCommand>(); }
+
+} // namespace moejit::tuner

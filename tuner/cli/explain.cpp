@@ -1,0 +1,54 @@
+#include "runtime/moe/launches.h"
+#include "runtime/tables/selector.h"
+#include "tuner/cli/commands.h"
+
+#include <fmt/format.h>
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+class ExplainCommand final : public Command {
+  void addOptions(CLI::App &app) override {
+    options.addTo(app);
+    app.add_option("--tokens,--batch-size", tokens, "The call's token count")->required()->check(kPositive);
+  }
+
+  int run() override {
+    const Layer layer = options.shard().layer();
+    const Gpu gpu = options.gpu();
+    const Selector selector(layer, gpu);
+    const Selector::Choice choice = selector.choose(selector.pointFor(tokens));
+    const std::string table =
+        choice.file.empty() ? TableName::of(layer, gpu.name).file(Server::Vllm) : choice.file;
+    std::vector<std::string> launches;
+    for (const Launch &launch : launchesOf(layer, choice.config))
+      launches.push_back(launch.program->file());
+
+    std::string text =
+        fmt::format("layer     {} on {}\nsource    {}\ntable     {}{}\nreason    {}\nlaunches  {}\n",
+                    describe(layer), gpu.name, choice.source, table,
+                    choice.file.empty() ? " (jit-tune tune with these flags makes it)" : "", choice.reason,
+                    fmt::join(launches, ", "));
+    for (const Product &product : choice.config)
+      text += fmt::format("config    {}\n", describe(Config{product}));
+    print({{"tokens", tokens},
+           {"source", choice.source},
+           {"file", table},
+           {"reason", choice.reason},
+           {"launches", launches},
+           {"config", describe(choice.config)}},
+          text);
+    return 0;
+  }
+
+  ShapeOptions options;
+  std::int64_t tokens = 0;
+};
+
+} // namespace
+
+std::unique_ptr<Command> explainCommand() { return std::make_unique<ExplainCommand>(); }
+
+} // namespace moejit::tuner

@@ -1,0 +1,41 @@
+#include "tuner/cli/commands.h"
+
+#include <fmt/format.h>
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+class ShapeCommand final : public Command {
+  void addOptions(CLI::App &app) override { options.addTo(app); }
+
+  int run() override {
+    const Shard shard = options.shard();
+    const TableName name = shard.tableName(options.gpu().name);
+    const Json result{{"experts", shard.experts},
+                      {"global_experts", std::max(shard.experts, shard.globalExperts)},
+                      {"topk", shard.topk},
+                      {"hidden", shard.hidden},
+                      {"intermediate", shard.intermediate},
+                      {"dtype", shard.dtype},
+                      {"block_shape", shard.blockShape ? Json(*shard.blockShape) : Json()},
+                      {"per_channel", shard.perChannel},
+                      {"static_scales", shard.staticScales},
+                      {"file", name.file(Server::Vllm)},
+                      {"sglang_file", name.file(Server::Sglang)}};
+    std::string text;
+    for (const auto &[key, value] : result.items())
+      text += fmt::format("{:15}{}\n", key, value.is_string() ? value.get<std::string>() : value.dump());
+    print(result, text);
+    return 0;
+  }
+
+  ShapeOptions options;
+};
+
+} // namespace
+
+std::unique_ptr<Command> shapeCommand() { return std::make_unique<ShapeCommand>(); }
+
+} // namespace moejit::tuner

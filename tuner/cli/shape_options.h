@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/tables/table_name.h"
+#include "tuner/models/model.h"
+
+#include <CLI/App.hpp>
+
+namespace moejit::tuner {
+
+/// One rank's share of a model, in a format that moejit may or may not run.
+struct Shard : Model {
+  std::int64_t globalExperts = 0; ///< 0 without expert parallelism.
+  bool weightOnInput = false;
+
+  runtime::TableName tableName(const std::string &device) const;
+  /// Throws ArgumentError for what moejit cannot run.
+  runtime::Layer layer() const;
+};
+
+/// The flags that say which layer is meant, and on which GPU.
+class ShapeOptions {
+public:
+  /// `impliedRanks` is the default of --tp-size.
+  void addTo(CLI::App &command, int impliedRanks = 1);
+
+  Shard shard() const;
+  /// The GPU that --device-name names, else the one with this ordinal, else an H100. This process does not
+  /// touch CUDA for it.
+  runtime::Gpu gpu(int ordinal = 0) const;
+  /// Refuses a --device-name that is not this GPU's, for commands that measure.
+  void expectGpu(const runtime::Gpu &actual) const;
+
+private:
+  std::string model, prefix, dtype = "auto", deviceName;
+  std::int64_t experts = 0, topk = 0, hidden = 0, intermediate = 0, ranks = 1;
+  std::vector<std::int64_t> blockShape;
+  bool expertParallel = false, perChannel = false, staticScales = false, weightOnInput = false;
+};
+
+/// None without a GPU. This process does not touch CUDA for it.
+std::optional<runtime::Gpu> probeGpu(int ordinal);
+
+} // namespace moejit::tuner

@@ -1,0 +1,156 @@
+#include "runtime/kernels/cache.h"
+#include "runtime/moe/launches.h"
+#include "runtime/moe/ranking.h"
+#include "runtime/moe/sources.h"
+#include "runtime/support/messages.h"
+#include "runtime/tables/store.h"
+#include "tuner/cli/commands.h"
+#include "tuner/parallel.h"
+#include "tuner/report/page.h"
+#include "tuner/session/tuning.h"
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+const std::vector<std::int64_t> kDefaultTokens{1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192};
+
+std::vector<Result> estimate(const Tuning &tuning) {
+  std::vector<Result> results;
+  std::map<std::int64_t, Tuned> entries;
+  for (const std::int64_t tokens : tuning.tokens) {
+    const Workload workload{tuning.layer, tuning.gpu, tokens};
+    const Config config = defaultConfig(workload);
+    const double time = CostModel(workload).of(config);
+    results.push_back({tokens, describe(config), time, time, {workload.activeExperts(), workload.routes()}});
+    entries[tokens] = {describe(config), time, time, false, currentVersions()};
+  }
+  updateTable(tuning.table, tuning.layer, entries);
+  return results;
+}
+
+/// So that the first server to use the table compiles nothing.
+void cacheWinners(const Layer &layer, std::span<const Result> results) {
+  ParallelJobs compiling(results.size(), coreCount(), [&](size_t i) {
+    for (const Launch &launch : launchesOf(layer, parseConfig(layer, results[i].config)))
+      launch.program->binary();
+  });
+  for (size_t i = 0; i < results.size(); ++i)
+    compiling.await(i);
+}
+
+class TuneCommand final : public Command {
+public:
+  explicit TuneCommand(bool asVllm) : asVllm(asVllm) {}
+
+private:
+  void addOptions(CLI::App &app) override {
+    options.addTo(app, asVllm ? 2 : 1);
+    batches.addTo(app);
+    app.add_option("--save-dir", folder,
+                   "Where the table goes; by default the user's folder, which calls read");
+    app.add_option("--format", format, "Whose file names and folders")
+        ->check(CLI::IsMember({"vllm", "sglang"}))
+        ->capture_default_str();
+    app.add_option("--report", report, "Also write the results as an HTML page");
+    app.add_option("--budget", budget, "End within about this many seconds")->check(CLI::Range(1.0, 1e7));
+    app.add_option("--devices", devices, "The GPUs to spread the token counts over, such as 0,1")
+        ->delimiter(',')
+        ->check(CLI::Range(0, 1023));
+    app.add_option("--journal", journal,
+                   "Keep the measurements in this file; by default they go when the run ends");
+    auto *guess = app.add_flag("--estimate", estimated,
+                               "Measure nothing, and save the cost model's choices; needs no GPU");
+    for (const char *other : {"--budget", "--devices", "--journal", "--skew", "--routing", "--seed"})
+      guess->excludes(other);
+  }
+
+  Gpu measuredGpu() const {
+    std::optional<Gpu> first;
+    for (const int device : devices) {
+      const std::optional<Gpu> gpu = probeGpu(device);
+      if (!gpu)
+        refuse(
+            "tuning needs a GPU; --estimate saves the cost model's choices instead, marked as not measured");
+      if (std::ranges::count(devices, device) > 1 || (first && first->name != gpu->name))
+        refuse("--devices must name different GPUs of one kind");
+      options.expectGpu(first.emplace(*gpu));
+    }
+    return first.value_or(Gpu());
+  }
+
+  std::vector<Result> measure(Tuning &tuning) const {
+    const Routing routing = batches.routing(tuning.layer);
+    tuning.identity = {{"layer", describe(parametersOf(tuning.layer))},
+                       {"gpu", tuning.gpu.name},
+                       {"skew", routing.skew},
+                       {"recorded", compiler::digest(Json(routing.recorded).dump())},
+                       {"seed", batches.seed},
+                       {"build", compiler::digest(toolchain() + builtInDigest())}};
+    tuning.journal = !journal.empty()
+                         ? fs::path(journal)
+                         : cacheFolder().value_or(fs::temp_directory_path()) / "journals" /
+                               fmt::format("{:.16}.jsonl", compiler::digest(tuning.identity.dump()));
+    tuning.workers = static_cast<int>(devices.size());
+    tuning.makeRig = [&](int worker) { return gpuRig(tuning.layer, devices[worker], routing, batches.seed); };
+    tuning.budgetSeconds = budget;
+    tune(tuning);
+
+    const Journal kept(tuning.journal, tuning.identity);
+    std::vector<Result> results(tuning.tokens.size());
+    std::ranges::transform(tuning.tokens, results.begin(),
+                           [&](std::int64_t tokens) { return kept.results().at(tokens); });
+    for (const auto &[config, why] : kept.failures())
+      if (!why.starts_with(kUnfit))
+        warn(fmt::format("{} failed: {}", config, why));
+    cacheWinners(tuning.layer, results);
+    if (journal.empty())
+      fs::remove(tuning.journal);
+    return results;
+  }
+
+  int run() override {
+    Tuning tuning;
+    tuning.layer = options.shard().layer();
+    tuning.gpu = estimated ? options.gpu() : measuredGpu();
+    tuning.tokens = batches.tokens(kDefaultTokens);
+    const std::optional<fs::path> home = folder.empty() ? userTableFolder() : fs::path(folder);
+    if (!home)
+      refuse("HOME is not set, so --save-dir must be given");
+    tuning.table = pathIn(*home, TableName::of(tuning.layer, tuning.gpu.name),
+                          format == "sglang" ? Server::Sglang : Server::Vllm);
+    fmt::print(stderr, "{} on {}\nTable: {}\n", describe(tuning.layer), tuning.gpu.name,
+               tuning.table.string());
+
+    const std::vector<Result> results = estimated ? estimate(tuning) : measure(tuning);
+    Json rows = Json::array();
+    for (const Result &result : results)
+      rows.push_back(toJson(tuning.layer, tuning.gpu, result));
+    print({{"device", tuning.gpu.name},
+           {"file", tuning.table.string()},
+           {"measured", !estimated},
+           {"rows", rows}},
+          toText(tuning.layer, tuning.gpu, results) +
+              (estimated ? "These are the cost model's estimates, not measured.\n" : ""));
+    if (!report.empty())
+      replaceFile(report, toPage(tuning.layer, tuning.gpu, results, !estimated));
+    if (!folder.empty())
+      fmt::print(stderr, "Calls use this table with MOEJIT_CONFIG_DIR={}\n",
+                 fs::absolute(folder).lexically_normal().string());
+    return 0;
+  }
+
+  bool asVllm, estimated = false;
+  ShapeOptions options;
+  BatchOptions batches;
+  std::string folder, format = "vllm", report, journal;
+  std::optional<double> budget;
+  std::vector<int> devices{0};
+};
+
+} // namespace
+
+std::unique_ptr<Command> tuneCommand(bool asVllm) { return std::make_unique<TuneCommand>(asVllm); }
+
+} // namespace moejit::tuner

@@ -1,0 +1,194 @@
+#include "tuner/models/model.h"
+
+#include "runtime/support/messages.h"
+#include "runtime/tables/json_text.h"
+
+#include <set>
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+/// Spellings of one field. A later group counts only if the config has none of an earlier one.
+using Spellings = std::vector<std::vector<std::string>>;
+
+const Spellings kExperts{
+    {"n_routed_experts", "num_routed_experts", "num_local_experts", "num_experts", "moe_num_experts"}};
+const Spellings kTopk{{"num_experts_per_tok", "num_experts_per_token", "experts_per_token", "top_k_experts",
+                       "moe_top_k", "moe_topk", "moe_k"}};
+const Spellings kHidden{{"moe_latent_size", "routed_expert_hidden_size"}, {"hidden_size", "d_model", "dim"}};
+const Spellings kIntermediate{
+    {"moe_intermediate_size", "expert_intermediate_size", "expert_ffn_hidden_size", "expert_hidden_dim"},
+    {"intermediate_size", "ffn_hidden_size"}};
+
+/// An object with those around it, innermost first. A field may be in any of them.
+struct Scope {
+  std::string path;
+  std::vector<const Json *> objects;
+
+  const Json &operator[](const std::string &key) const {
+    static const Json kAbsent;
+    for (const Json *object : objects)
+      if (const auto found = object->find(key); found != object->end() && !found->is_null())
+        return *found;
+    return kAbsent;
+  }
+
+  Scope inner(const std::string &key, const Json &object) const {
+    Scope scope{path + (path.empty() ? "" : ".") + key, objects};
+    scope.objects.insert(scope.objects.begin(), &object);
+    return scope;
+  }
+};
+
+/// Sets `gap`, and gives 0, unless the fields agree on one positive integer. A list has one for each layer.
+std::int64_t readSize(const Scope &scope, const Spellings &spellings, std::string &gap) {
+  for (const std::vector<std::string> &group : spellings) {
+    std::set<std::int64_t> values;
+    std::vector<std::string> found;
+    for (const std::string &key : group) {
+      const Json &value = scope[key];
+      if (value.is_null() || integerOf(value) == 0)
+        continue;
+      found.push_back(fmt::format("{} is {:.60}", key, value.dump()));
+      for (const Json &item : value)
+        values.insert(integerOf(item).value_or(0));
+    }
+    if (values.size() == 1 && *values.begin() > 0)
+      return *values.begin();
+    if (!found.empty()) {
+      gap = fmt::format("{}, which is not one positive integer", fmt::join(found, " and "));
+      return 0;
+    }
+  }
+  gap = fmt::format("it has none of {}", fmt::join(spellings.back(), ", "));
+  return 0;
+}
+
+void findExperts(const Scope &scope, std::vector<Scope> &found) {
+  const Json &own = *scope.objects.front();
+  const size_t before = found.size();
+  for (const auto &[key, value] : own.items())
+    if (value.is_object() && key != "quantization_config")
+      findExperts(scope.inner(key, value), found);
+  auto counts = [&](const std::string &key) {
+    return own.contains(key) && !own[key].is_null() && integerOf(own[key]) != 0;
+  };
+  if (found.size() == before && std::ranges::any_of(kExperts.front(), counts))
+    found.push_back(scope);
+}
+
+/// The object that describes the experts. Of several, the text model's counts.
+Scope expertScope(Scope scope, const std::string &prefix, const std::string &file) {
+  std::istringstream keys(prefix);
+  for (std::string key; std::getline(keys, key, '.');) {
+    const Json &object = *scope.objects.front();
+    if (!object.contains(key) || !object[key].is_object())
+      refuse("--model-prefix: {} has no object {}", file, key);
+    scope = scope.inner(key, object[key]);
+  }
+  std::vector<Scope> found;
+  findExperts(scope, found);
+  for (const char *word : {"thinker", "text"}) {
+    auto lacks = [&](const Scope &other) { return other.path.find(word) == std::string::npos; };
+    if (!std::ranges::all_of(found, lacks))
+      std::erase_if(found, lacks);
+  }
+  if (found.size() > 1)
+    refuse("{} has experts in {} and in {}; choose with --model-prefix", file, found[0].path, found[1].path);
+  if (found.empty() && scope["text_config"].is_object())
+    return scope.inner("text_config", scope["text_config"]);
+  return found.empty() ? scope : found.front();
+}
+
+std::string textOf(const Json &value) {
+  std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+  std::ranges::transform(text, text.begin(), [](char c) { return std::tolower(c); });
+  return text;
+}
+
+void readBlockShape(const Json &shape, Model &model) {
+  if (shape.is_null())
+    return;
+  if (!shape.is_array() || shape.size() != 2 || integerOf(shape[0]) < 1 || integerOf(shape[1]) < 1)
+    refuse("the block size must be two positive integers, but is {}", shape.dump());
+  model.blockShape = {integerOf(shape[0]).value_or(0), integerOf(shape[1]).value_or(0)};
+}
+
+/// A scheme of compressed-tensors.
+void readScheme(const Json &group, Model &model) {
+  const Json &weightFields = group.at("weights"), &inputFields = Scope{"", {&group}}["input_activations"];
+  const Scope weights{"", {&weightFields}}, inputs{"", {&inputFields}};
+  const std::int64_t bits = integerOf(weights["num_bits"]).value_or(8);
+  const bool floats = textOf(weights["type"]) == "float";
+  if (floats && bits == 4) {
+    model.dtype = integerOf(weights["group_size"]) == 16 ? "nvfp4" : "mxfp4";
+    return;
+  }
+  model.dtype = fmt::format("{}{}_w{}a{}", floats ? "fp" : "int", bits, bits,
+                            integerOf(inputs["num_bits"]).value_or(16));
+  model.perChannel = textOf(weights["strategy"]) == "channel";
+  model.staticScales = textOf(inputs["dynamic"]) == "false";
+  readBlockShape(weights["block_structure"], model);
+}
+
+void readFormat(const Scope &scope, Model &model) {
+  model.halfActivations =
+      textOf(scope["torch_dtype"].is_null() ? scope["dtype"] : scope["torch_dtype"]) == "float16";
+  model.dtype = model.halfActivations ? "fp16" : "bf16";
+  const Json &fields =
+      scope["quantization_config"].is_null() ? scope["quantization"] : scope["quantization_config"];
+  if (!fields.is_object() || fields.empty())
+    return;
+  const Scope quantization{"", {&fields}};
+  const std::string method = textOf(quantization["quant_method"]),
+                    algorithm = textOf(quantization["quant_algo"]);
+  if (textOf(scope["expert_dtype"]) == "fp4") {
+    model.dtype = "mxfp4";
+  } else if (const Json &groups = quantization["config_groups"]; groups.is_object() && !groups.empty()) {
+    auto namesExperts = [](const Json &group) {
+      return group.value("targets", Json()).dump().find("expert") != std::string::npos;
+    };
+    const auto own = std::find_if(groups.begin(), groups.end(), namesExperts);
+    readScheme(own == groups.end() ? groups.front() : *own, model);
+  } else if (method == "fp8" || method == "fbgemm_fp8" || algorithm == "fp8") {
+    model.dtype = "fp8_w8a8";
+    model.perChannel = method == "fbgemm_fp8";
+    model.staticScales = algorithm == "fp8" || textOf(quantization["activation_scheme"]) == "static";
+    readBlockShape(quantization["weight_block_size"], model);
+  } else if (const auto bits = integerOf(quantization["bits"])) {
+    model.dtype = fmt::format("int{0}_w{0}a16", *bits);
+  } else {
+    model.dtype = algorithm == "null" ? method : algorithm;
+  }
+}
+
+} // namespace
+
+Model readModel(const fs::path &config, const std::string &prefix) {
+  const Json root = parseJson(readFile(config), config.string());
+  if (!root.is_object())
+    refuse("{}:1: a model's config must be an object", config.string());
+  const Scope scope = expertScope({"", {&root}}, prefix, config.string());
+  Model model;
+  model.experts = readSize(scope, kExperts, model.gaps["experts"]);
+  model.topk = readSize(scope, kTopk, model.gaps["topk"]);
+  model.hidden = readSize(scope, kHidden, model.gaps["hidden"]);
+  model.intermediate = readSize(scope, kIntermediate, model.gaps["intermediate"]);
+  try {
+    readFormat(scope, model);
+    // ModelOpt keeps the format in a file of its own.
+    if (const fs::path other = config.parent_path() / "hf_quant_config.json";
+        model.dtype.ends_with("p16") || model.dtype == "bf16")
+      if (std::error_code ignored; fs::exists(other, ignored)) {
+        const Json extra = parseJson(readFile(other), other.string());
+        readFormat(scope.inner("", extra), model);
+      }
+  } catch (const std::exception &error) {
+    refuse("{}: cannot read the quantization_config: {}", config.string(), error.what());
+  }
+  return model;
+}
+
+} // namespace moejit::tuner

@@ -1,0 +1,44 @@
+#include "tuner/report/rates.h"
+
+#include <fmt/format.h>
+
+namespace moejit::tuner {
+
+using namespace runtime;
+
+Rates::Rates(const Layer &layer, const Gpu &gpu, const Result &result) {
+  const auto weights = static_cast<double>(3 * layer.hidden * layer.intermediate);
+  const double bytes = result.load.experts * weights * sizeOf(layer.weights()) +
+                       static_cast<double>(4 * result.tokens * layer.hidden);
+  const double flops = 2 * result.load.routes * weights;
+  terabytesPerSecond = bytes / result.microseconds / 1e6;
+  teraflopsPerSecond = flops / result.microseconds / 1e6;
+  floorMicroseconds =
+      std::max(bytes / gpu.bytesPerMicrosecond, flops / gpu.flopsPerMicrosecond / (layer.fp8() ? 2 : 1));
+  shareOfFloor = floorMicroseconds / result.microseconds;
+}
+
+Json toJson(const Layer &layer, const Gpu &gpu, const Result &result) {
+  const Rates rates(layer, gpu, result);
+  return {{"tokens", result.tokens},
+          {"config", result.config},
+          {"microseconds", result.microseconds},
+          {"default_microseconds", result.defaultMicroseconds},
+          {"terabytes_per_second", rates.terabytesPerSecond},
+          {"teraflops_per_second", rates.teraflopsPerSecond},
+          {"share_of_floor", rates.shareOfFloor}};
+}
+
+std::string toText(const Layer &layer, const Gpu &gpu, std::span<const Result> results) {
+  std::string text = "tokens  default us   tuned us   gain    TB/s  TFLOP/s  of floor\n";
+  for (const Result &result : results) {
+    const Rates rates(layer, gpu, result);
+    text += fmt::format("{:6} {:11.1f} {:10.1f} {:5.2f}x {:7.2f} {:8.1f} {:8.0f}%\n", result.tokens,
+                        result.defaultMicroseconds, result.microseconds,
+                        result.defaultMicroseconds / result.microseconds, rates.terabytesPerSecond,
+                        rates.teraflopsPerSecond, 100 * rates.shareOfFloor);
+  }
+  return text;
+}
+
+} // namespace moejit::tuner

@@ -1,0 +1,162 @@
+// A beam of the fastest families climbs by single steps, and then tries its best steps together. The beam
+// narrows each round. Finalists are timed again in turns, since the first to win a noisy race is often just
+// lucky.
+
+#include "tuner/search/search.h"
+
+#include "moejit/error.h"
+#include "runtime/moe/ranking.h"
+#include "tuner/search/moves.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+constexpr size_t kFamilies = 8, kFavourites = 6, kMoves = 12, kFinalists = 3, kTurns = 5;
+constexpr std::array<size_t, 5> kBeamWidths{3, 2, 1, 1, 1};
+constexpr double kWithinReach = 1.15; ///< Of the best time, for a family to be worth improving.
+constexpr double kClearGain = 0.99;
+
+Product familyOf(const Config &config) {
+  Product family = config.front();
+  std::erase_if(family.tunables, [](const auto &entry) { return !isShared(entry.first); });
+  return family;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+class Search {
+public:
+  Search(const Workload &workload, Meter &meter) : workload(workload), meter(meter), moves(workload) {}
+
+  void start(const Config &incumbent, std::span<const Config> hints) {
+    // Each variant's best comes too, in case the model misjudges a whole variant.
+    std::vector<Config> seeds = rankConfigs(workload, kFamilies);
+    CostModel model(workload);
+    for (const std::vector<std::string> &names : variants())
+      for (const Config &config : rankConfigs(workload, 2, {{names.front(), {}}}))
+        if (model.of(config) < 2 * model.of(seeds.front()))
+          seeds.push_back(config);
+    seeds.insert(seeds.begin(), incumbent);
+    std::ranges::copy_if(hints, std::back_inserter(seeds),
+                         [&](const Config &hint) { return moves.admits(hint); });
+    measure(seeds);
+  }
+
+  void climb(size_t width) {
+    const std::vector<Config> beam = leaders(width, true);
+    std::vector<Config> steps;
+    for (const Config &config : beam) {
+      for (size_t i = 0; i < config.size(); ++i) {
+        std::ranges::move(moves.ofProduct(config, i, kMoves), std::back_inserter(steps));
+        for (const Product &favourite :
+             rankProducts(workload, kFavourites, {config[i].name, familyOf(config).tunables}))
+          steps.emplace_back(config)[i] = favourite;
+      }
+      std::ranges::move(moves.ofFamily(config), std::back_inserter(steps));
+    }
+    measure(steps);
+    std::vector<Config> leaps;
+    for (const Config &config : beam)
+      combineGains(config, leaps);
+    measure(leaps);
+  }
+
+  Outcome decide(const Config &incumbent) {
+    std::vector<Config> finalists = leaders(kFinalists, false);
+    if (finalists.empty())
+      throw Error("every config that was tried failed");
+    // If the incumbent is itself wrong or cannot run, the fastest takes its place.
+    const bool incumbentRuns = std::isfinite(times.at(incumbent));
+    const Config holder = incumbentRuns ? incumbent : finalists.front();
+    std::erase(finalists, holder);
+    finalists.insert(finalists.begin(), holder);
+    std::vector<std::vector<double>> turns(finalists.size(), std::vector<double>(kTurns));
+    for (size_t turn = 0; turn < kTurns; ++turn)
+      for (size_t place = 0; place < finalists.size(); ++place) {
+        const size_t i = (place + turn) % finalists.size();
+        turns[i][turn] = meter.retime(finalists[i]);
+      }
+
+    const double held = median(turns[0]);
+    std::multimap<double, size_t> challengers;
+    for (size_t i = 1; i < finalists.size(); ++i)
+      if (median(turns[i]) < kClearGain * held && std::ranges::equal(turns[i], turns[0], std::less()))
+        challengers.emplace(median(turns[i]), i);
+    for (const auto &[time, i] : challengers)
+      if (meter.agree(finalists[i], holder))
+        return {finalists[i], time, incumbentRuns ? held : kFailed};
+    return {holder, held, incumbentRuns ? held : kFailed};
+  }
+
+private:
+  void measure(const std::vector<Config> &configs) {
+    std::vector<Config> fresh;
+    for (const Config &config : configs)
+      if (times.emplace(config, kFailed).second)
+        fresh.push_back(config);
+    const std::vector<double> measured = meter.measure(fresh);
+    for (size_t i = 0; i < fresh.size(); ++i)
+      if (std::isfinite(times[fresh[i]] = measured[i]))
+        fastest.emplace(measured[i], fresh[i]);
+  }
+
+  std::vector<Config> leaders(size_t count, bool onePerFamily) const {
+    std::vector<Config> found;
+    std::set<Product> families;
+    for (const auto &[time, config] : fastest)
+      if (found.size() < count && time < kWithinReach * fastest.begin()->first &&
+          (families.insert(familyOf(config)).second || !onePerFamily))
+        found.push_back(config);
+    return found;
+  }
+
+  /// Adds the changes that beat `base` to one another, best first, and offers each sum.
+  void combineGains(const Config &base, std::vector<Config> &leaps) {
+    constexpr size_t kMostGains = 5;
+    Config sum = base;
+    size_t gains = 0;
+    for (const auto &[time, config] : fastest) {
+      if (time >= times.at(base) || gains == kMostGains)
+        return;
+      if (familyOf(config) != familyOf(base))
+        continue;
+      Config trial = sum;
+      for (size_t i = 0; i < base.size(); ++i)
+        for (auto &[name, value] : trial[i].tunables)
+          if (value == base[i].tunables.at(name))
+            value = config[i].tunables.at(name);
+      if (trial != sum && moves.admits(trial)) {
+        leaps.push_back(sum = trial);
+        ++gains;
+      }
+    }
+  }
+
+  const Workload &workload;
+  Meter &meter;
+  Moves moves;
+  std::map<Config, double> times;
+  std::multimap<double, Config> fastest;
+};
+
+} // namespace
+
+Outcome search(const Workload &workload, Meter &meter, const Config &incumbent,
+               std::span<const Config> hints) {
+  Search state(workload, meter);
+  state.start(incumbent, hints);
+  for (const size_t width : kBeamWidths)
+    state.climb(width);
+  return state.decide(incumbent);
+}
+
+} // namespace moejit::tuner

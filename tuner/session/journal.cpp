@@ -1,0 +1,105 @@
+#include "tuner/session/journal.h"
+
+#include "runtime/support/messages.h"
+#include "tuner/search/search.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+namespace moejit::tuner {
+namespace {
+
+using namespace runtime;
+
+constexpr int kFormat = 1;
+
+/// A line starts with its break, so one that a kill cut short does not spoil the next.
+std::string lineOf(const Json &record) {
+  return "\n" + record.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+} // namespace
+
+Journal::Journal(const fs::path &path, const Json &identity) {
+  const Json header{{"format", kFormat}, {"run", identity}};
+  if (std::error_code ignored; !fs::exists(path, ignored) || fs::is_empty(path, ignored))
+    replaceFile(path, header.dump());
+  std::istringstream lines(readFile(path));
+  std::string line;
+  if (std::getline(lines, line); Json::parse(line, nullptr, false) != header)
+    refuse("{} is not a journal of this layer, GPU, routing and build; remove it or name another",
+           path.string());
+  while (std::getline(lines, line))
+    try {
+      remember(Json::parse(line));
+    } catch (const Json::exception &) {
+      continue;
+    }
+  descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (descriptor < 0)
+    refuse("cannot write {}: {}", path.string(), std::strerror(errno));
+}
+
+Journal::~Journal() { close(descriptor); }
+
+void Journal::remember(const Json &record) {
+  auto number = [&](const char *key) {
+    return record.at(key).is_null() ? kFailed : record.at(key).get<double>();
+  };
+  if (record.contains("failure")) {
+    failed[record.at("config")] = record.at("failure");
+  } else if (record.contains("winner")) {
+    const Result result{record.at("tokens"),
+                        record.at("winner"),
+                        number("microseconds"),
+                        number("default_microseconds"),
+                        {number("experts"), number("routes")}};
+    finished[result.tokens] = result;
+  } else {
+    times[{record.at("tokens"), record.at("config")}] = number("microseconds");
+  }
+}
+
+std::optional<double> Journal::timeOf(std::int64_t tokens, const std::string &config) const {
+  if (failed.contains(config))
+    return kFailed;
+  const auto found = times.find({tokens, config});
+  return found == times.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Journal::add(const Json &record) {
+  writeLine(lineOf(record));
+  remember(record);
+}
+
+void Journal::addTime(std::int64_t tokens, const std::string &config, double microseconds) {
+  add({{"tokens", tokens}, {"config", config}, {"microseconds", microseconds}});
+}
+
+void Journal::addFailure(const std::string &config, const std::string &why) {
+  add({{"config", config}, {"failure", why}});
+}
+
+void Journal::addResult(const Result &result) {
+  add({{"tokens", result.tokens},
+       {"winner", result.config},
+       {"microseconds", result.microseconds},
+       {"default_microseconds", result.defaultMicroseconds},
+       {"experts", result.load.experts},
+       {"routes", result.load.routes}});
+}
+
+std::string Journal::failureLine(const std::string &config, const std::string &why) {
+  return lineOf({{"config", config}, {"failure", why}});
+}
+
+void Journal::writeLine(std::string_view line) const noexcept {
+  // Going on without a journal could blame the same config for ever.
+  if (write(descriptor, line.data(), line.size()) != std::ssize(line)) {
+    constexpr std::string_view kMessage = "error: cannot write the journal; is the disk full?\n";
+    [[maybe_unused]] const auto ignored = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+    _exit(1);
+  }
+}
+
+} // namespace moejit::tuner

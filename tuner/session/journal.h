@@ -1,0 +1,52 @@
+// Every measurement of a run, as lines of JSON. docs/tuning.md gives the format.
+
+#pragma once
+
+#include "runtime/support/files.h"
+#include "runtime/tables/json_text.h"
+#include "tuner/session/rig.h"
+
+namespace moejit::tuner {
+
+/// The end of the search for one token count.
+struct Result {
+  std::int64_t tokens = 0;
+  std::string config;
+  double microseconds = 0, defaultMicroseconds = 0;
+  Load load;
+};
+
+/// Processes may append to one journal together.
+class Journal {
+public:
+  /// Opens or starts the journal of the run that `identity` describes. Refuses the journal of another.
+  Journal(const runtime::fs::path &path, const runtime::Json &identity);
+  Journal(const Journal &) = delete;
+  Journal &operator=(const Journal &) = delete;
+  ~Journal();
+
+  /// `kFailed` for a config that failed at any token count.
+  std::optional<double> timeOf(std::int64_t tokens, const std::string &config) const;
+  const std::map<std::int64_t, Result> &results() const { return finished; }
+  /// Why, by config.
+  const std::map<std::string, std::string> &failures() const { return failed; }
+
+  void addTime(std::int64_t tokens, const std::string &config, double microseconds);
+  void addFailure(const std::string &config, const std::string &why);
+  void addResult(const Result &result);
+
+  /// For a signal handler, which can do no more than write a prepared line.
+  static std::string failureLine(const std::string &config, const std::string &why);
+  void writeLine(std::string_view line) const noexcept;
+
+private:
+  void add(const runtime::Json &record);
+  void remember(const runtime::Json &record);
+
+  int descriptor = -1;
+  std::map<std::pair<std::int64_t, std::string>, double> times;
+  std::map<std::string, std::string> failed;
+  std::map<std::int64_t, Result> finished;
+};
+
+} // namespace moejit::tuner

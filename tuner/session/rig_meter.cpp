@@ -1,0 +1,78 @@
+#include "tuner/session/rig_meter.h"
+
+#include "tuner/parallel.h"
+#include "tuner/session/workers.h"
+
+namespace moejit::tuner {
+namespace {
+
+using runtime::Config;
+using runtime::describe;
+
+constexpr int kQuickReplays = 3, kLongReplays = 5;
+constexpr double kHopeless = 1.1; ///< Times the best, for a config to get just one replay.
+
+} // namespace
+
+template <typename Action>
+auto RigMeter::guarded(const Config &config, Action action) {
+  const Suspect suspect(journal, describe(config), limits.hangSeconds);
+  try {
+    return action();
+  } catch (const Rejected &) {
+    throw;
+  } catch (const std::exception &error) {
+    suspect.blame(error.what());
+  }
+}
+
+double RigMeter::measureCompiled(const Config &config) {
+  return guarded(config, [&] {
+    rig.check(config);
+    const double first = rig.microseconds(config, 1);
+    return first > kHopeless * best ? first : rig.microseconds(config, kQuickReplays);
+  });
+}
+
+std::vector<double> RigMeter::measure(std::span<const Config> configs) {
+  std::vector<double> times(configs.size(), kFailed);
+  std::vector<size_t> missing;
+  for (size_t i = 0; i < configs.size(); ++i)
+    if (const auto known = journal.timeOf(tokens, describe(configs[i])))
+      best = std::min(best, times[i] = *known);
+    else
+      missing.push_back(i);
+  auto outOfTime = [&] { return best < kFailed && Clock::now() > limits.deadline; };
+  if (outOfTime())
+    return times;
+
+  ParallelJobs compiling(missing.size(), limits.threads, [&](size_t job) {
+    const Suspect suspect(journal, describe(configs[missing[job]]));
+    rig.compile(configs[missing[job]]);
+  });
+  for (size_t job = 0; job < missing.size() && !outOfTime(); ++job) {
+    const Config &config = configs[missing[job]];
+    try {
+      compiling.await(job);
+      const double time = times[missing[job]] = measureCompiled(config);
+      best = std::min(best, time);
+      journal.addTime(tokens, describe(config), time);
+    } catch (const Rejected &rejection) {
+      journal.addFailure(describe(config), rejection.what());
+    }
+  }
+  return times;
+}
+
+double RigMeter::retime(const Config &config) {
+  return guarded(config, [&] { return rig.microseconds(config, kLongReplays); });
+}
+
+bool RigMeter::agree(const Config &config, const Config &other) {
+  const bool same = guarded(config, [&] { return rig.agree(config, other); });
+  if (!same)
+    journal.addFailure(describe(config), "wrong result: it differs from the incumbent's");
+  return same;
+}
+
+} // namespace moejit::tuner

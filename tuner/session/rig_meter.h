@@ -1,0 +1,42 @@
+#pragma once
+
+#include "tuner/search/search.h"
+#include "tuner/session/journal.h"
+
+#include <chrono>
+
+namespace moejit::tuner {
+
+using Clock = std::chrono::steady_clock;
+
+/// Measures on a rig what the journal lacks, while other threads compile what comes next. It belongs in a
+/// worker.
+class RigMeter final : public Meter {
+public:
+  struct Limits {
+    int threads = 1;
+    unsigned hangSeconds = 30;
+    Clock::time_point deadline =
+        Clock::time_point::max(); ///< After it, no more is measured than one that works.
+  };
+
+  RigMeter(Rig &rig, Journal &journal, std::int64_t tokens, Limits limits)
+      : rig(rig), journal(journal), tokens(tokens), limits(limits) {}
+
+  std::vector<double> measure(std::span<const runtime::Config> configs) override;
+  double retime(const runtime::Config &config) override;
+  bool agree(const runtime::Config &config, const runtime::Config &other) override;
+
+private:
+  double measureCompiled(const runtime::Config &config);
+  template <typename Action>
+  auto guarded(const runtime::Config &config, Action action);
+
+  Rig &rig;
+  Journal &journal;
+  std::int64_t tokens;
+  Limits limits;
+  double best = kFailed;
+};
+
+} // namespace moejit::tuner

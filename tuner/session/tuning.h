@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/cuda/gpu.h"
+#include "tuner/session/journal.h"
+
+#include <functional>
+
+namespace moejit::tuner {
+
+/// One run of the tuner.
+struct Tuning {
+  runtime::Layer layer;
+  runtime::Gpu gpu;
+  std::vector<std::int64_t> tokens; ///< Ascending.
+  runtime::fs::path table, journal;
+  runtime::Json identity; ///< All that the measurements depend on.
+  int workers = 1;
+  /// Called in a worker, with its number.
+  std::function<std::unique_ptr<Rig>(int)> makeRig;
+  std::optional<double> budgetSeconds;
+  unsigned hangSeconds = 30;
+};
+
+/// Tunes each token count that the journal has no result for, and saves it to the table at once. Prints
+/// progress to stderr. The caller must not have used CUDA.
+void tune(const Tuning &tuning);
+
+} // namespace moejit::tuner

@@ -1,0 +1,116 @@
+#include "tuner/session/workers.h"
+
+#include "moejit/error.h"
+
+#include <atomic>
+#include <csignal>
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+namespace moejit::tuner {
+namespace {
+
+constexpr int kStartAgain = 75;
+/// So many that the GPU, not a config, is to blame.
+constexpr int kMostRestarts = 50;
+
+thread_local const Suspect *ownSuspect = nullptr;
+std::atomic<const Suspect *> timedSuspect;
+
+pid_t spawn(const std::function<void()> &work) {
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child < 0)
+    throw Error(fmt::format("cannot start a worker: {}", std::strerror(errno)));
+  if (child > 0)
+    return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  int status = 0;
+  try {
+    work();
+  } catch (const std::exception &error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    status = 1;
+  }
+  std::fflush(nullptr);
+  _exit(status);
+}
+
+} // namespace
+
+void runWorkers(int count, const std::function<void(int)> &work) {
+  std::map<pid_t, int> running;
+  auto start = [&](int index) {
+    running[spawn([&] {
+      for (const int number : {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGALRM})
+        std::signal(number, Suspect::onSignal);
+      work(index);
+    })] = index;
+  };
+  for (int index = 0; index < count; ++index)
+    start(index);
+  std::string failure;
+  for (int restarts = 0, status = 0; !running.empty();) {
+    const auto ended = running.extract(wait(&status));
+    if (ended.empty() || status == 0)
+      continue;
+    if (WIFSIGNALED(status))
+      failure = fmt::format("a worker was ended by a signal: {}", strsignal(WTERMSIG(status)));
+    else if (WEXITSTATUS(status) != kStartAgain)
+      failure = "a worker failed";
+    else if (++restarts > kMostRestarts)
+      failure = fmt::format("{} configs faulted or hung, so the GPU may be unwell", restarts);
+    else
+      start(ended.mapped());
+  }
+  if (!failure.empty())
+    throw Error(failure + "; the same command resumes");
+}
+
+std::string inChildProcess(const std::function<std::string()> &work) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE *)> channel(std::tmpfile(), std::fclose);
+  if (!channel)
+    throw Error(fmt::format("cannot make a temporary file: {}", std::strerror(errno)));
+  int status = 0;
+  waitpid(spawn([&] { std::fputs(work().c_str(), channel.get()); }), &status, 0);
+  if (status != 0)
+    throw Error("cannot use the GPU");
+  std::string answer(lseek(fileno(channel.get()), 0, SEEK_END), '\0');
+  answer.resize(std::max<ssize_t>(pread(fileno(channel.get()), answer.data(), answer.size(), 0), 0));
+  return answer;
+}
+
+Suspect::Suspect(const Journal &journal, const std::string &config, unsigned seconds)
+    : journal(journal), config(config), crashLine(Journal::failureLine(config, "crashed")),
+      hangLine(Journal::failureLine(config, fmt::format("hung for {} s", seconds))), timed(seconds > 0) {
+  ownSuspect = this;
+  if (timed) {
+    timedSuspect = this;
+    alarm(seconds);
+  }
+}
+
+Suspect::~Suspect() {
+  ownSuspect = nullptr;
+  if (timed) {
+    alarm(0);
+    timedSuspect = nullptr;
+  }
+}
+
+void Suspect::blame(const std::string &why) const {
+  journal.writeLine(Journal::failureLine(config, why));
+  _exit(kStartAgain);
+}
+
+void Suspect::onSignal(int number) {
+  if (const Suspect *suspect = number == SIGALRM ? timedSuspect.load() : ownSuspect) {
+    suspect->journal.writeLine(number == SIGALRM ? suspect->hangLine : suspect->crashLine);
+    _exit(kStartAgain);
+  }
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
+
+} // namespace moejit::tuner

@@ -1,0 +1,40 @@
+// A fault or a hang ruins a process's CUDA context, so configs run in workers that can be started again.
+
+#pragma once
+
+#include "tuner/session/journal.h"
+
+#include <functional>
+
+namespace moejit::tuner {
+
+/// Runs `work(0)` to `work(count - 1)`, each in a child process, and again for as long as it ends by blaming
+/// a config. The caller must not have used CUDA. Throws Error if a worker fails otherwise.
+void runWorkers(int count, const std::function<void(int)> &work);
+
+/// What a function returns when a child process runs it. This is how the caller of `runWorkers` asks about
+/// GPUs.
+std::string inChildProcess(const std::function<std::string()> &work);
+
+/// While this lives, a crash of its thread is put down to a config: the journal gets the failure, and the
+/// worker is started again.
+class Suspect {
+public:
+  /// With `seconds`, so is taking longer than that. Only one thread may set such a limit.
+  Suspect(const Journal &journal, const std::string &config, unsigned seconds = 0);
+  Suspect(const Suspect &) = delete;
+  Suspect &operator=(const Suspect &) = delete;
+  ~Suspect();
+
+  [[noreturn]] void blame(const std::string &why) const;
+
+private:
+  friend void runWorkers(int count, const std::function<void(int)> &work);
+  static void onSignal(int number);
+
+  const Journal &journal;
+  std::string config, crashLine, hangLine;
+  bool timed;
+};
+
+} // namespace moejit::tuner
