@@ -15,6 +15,7 @@ struct Nvrtc {
   Library library{{"libnvrtc.so.13", "libnvrtc.so.12"},
                   "install nvidia-cuda-nvrtc with pip, or add the folder that holds it to LD_LIBRARY_PATH"};
 
+  MOEJIT_IMPORT(nvrtcVersion);
   MOEJIT_IMPORT(nvrtcCreateProgram);
   MOEJIT_IMPORT(nvrtcDestroyProgram);
   MOEJIT_IMPORT(nvrtcCompileProgram);
@@ -28,10 +29,15 @@ struct Nvrtc {
 
 } // namespace
 
-Assembled compileCuda(const std::string &file, const std::string &source, const Parameters &macros, std::string *ptx) {
+Assembled compileCuda(const std::string &file, const std::string &source, const Parameters &macros,
+                      std::string *ptx) {
   static const Nvrtc kNvrtc;
-  std::vector<std::string> options{fmt::format("--gpu-architecture={}", kArchitecture), "--std=c++17", "--minimal",
-                                   "--ptxas-options=--verbose"};
+  std::vector<std::string> options{fmt::format("--gpu-architecture={}", kArchitecture), "--std=c++17",
+                                   "--minimal", "--ptxas-options=--verbose"};
+  // From 12.9 on, NVRTC would start the driver for a cache of its own, and a process that has cannot fork.
+  if (std::pair version(0, 0);
+      kNvrtc.nvrtcVersion(&version.first, &version.second) == NVRTC_SUCCESS && version >= std::pair(12, 9))
+    options.emplace_back("--no-cache");
   for (const auto &[name, value] : macros) {
     const auto *text = std::get_if<std::string>(&value);
     options.push_back(fmt::format("-D{}={}", name, text ? *text : compiler::toString(value)));
@@ -42,8 +48,10 @@ Assembled compileCuda(const std::string &file, const std::string &source, const 
   nvrtcProgram program = nullptr;
   if (kNvrtc.nvrtcCreateProgram(&program, source.c_str(), file.c_str(), 0, nullptr, nullptr) != NVRTC_SUCCESS)
     throw Error("cannot start NVRTC");
-  const std::unique_ptr<nvrtcProgram, decltype(kNvrtc.nvrtcDestroyProgram)> owner(&program, kNvrtc.nvrtcDestroyProgram);
-  const nvrtcResult result = kNvrtc.nvrtcCompileProgram(program, static_cast<int>(pointers.size()), pointers.data());
+  const std::unique_ptr<nvrtcProgram, decltype(kNvrtc.nvrtcDestroyProgram)> owner(&program,
+                                                                                  kNvrtc.nvrtcDestroyProgram);
+  const nvrtcResult result =
+      kNvrtc.nvrtcCompileProgram(program, static_cast<int>(pointers.size()), pointers.data());
   auto fetch = [&](auto size, auto get, size_t terminator) {
     size_t bytes = 0;
     size(program, &bytes);

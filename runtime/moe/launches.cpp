@@ -56,9 +56,7 @@ Launch sort(const Layer &layer, std::int64_t blockM) {
 
 Launch combine(const Layer &layer) {
   constexpr std::int64_t kRows = 2, kColumns = 512;
-  return {tileProgram(builtInTemplate("combine"),
-                      parametersOf(layer, {"combine", {{"ROWS", kRows}, {"COLUMNS", kColumns}}})),
-          usualBindings(layer),
+  return {programOf(layer, {"combine", {{"ROWS", kRows}, {"COLUMNS", kColumns}}}), usualBindings(layer),
           [=](std::int64_t tokens) { return cdiv(tokens, kRows) * cdiv(layer.hidden, kColumns); }};
 }
 
@@ -68,8 +66,7 @@ Launch tiled(const Layer &layer, const Product &product, std::int64_t parts) {
     const std::int64_t routes = tokens * layer.topk;
     return std::min(routes, routes / blockM + layer.experts) * parts;
   };
-  return {tileProgram(builtInTemplate(product.name), parametersOf(layer, product)), usualBindings(layer),
-          items, true};
+  return {programOf(layer, product), usualBindings(layer), items, true};
 }
 
 Launch vector(const Layer &layer, const Product &product, std::int64_t itemsPerToken) {
@@ -79,11 +76,14 @@ Launch vector(const Layer &layer, const Product &product, std::int64_t itemsPerT
   bindings["w1"] = &Operands::w1Halves;
   bindings["w2"] = &Operands::w2ByRow;
   bindings["w2_scale"] = &Operands::w2ScaleByRow;
-  return {tileProgram(builtInTemplate(product.name), parametersOf(layer, product)), bindings,
-          [=](std::int64_t tokens) { return tokens * itemsPerToken; }};
+  return {programOf(layer, product), bindings, [=](std::int64_t tokens) { return tokens * itemsPerToken; }};
 }
 
 } // namespace
+
+std::shared_ptr<Program> programOf(const Layer &layer, const Product &product) {
+  return tileProgram(builtInTemplate(product.name), parametersOf(layer, product));
+}
 
 std::vector<Launch> launchesOf(const Layer &layer, const Config &config) {
   const Product &first = config.front(), &last = config.back();

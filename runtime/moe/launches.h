@@ -17,6 +17,8 @@ struct Launch {
   bool persistent = false;
 };
 
+std::shared_ptr<Program> programOf(const Layer &layer, const Product &product);
+
 /// The kernels that run a layer with a config, in order. Compiles nothing.
 std::vector<Launch> launchesOf(const Layer &layer, const Config &config);
 

@@ -1,9 +1,12 @@
 #include "runtime/moe/ranking.h"
 
+#include "runtime/moe/launches.h"
 #include "runtime/support/messages.h"
 
 #include <algorithm>
 #include <cmath>
+#include <future>
+#include <set>
 
 namespace moejit::runtime {
 namespace {
@@ -34,9 +37,19 @@ void forEachSetting(std::span<const Axis> axes, const Visit &visit) {
 /// These hardly bear on the other tunables, so they are chosen afterwards, one at a time.
 bool isMinor(std::string_view name) { return name == "STAGES" || name == "GROUP_M" || name == "RINGS"; }
 
+using Registers = std::array<double, 8>;
+
+Registers registersOf(const Tiling &t) {
+  return {
+      static_cast<double>(t.kind), t.blockM, t.blockN, t.blockK, t.downN, t.choices, t.warpgroups, t.overlap};
+}
+
 class Ranker {
 public:
   explicit Ranker(const Workload &workload) : workload(workload), model(workload) {}
+
+  /// Rules out a product, and those that hold the same in registers.
+  void avoid(const Product &product) { avoided.insert(registersOf(Tiling(product))); }
 
   std::vector<Product> completions(const Product &fixed, size_t count) {
     Product product = fixed;
@@ -51,7 +64,8 @@ public:
     std::multimap<double, Product> cheapest;
     forEachSetting(major, [&] {
       double cost = model.ofProduct(tiling);
-      if (std::isinf(cost) || (cheapest.size() == count && cost > kMinorGain * cheapest.rbegin()->first))
+      if (std::isinf(cost) || (cheapest.size() == count && cost > kMinorGain * cheapest.rbegin()->first) ||
+          avoided.contains(registersOf(tiling)))
         return;
       for (const Axis &axis : minor)
         cost = minimize(axis, tiling);
@@ -145,6 +159,7 @@ private:
 
   const Workload &workload;
   CostModel model;
+  std::set<Registers> avoided;
   std::map<std::string, std::vector<Tunable>> declared;
 };
 
@@ -159,10 +174,29 @@ std::vector<Product> rankProducts(const Workload &workload, size_t count, const 
 }
 
 Config defaultConfig(const Workload &workload) {
-  std::vector<Config> ranked = rankConfigs(workload, 1);
-  if (ranked.empty())
+  constexpr int kMostTries = 8;
+  Ranker ranker(workload);
+  Config config;
+  for (int tries = 0, slow = 1; slow > 0 && tries < kMostTries; ++tries) {
+    std::vector<Config> ranked = ranker.rank(1, {});
+    if (ranked.empty())
+      break;
+    config = std::move(ranked.front());
+    std::vector<std::future<bool>> clean;
+    for (const Product &product : config)
+      clean.push_back(std::async(std::launch::async, [&] {
+        return slowdownIn(programOf(workload.layer, product)->binary().log).empty();
+      }));
+    slow = 0;
+    for (size_t i = 0; i < config.size(); ++i)
+      if (!clean[i].get()) {
+        ranker.avoid(config[i]);
+        ++slow;
+      }
+  }
+  if (config.empty())
     refuse("no config can run the layer {}", describe(workload.layer));
-  return std::move(ranked.front());
+  return config;
 }
 
 } // namespace moejit::runtime

@@ -13,7 +13,8 @@ std::vector<Config> rankConfigs(const Workload &workload, size_t count, const Co
 /// The completions of `fixed` that the cost model likes best. A few may not be able to run.
 std::vector<Product> rankProducts(const Workload &workload, size_t count, const Product &fixed);
 
-/// What a call gets without a table.
+/// What a call gets without a table: the best whose products the assembler neither spills nor serialises.
+/// Only it can tell, so this compiles them.
 Config defaultConfig(const Workload &workload);
 
 } // namespace moejit::runtime
