@@ -243,6 +243,8 @@ Registers Instructions::pin(ArrayRef<Value> values) {
                         : ptx("", values, llvm::to_vector(ValueRange(values).getTypes()), values.size());
 }
 
+Value Instructions::copy(Value value) { return ptx("mov.b32 $0, $1;", value, value.getType())[0]; }
+
 void Instructions::mmaFence() { NVVM::WgmmaFenceAlignedOp::create(*this); }
 
 Registers Instructions::mma(Type element, int64_t columns, ArrayRef<MmaStep> steps, ArrayRef<Value> initial,
@@ -259,7 +261,8 @@ Registers Instructions::mma(Type element, int64_t columns, ArrayRef<MmaStep> ste
   if (overwrites && !initial.empty()) {
     // False, but the assembler must not know, or it would take other registers.
     accumulates = fmt::format("${}", nextOperand());
-    operands.push_back(ptx("{ .reg .b32 z; mov.u32 z, %nctaid.z; setp.gt.u32 $0, z, 1; }", {}, getI1Type(), 0, true)[0]);
+    operands.push_back(
+        ptx("{ .reg .b32 z; mov.u32 z, %nctaid.z; setp.gt.u32 $0, z, 1; }", {}, getI1Type(), 0, true)[0]);
   }
   for (const MmaStep &step : steps) {
     const size_t first = nextOperand(), count = step.left.size();

@@ -70,6 +70,8 @@ public:
   };
   /// Keeps the compiler from moving the making of `values` past this point.
   Registers pin(llvm::ArrayRef<Value> values);
+  /// The value in a register of its own.
+  Value copy(Value value);
   void mmaFence();
   /// Starts a 64 by `columns` product over some steps of K. It adds to `initial`, unless it `overwrites` it.
   Registers mma(mlir::Type element, int64_t columns, llvm::ArrayRef<MmaStep> steps,

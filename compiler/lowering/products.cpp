@@ -9,20 +9,47 @@ namespace {
 // One instruction multiplies 64 rows by up to 256 columns over 32 bytes of K.
 constexpr int64_t kRows = 64, kMaxColumns = 256, kDepthBytes = 32;
 
-bool isSpentBefore(Value value, Operation *op) {
-  return llvm::all_of(value.getUsers(), [&](Operation *user) {
-    return user->getBlock() == op->getBlock() && user->isBeforeInBlock(op) &&
-           (!isa<TransposeOp>(user) || isSpentBefore(user->getResult(0), op));
-  });
+// The assembler (13.0 to 13.5 at least) overlooks that a product changes its registers in place: it merges
+// equal instructions that read them before and after, which gives wrong numbers. So registers that have been
+// read go into a product only as a copy, or where no later reader can be equal.
+
+template <typename Op>
+Op onlyUser(Value value) {
+  while (value.hasOneUse() && isa<TransposeOp>(*value.user_begin()))
+    value = value.user_begin()->getResult(0);
+  return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : nullptr;
 }
 
-/// The product that was drained last, if `dot` can take over its registers. Left to itself, the assembler starts
-/// `dot` before the arithmetic on that product, which takes registers for both and overlaps nothing.
+/// Whether no other tile has the same elements, as those of a broadcast may.
+bool isUnique(Value value) {
+  Operation *source = value.getDefiningOp();
+  while (isa_and_present<TransposeOp, SliceOp>(source))
+    source = source->getOperand(0).getDefiningOp();
+  return value.hasOneUse() && (!source || isa<arith::AddFOp, ConcatOp, scf::ForOp>(source));
+}
+
+/// Whether the only reader of a product comes before `op`, and scales it into a total of its own.
+bool isSpentBefore(Value product, Operation *op) {
+  auto scaled = onlyUser<arith::MulFOp>(product);
+  auto sum = scaled ? onlyUser<arith::AddFOp>(scaled) : nullptr;
+  return sum && sum->getBlock() == op->getBlock() && sum->isBeforeInBlock(op) &&
+         isUnique(sum.getLhs() == scaled ? sum.getRhs() : sum.getLhs());
+}
+
+/// The product that was drained last, if `dot` can take over its registers. Left to itself, the assembler
+/// starts `dot` before the arithmetic on that product, which takes registers for both and overlaps nothing.
 Value spentProduct(DotOp dot) {
   for (Operation *op = dot->getPrevNode(); op && !isa<DotOp>(op); op = op->getPrevNode())
     if (auto drain = dyn_cast<DrainOp>(op))
       return drain.getType() == dot.getType() && isSpentBefore(drain, dot) ? Value(drain) : Value();
   return {};
+}
+
+bool isReadElsewhere(Value addend) {
+  while (addend.hasOneUse() && addend.getDefiningOp<TransposeOp>())
+    addend = addend.getDefiningOp()->getOperand(0);
+  return !addend.hasOneUse() && !addend.getDefiningOp<BroadcastOp>() &&
+         !addend.getDefiningOp<arith::ConstantOp>();
 }
 
 } // namespace
@@ -96,14 +123,19 @@ LogicalResult RoleLowering::lowerDot(DotOp op) {
 
   // Ordinary writes to the instructions' registers must all come before the fence.
   const Value reused = op.getAddend() ? Value(op.getAddend()) : spentProduct(op);
-  const Registers addend = reused ? emit.pin(registers.at(reused)) : Registers();
+  Registers addend = reused ? registers.at(reused) : Registers();
+  if (op.getAddend() && isReadElsewhere(reused))
+    for (Value &value : addend)
+      value = emit.copy(value);
+  addend = emit.pin(addend);
   emit.mmaFence();
   Registers result(layout.registerCount());
   for (const Block &block : blocks) {
     Registers initial;
     if (!addend.empty())
       initial = llvm::map_to_vector(block.indices, [&](int64_t i) { return addend[i]; });
-    for (auto [i, value] : llvm::zip(block.indices, emit.mma(element, width, block.steps, initial, !op.getAddend())))
+    for (auto [i, value] :
+         llvm::zip(block.indices, emit.mma(element, width, block.steps, initial, !op.getAddend())))
       result[i] = value;
   }
   emit.mmaCommit();
