@@ -57,7 +57,23 @@ int64_t vectorWidth(WindowOp window) {
 }
 
 Layout copyLayout(WindowOp window, int64_t threads) {
-  return Layout::coalesced(shapeOf(window), threads, vectorWidth(window));
+  // Each row of a thread costs it an address, and a producer has few registers. So threads spread over one
+  // cache
+  // line of a row, and over more only if the rows run out.
+  constexpr int64_t kLineBytes = 128;
+  Shape part(shapeOf(window));
+  const int64_t columns = part.back(), run = vectorWidth(window),
+                line = kLineBytes / elementBytes(window.getType());
+  if (columns % line != 0)
+    return Layout::coalesced(part, threads, run);
+  part.back() = line;
+  while (Layout::coalesced(part, threads, run).threadBits() != threads - 1 &&
+         columns % (2 * part.back()) == 0)
+    part.back() *= 2;
+  const Layout layout = Layout::coalesced(part, threads, run);
+  Layout::Axis last = layout.axes().back();
+  last.push_back({columns / part.back()});
+  return layout.with(part.size() - 1, last);
 }
 
 Operation *lastUse(Value shared) {
@@ -70,10 +86,17 @@ Operation *lastUse(Value shared) {
   return last;
 }
 
+bool isEvictedFirst(Value window) {
+  const BlockArgument argument = argumentOf(window);
+  return llvm::is_contained(cast<KernelOp>(argument.getOwner()->getParentOp()).getEvictFirst(),
+                            argument.getArgNumber());
+}
+
 bool isGathered(RingOp ring) {
   return llvm::any_of(ring->getUsers(), [](Operation *user) {
-    return isa<FillOp>(user) && llvm::any_of(user->getOperands().drop_front(),
-                        [](Value window) { return !window.getDefiningOp<WindowOp>().getTma(); });
+    return isa<FillOp>(user) && llvm::any_of(user->getOperands().drop_front(), [](Value window) {
+             return !window.getDefiningOp<WindowOp>().getTma();
+           });
   });
 }
 

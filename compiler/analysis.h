@@ -19,6 +19,8 @@ tile::Layout copyLayout(tile::WindowOp window, int64_t threads);
 /// The last op, in the block that defines a shared tile, before whose end the tile must stay intact.
 mlir::Operation *lastUse(mlir::Value shared);
 
+bool isEvictedFirst(mlir::Value window);
+
 /// Whether threads, rather than only the copy engine, fill any slot of a ring.
 bool isGathered(tile::RingOp ring);
 

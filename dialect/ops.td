@@ -19,7 +19,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, SingleBlock, NoTermina
   let description = [{
     The block's arguments are the kernel's, and `names` names them. `warpgroups` groups of 128 threads
     share each tile. `teams` such sets take turns at the items of the persistent loop. `extents` names
-    the run-time extents of each argument; those of one name must agree at launch.
+    the run-time extents of each argument; those of one name must agree at launch. `evict_first` numbers
+    the arguments that L2 should give up first.
 
     ```mlir
     tile.kernel "copy" ["x"] attributes {warpgroups = 2} {
@@ -31,7 +32,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, SingleBlock, NoTermina
   let arguments = (ins StrAttr:$kernel_name, StrArrayAttr:$names,
       DefaultValuedAttr<I64Attr, "1">:$warpgroups, DefaultValuedAttr<I64Attr, "1">:$teams,
       DefaultValuedAttr<I64Attr, "1">:$blocks_per_sm, DefaultValuedAttr<I64Attr, "1">:$cluster,
-      DefaultValuedAttr<I64Attr, "0">:$shared_bytes, OptionalAttr<ArrayAttr>:$extents);
+      DefaultValuedAttr<I64Attr, "0">:$shared_bytes, OptionalAttr<ArrayAttr>:$extents,
+      DefaultValuedAttr<DenseI32ArrayAttr, "{}">:$evict_first);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$kernel_name $names attr-dict-with-keyword $region";
   let hasVerifier = 1;

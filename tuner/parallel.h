@@ -33,6 +33,11 @@ public:
   /// Waits for one job, and throws what it threw.
   void await(size_t index) { results[index].get(); }
 
+  void awaitAll() {
+    for (std::future<void> &result : results)
+      result.get();
+  }
+
 private:
   std::vector<std::packaged_task<void()>> jobs;
   std::vector<std::future<void>> results;

@@ -136,6 +136,18 @@ Object awaited(const Call &call) {
   });
 }
 
+Object evictFirst(const Call &call) {
+  const Value tensor = call[0].value();
+  if (!tensor || !isa<GlobalType>(tensor.getType()))
+    reject("evict_first takes a tensor, but got {}", call[0].describe());
+  const BlockArgument argument = argumentOf(tensor);
+  auto kernel = cast<KernelOp>(argument.getOwner()->getParentOp());
+  SmallVector<int32_t> numbers(kernel.getEvictFirst());
+  numbers.push_back(static_cast<int32_t>(argument.getArgNumber()));
+  kernel.setEvictFirst(numbers);
+  return {};
+}
+
 Object ring(const Call &call) {
   const int64_t slots = call[0].integer("slots");
   if (slots < 0 || slots > 32)
@@ -229,6 +241,7 @@ const Builtin kBuiltins[] = {
     {"program_count()", query<ProgramCountOp>},
     {"cluster_rank()", query<ClusterRankOp>},
     {"awaited(*tensors)", awaited},
+    {"evict_first(tensor)", evictFirst},
     {"load(window, mask=None)", load},
     {"store(window, value, mask=None)", store},
     {"atomic_add(window, value)", atomic},

@@ -211,7 +211,8 @@ OwningOpRef<ModuleOp> Evaluator::build(MLIRContext &context) {
     moveTo(definition);
     ir.setInsertionPointToEnd(module->getBody());
     auto kernel = KernelOp::create(ir, definition.text, ir.getArrayAttr({}), /*warpgroups=*/1, /*teams=*/1,
-                                   /*blocks_per_sm=*/1, /*cluster=*/1, /*shared_bytes=*/0, ArrayAttr());
+                                   /*blocks_per_sm=*/1, /*cluster=*/1, /*shared_bytes=*/0, ArrayAttr(),
+                                   ArrayRef<int32_t>());
     ir.createBlock(&kernel.getRegion());
     setOptions(kernel, definition[2]);
     SmallVector<Attribute> extents;

@@ -150,7 +150,8 @@ private:
     while (accept(","))
       targets.children.push_back(primary());
     expect("in");
-    return node(kind, "", targets.children.size() == 1 ? targets[0] : targets, operation(1));
+    return node(kind, "", targets.children.size() == 1 ? targets[0] : targets,
+                kind == Node::For ? expression() : operation(1));
   }
 
   Node definition() {

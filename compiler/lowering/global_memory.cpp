@@ -87,7 +87,8 @@ void RoleLowering::lower(LoadOp op) {
   Registers loaded;
   visitGlobal(op.getWindow(), layoutOf(op), op.getMask(),
               [&](int64_t, int64_t count, Value pointer, Value valid) {
-                loaded.append(emit.loadGlobal(pointer, emit.registerType(op.getType()), count, valid));
+                loaded.append(emit.loadGlobal(pointer, emit.registerType(op.getType()), count, valid,
+                                              isEvictedFirst(op.getWindow())));
               });
   registers[op] = std::move(loaded);
 }

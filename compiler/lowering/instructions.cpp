@@ -61,6 +61,13 @@ Value Instructions::orTrue(Value predicate) {
   return predicate ? predicate : arith::ConstantIntOp::create(*this, 1, 1);
 }
 
+std::pair<std::string, std::string> Instructions::addEvictFirst(Registers &operands, bool wanted) {
+  if (!wanted)
+    return {};
+  operands.append(ptx("createpolicy.fractional.L2::evict_first.b64 $0;", {}, getI64Type(), 0, true));
+  return {".L2::cache_hint", fmt::format(", ${}", operands.size() - 1)};
+}
+
 Value Instructions::threadIndex(int64_t threads) {
   return NVVM::ThreadIdXOp::create(*this, getI32Type(),
                                    LLVM::ConstantRangeAttr::get(context, 32, 0, threads));
@@ -149,14 +156,16 @@ void Instructions::wait(Offset barrier, Value parity, bool watchdog, bool across
   ptx(text, {flatten(barrier), parity});
 }
 
-Registers Instructions::loadGlobal(Value pointer, Type element, int64_t count, Value predicate) {
+Registers Instructions::loadGlobal(Value pointer, Type element, int64_t count, Value predicate,
+                                   bool evictFirst) {
   const size_t bits = count * element.getIntOrFloatBitWidth(), words = std::max<size_t>(1, bits / 32);
   const SmallVector<Type> types(words, getIntegerType(bits < 32 ? 16 : 32)); // PTX has no 8-bit register.
   Registers operands(words, zero(types[0]));
   operands.append({pointer, orTrue(predicate)});
-  Registers loaded = ptx(
-      fmt::format("@${} ld.global.{} {}, [${}];", words + 1, accessType(bits), operandList(0, words), words),
-      operands, types, words);
+  const auto [hint, policy] = addEvictFirst(operands, evictFirst);
+  Registers loaded = ptx(fmt::format("@${} ld.global{}.{} {}, [${}]{};", words + 1, hint, accessType(bits),
+                                     operandList(0, words), words, policy),
+                         operands, types, words);
   if (bits == 8)
     loaded[0] = arith::TruncIOp::create(*this, getI8Type(), loaded[0]);
   return unpack(loaded, element);
@@ -191,12 +200,14 @@ void Instructions::awaitCopies() { ptx("cp.async.wait_all;", {}); }
 
 void Instructions::prefetchTensorMap(Value map) { ptx("prefetch.tensormap [$0];", map); }
 
-void Instructions::copyBox(Offset to, Value map, ArrayRef<Value> coordinates, Offset barrier) {
+void Instructions::copyBox(Offset to, Value map, ArrayRef<Value> coordinates, Offset barrier,
+                           bool evictFirst) {
   Registers operands{flatten(to), map, flatten(barrier)};
   llvm::append_range(operands, coordinates);
-  ptx(fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1, "
-                  "{}], [$2];",
-                  coordinates.size(), operandList(3, coordinates.size())),
+  const auto [hint, policy] = addEvictFirst(operands, evictFirst);
+  ptx(fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [$0], [$1, "
+                  "{}], [$2]{};",
+                  coordinates.size(), hint, operandList(3, coordinates.size()), policy),
       operands);
 }
 

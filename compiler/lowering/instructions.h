@@ -39,7 +39,7 @@ public:
   void wait(Offset barrier, Value parity, bool watchdog, bool acrossCluster = false);
 
   // Memory.
-  Registers loadGlobal(Value pointer, mlir::Type element, int64_t count, Value predicate);
+  Registers loadGlobal(Value pointer, mlir::Type element, int64_t count, Value predicate, bool evictFirst);
   void storeGlobal(Value pointer, llvm::ArrayRef<Value> elements, Value predicate);
   Value atomic(tile::Combiner combiner, Value pointer, Value value, Value predicate);
   /// Writes zeros where the predicate is false.
@@ -47,7 +47,7 @@ public:
   void awaitCopies();
   void prefetchTensorMap(Value map);
   /// `coordinates` go from the last axis to the first.
-  void copyBox(Offset to, Value map, llvm::ArrayRef<Value> coordinates, Offset barrier);
+  void copyBox(Offset to, Value map, llvm::ArrayRef<Value> coordinates, Offset barrier, bool evictFirst);
   void storeAtPeer(Offset address, Value value, Offset barrier, Value rank);
   /// Stores 8x8 matrices of 16-bit elements, one per word. Each lane gives the address of one row.
   void storeMatrices(Offset row, llvm::ArrayRef<Value> words, bool transposed);
@@ -83,6 +83,9 @@ private:
   /// Operands are numbered from $0, the results first. The first `tied` operands start out in the results.
   Registers ptx(llvm::StringRef text, llvm::ArrayRef<Value> operands, llvm::ArrayRef<mlir::Type> results = {},
                 size_t tied = 0, bool pure = false);
+  /// Appends a cache policy, and gives the opcode's suffix and the operand's text. Both are empty unless
+  /// `wanted`.
+  std::pair<std::string, std::string> addEvictFirst(Registers &operands, bool wanted);
   Value orTrue(Value predicate);
 };
 

@@ -80,7 +80,8 @@ void RoleLowering::copyBoxes(WindowOp window, Offset to, Offset barrier) {
   Registers coordinates = gather(window.getIndices());
   std::ranges::reverse(coordinates);
   for (int64_t offset = 0; offset < format.bytes(); offset += format.slabBytes()) {
-    emit.copyBox(to + offset, state.tensorMaps[llvm::find(maps, map) - maps.begin()], coordinates, barrier);
+    emit.copyBox(to + offset, state.tensorMaps[llvm::find(maps, map) - maps.begin()], coordinates, barrier,
+                 isEvictedFirst(window));
     coordinates[0] = emit.add(coordinates[0], map.box.back());
   }
 }

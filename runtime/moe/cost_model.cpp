@@ -111,10 +111,12 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
                                             (t.swap > 0 ? c.swapEpilogue : 1);
   const double between = scaling * (t.overlap > 1 ? c.overlapped : 1) + drains * c.perDrain +
                          steps * (c.perStep + (t.rings - 1) * c.perSecondRing);
-  const double serial = t.teams > 1 ? (tensor + between + epilogue) * c.twoTeams
-                        : t.blocksPerSm > 1
-                            ? (tensor + between + epilogue) * c.twoBlocks
-                            : tensor + (between + epilogue) * (t.warpgroups > 1 ? c.twoWarpgroups : 1);
+  // Teams take turns at the steps, so only an item's last epilogue is hidden.
+  const double hiddenEpilogue = epilogue / t.chunks;
+  const double serial =
+      t.teams > 1         ? std::max(tensor + between + epilogue - hiddenEpilogue * c.twoTeams, epilogue / 2)
+      : t.blocksPerSm > 1 ? (tensor + between + epilogue) * c.twoBlocks
+                          : tensor + (between + epilogue) * (t.warpgroups > 1 ? c.twoWarpgroups : 1);
 
   const double tileRows = !first && t.kind == Tiling::Fused ? 0 : t.blockM;
   const double bytes = (rows + tileRows) * depth * weightBytes,
@@ -174,7 +176,8 @@ double CostModel::ofTiles(const Tiling &t) {
   const double missed =
       t.sorted == 0 ? 1 : matrix / (matrix + c.cacheBytes) * std::min(1.0, c.missFactor / together);
   traffic += (perExpert - 1) * activeExperts * matrix * missed + (t.groupM - 1) * 1e-3 * matrix;
-  const double memory = traffic / bandwidth;
+  const double memory =
+      traffic / bandwidth * (1 + t.stream * ((perExpert - 1) * c.streamLoss - c.streamGain));
 
   const bool early = t.rings > 1 && (down || (t.sorted == 0 && layer.fp8()));
   return c.launch - (early ? c.earlyWeights : 0) + blend(waves * itemTime, memory, c.sharpness) +
@@ -197,7 +200,8 @@ double CostModel::ofVectors(const Tiling &t) const {
   const double work = std::ceil(items / multiprocessors) * multiprocessors * loaded *
                       (steps * (1 + c.vectorRun / t.run) + c.vectorReduction / t.run) * c.vectorWeight;
   const double memory = (activeExperts * c.vectorRead + (routes - activeExperts) * c.vectorReread) * hidden *
-                        width * weightBytes * (up ? 2 : 1) / bandwidth;
+                        width * weightBytes * (up ? 2 : 1) / bandwidth *
+                        (1 + t.stream * ((routes / activeExperts - 1) * c.streamLoss - c.streamGain));
   return c.vectorLaunch +
          blend(blend(memory, work, c.sharpness), waves * (c.vectorItem + steps * c.vectorStep), 2);
 }

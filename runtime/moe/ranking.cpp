@@ -35,7 +35,9 @@ void forEachSetting(std::span<const Axis> axes, const Visit &visit) {
 }
 
 /// These hardly bear on the other tunables, so they are chosen afterwards, one at a time.
-bool isMinor(std::string_view name) { return name == "STAGES" || name == "GROUP_M" || name == "RINGS"; }
+bool isMinor(std::string_view name) {
+  return name == "STAGES" || name == "GROUP_M" || name == "RINGS" || name == "STREAM";
+}
 
 using Registers = std::array<double, 8>;
 
@@ -83,7 +85,7 @@ public:
 
   /// Asking the compiler whether a product can run takes milliseconds, so only the leading families are
   /// checked.
-  std::vector<Config> rank(size_t count, const Config &fixed) {
+  std::vector<Config> rank(size_t count, const Config &fixed, bool checks = true) {
     struct Family {
       Config fixed, best;
       bool checked;
@@ -107,7 +109,7 @@ public:
     std::vector<Config> ranked;
     while (!queue.empty() && ranked.size() < count) {
       Family family = std::move(queue.extract(queue.begin()).mapped());
-      if (family.checked)
+      if (family.checked || !checks)
         ranked.push_back(std::move(family.best));
       else
         enqueue(family.fixed, true);
@@ -167,6 +169,10 @@ private:
 
 std::vector<Config> rankConfigs(const Workload &workload, size_t count, const Config &fixed) {
   return Ranker(workload).rank(count, fixed);
+}
+
+std::vector<Config> guessConfigs(const Workload &workload, size_t count, const Config &fixed) {
+  return Ranker(workload).rank(count, fixed, false);
 }
 
 std::vector<Product> rankProducts(const Workload &workload, size_t count, const Product &fixed) {

@@ -9,6 +9,9 @@
 #include <random>
 #include <unistd.h>
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 namespace moejit::runtime {
 namespace {
 
@@ -53,6 +56,17 @@ void replaceFile(const fs::path &path, std::string_view bytes) {
     throw Error(fmt::format("cannot write {}: {}", path.string(), error.message()));
   }
 }
+
+Turn::Turn(const fs::path &path, bool waits)
+    : descriptor(
+          open(path.c_str(), O_CLOEXEC | (fs::is_directory(path) ? O_RDONLY : O_RDWR | O_CREAT), 0666)),
+      // A file system without locks gives everyone the turn.
+      held(flock(descriptor, LOCK_EX | (waits ? 0 : LOCK_NB)) == 0 || errno != EWOULDBLOCK) {
+  if (descriptor < 0)
+    throw Error(fmt::format("cannot open {}", path.string()));
+}
+
+Turn::~Turn() { close(descriptor); }
 
 std::optional<std::string> environment(const char *name) {
   const char *value = std::getenv(name);

@@ -15,6 +15,23 @@ std::string readFile(const fs::path &path);
 /// Throws Error with the path and the cause.
 void replaceFile(const fs::path &path, std::string_view bytes);
 
+/// Excludes other processes that take a turn at the same file or folder, until it ends or its process does.
+class Turn {
+public:
+  /// Makes a file if there is nothing. Throws Error if it cannot.
+  explicit Turn(const fs::path &path, bool waits = true);
+  Turn(const Turn &) = delete;
+  Turn &operator=(const Turn &) = delete;
+  ~Turn();
+
+  /// False if it did not wait and another has the turn.
+  explicit operator bool() const { return held; }
+
+private:
+  int descriptor;
+  bool held;
+};
+
 /// The value of an environment variable, unless it is unset or empty.
 std::optional<std::string> environment(const char *name);
 

@@ -3,8 +3,7 @@
 #include "runtime/support/messages.h"
 #include "runtime/tables/projection.h"
 
-#include <dirent.h>
-#include <sys/file.h>
+#include <unistd.h>
 
 namespace moejit::runtime {
 namespace {
@@ -81,11 +80,9 @@ void updateTable(const fs::path &path, const Layer &layer, const std::map<std::i
   const fs::path folder = fs::absolute(path).parent_path(), sidecarPath = sidecarOf(path.string());
   std::error_code error;
   fs::create_directories(folder, error);
-  // Tuners that share the folder take turns. Closing it ends the turn.
-  const std::unique_ptr<DIR, int (*)(DIR *)> turn(opendir(folder.c_str()), closedir);
-  if (!turn || access(folder.c_str(), W_OK) != 0)
+  if (access(folder.c_str(), W_OK) != 0 || !fs::is_directory(folder))
     refuse("cannot write to {}: {}", folder.string(), error ? error.message() : std::strerror(errno));
-  flock(dirfd(turn.get()), LOCK_EX);
+  const Turn turn(folder);
 
   Table table = isPresent(path) ? parseTable(readFile(path), path.string()) : Table();
   Sidecar sidecar =

@@ -1,3 +1,4 @@
+#include "runtime/cuda/driver.h"
 #include "runtime/kernels/cache.h"
 #include "runtime/moe/launches.h"
 #include "runtime/moe/ranking.h"
@@ -8,6 +9,7 @@
 #include "tuner/parallel.h"
 #include "tuner/report/page.h"
 #include "tuner/session/tuning.h"
+#include "tuner/session/workers.h"
 
 namespace moejit::tuner {
 namespace {
@@ -30,14 +32,28 @@ std::vector<Result> estimate(const Tuning &tuning) {
   return results;
 }
 
+/// A search waits for its slowest compile at every round, so several run side by side and take turns at the
+/// GPU.
+int workersPerDevice(const Tuning &tuning, int device) {
+  constexpr int kCoresPerWorker = 4, kMostWorkers = 4;
+  const double fitting = std::stod(inChildProcess([&] {
+                           const DeviceScope scope(device);
+                           size_t free = 0, total = 0;
+                           check(driver().cuMemGetInfo(&free, &total), "query the GPU's memory");
+                           return std::to_string(free);
+                         })) /
+                         Testbed::bytesFor(tuning.layer, tuning.tokens.back());
+  return std::clamp(std::min(coreCount() / kCoresPerWorker / tuning.devices, static_cast<int>(fitting)), 1,
+                    kMostWorkers);
+}
+
 /// So that the first server to use the table compiles nothing.
 void cacheWinners(const Layer &layer, std::span<const Result> results) {
   ParallelJobs compiling(results.size(), coreCount(), [&](size_t i) {
     for (const Launch &launch : launchesOf(layer, parseConfig(layer, results[i].config)))
       launch.program->binary();
   });
-  for (size_t i = 0; i < results.size(); ++i)
-    compiling.await(i);
+  compiling.awaitAll();
 }
 
 class TuneCommand final : public Command {
@@ -92,9 +108,10 @@ private:
                          ? fs::path(journal)
                          : cacheFolder().value_or(fs::temp_directory_path()) / "journals" /
                                fmt::format("{:.16}.jsonl", compiler::digest(tuning.identity.dump()));
-    tuning.workers = static_cast<int>(devices.size());
-    tuning.makeRig = [&](int worker) { return gpuRig(tuning.layer, devices[worker], routing, batches.seed); };
+    tuning.devices = static_cast<int>(devices.size());
+    tuning.makeRig = [&](int index) { return gpuRig(tuning.layer, devices[index], routing, batches.seed); };
     tuning.budgetSeconds = budget;
+    tuning.workersPerDevice = workersPerDevice(tuning, devices.front());
     tune(tuning);
 
     const Journal kept(tuning.journal, tuning.identity);

@@ -17,7 +17,7 @@ namespace {
 
 using namespace runtime;
 
-constexpr size_t kFamilies = 8, kFavourites = 6, kMoves = 12, kFinalists = 3, kTurns = 5;
+constexpr size_t kFamilies = 8, kStandIns = 3, kFavourites = 6, kMoves = 12, kFinalists = 3, kTurns = 5;
 constexpr std::array<size_t, 5> kBeamWidths{3, 2, 1, 1, 1};
 constexpr double kWithinReach = 1.15; ///< Of the best time, for a family to be worth improving.
 constexpr double kClearGain = 0.99;
@@ -38,13 +38,22 @@ public:
   Search(const Workload &workload, Meter &meter) : workload(workload), meter(meter), moves(workload) {}
 
   void start(const Config &incumbent, std::span<const Config> hints) {
-    // Each variant's best comes too, in case the model misjudges a whole variant.
-    std::vector<Config> seeds = rankConfigs(workload, kFamilies);
+    // Each variant's best come too, in case the model misjudges a whole variant.
+    std::vector<Config> seeds = guessConfigs(workload, kFamilies);
     CostModel model(workload);
     for (const std::vector<std::string> &names : variants())
-      for (const Config &config : rankConfigs(workload, 2, {{names.front(), {}}}))
-        if (model.of(config) < 2 * model.of(seeds.front()))
+      for (const Config &config : guessConfigs(workload, 3, {{names.front(), {}}}))
+        if (model.of(config) < 1.5 * model.of(seeds.front()))
           seeds.push_back(config);
+    // A family's favourite may well spill, so the runners-up stand in.
+    for (const Config &seed : std::vector(seeds)) {
+      std::vector<Config> others(kStandIns, seed);
+      for (size_t i = 0; i < seed.size(); ++i)
+        for (size_t rank = 0; const Product &product :
+                              rankProducts(workload, kStandIns, {seed[i].name, familyOf(seed).tunables}))
+          others[rank++][i] = product;
+      std::ranges::move(others, std::back_inserter(seeds));
+    }
     seeds.insert(seeds.begin(), incumbent);
     std::ranges::copy_if(hints, std::back_inserter(seeds),
                          [&](const Config &hint) { return moves.admits(hint); });

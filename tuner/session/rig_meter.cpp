@@ -3,12 +3,15 @@
 #include "tuner/parallel.h"
 #include "tuner/session/workers.h"
 
+#include <sys/resource.h>
+
 namespace moejit::tuner {
 namespace {
 
 using runtime::Config;
 using runtime::describe;
 
+constexpr int kCompilingNiceness = 10;
 constexpr int kQuickReplays = 3, kLongReplays = 5;
 constexpr double kHopeless = 1.1; ///< Times the best, for a config to get just one replay.
 
@@ -16,6 +19,7 @@ constexpr double kHopeless = 1.1; ///< Times the best, for a config to get just 
 
 template <typename Action>
 auto RigMeter::guarded(const Config &config, Action action) {
+  const runtime::Turn turn(limits.turns);
   const Suspect suspect(journal, describe(config), limits.hangSeconds);
   try {
     return action();
@@ -48,6 +52,7 @@ std::vector<double> RigMeter::measure(std::span<const Config> configs) {
 
   ParallelJobs compiling(missing.size(), limits.threads, [&](size_t job) {
     const Suspect suspect(journal, describe(configs[missing[job]]));
+    setpriority(PRIO_PROCESS, gettid(), kCompilingNiceness); // The thread that holds the GPU goes first.
     rig.compile(configs[missing[job]]);
   });
   for (size_t job = 0; job < missing.size() && !outOfTime(); ++job) {

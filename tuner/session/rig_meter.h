@@ -16,6 +16,7 @@ public:
   struct Limits {
     int threads = 1;
     unsigned hangSeconds = 30;
+    runtime::fs::path turns; ///< The file at which the workers of one device take turns.
     Clock::time_point deadline =
         Clock::time_point::max(); ///< After it, no more is measured than one that works.
   };

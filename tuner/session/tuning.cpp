@@ -1,11 +1,13 @@
 #include "tuner/session/tuning.h"
 
+#include "runtime/support/tensors.h"
 #include "runtime/tables/selector.h"
 #include "tuner/parallel.h"
 #include "tuner/session/rig_meter.h"
 #include "tuner/session/workers.h"
 
 #include <fmt/format.h>
+#include <set>
 
 namespace moejit::tuner {
 namespace {
@@ -19,45 +21,58 @@ void save(const Tuning &tuning, const Result &result) {
               {{result.tokens, {result.config, result.microseconds, before, true, currentVersions()}}});
 }
 
-void work(const Tuning &tuning, int worker, const Selector &selector, Clock::time_point start) {
+Result tuneOne(const Tuning &tuning, Rig &rig, std::int64_t tokens, const Selector &selector,
+               const RigMeter::Limits &limits) {
   Journal journal(tuning.journal, tuning.identity);
-  std::vector<std::int64_t> own;
-  for (size_t i = worker; i < tuning.tokens.size(); i += tuning.workers)
-    if (const auto done = journal.results().find(tuning.tokens[i]); done != journal.results().end())
-      save(tuning, done->second);
-    else
-      own.push_back(tuning.tokens[i]);
-  if (own.empty())
-    return;
+  std::vector<Config> hints;
+  for (const auto &[other, result] : journal.results())
+    if (other <= 4 * tokens && tokens <= 4 * other)
+      hints.push_back(parseConfig(tuning.layer, result.config));
+  const Load load = (Turn(limits.turns), rig.setTokens(tokens));
+  RigMeter meter(rig, journal, tokens, limits);
+  const Outcome outcome = search({tuning.layer, tuning.gpu, tokens}, meter,
+                                 selector.choose(selector.pointFor(tokens)).config, hints);
+  const Result result{tokens, describe(outcome.config), outcome.microseconds, outcome.incumbentMicroseconds,
+                      load};
+  journal.addResult(result);
+  return result;
+}
 
-  const std::unique_ptr<Rig> rig = tuning.makeRig(worker);
-  const Clock::time_point resumed = Clock::now();
-  for (size_t i = 0; i < own.size(); ++i) {
-    const std::int64_t tokens = own[i];
-    RigMeter::Limits limits{.threads = std::max(coreCount() / tuning.workers, 1),
-                            .hangSeconds = tuning.hangSeconds};
+/// A worker takes the next token count that is not done and that no other holds, the largest first.
+void work(const Tuning &tuning, int device, const fs::path &scratch, const Selector &selector,
+          Clock::time_point start) {
+  RigMeter::Limits limits{.threads = std::max(coreCount() / tuning.devices, 1),
+                          .hangSeconds = tuning.hangSeconds,
+                          .turns = scratch / fmt::format("device-{}", device)};
+  auto undone = [&] {
+    const Journal journal(tuning.journal, tuning.identity);
+    std::set<std::int64_t> counts(tuning.tokens.begin(), tuning.tokens.end());
+    std::erase_if(counts, [&](std::int64_t tokens) { return journal.results().contains(tokens); });
+    return counts;
+  };
+  const size_t atStart = undone().size();
+  std::unique_ptr<Rig> rig;
+  for (auto tokens = tuning.tokens.rbegin(); tokens != tuning.tokens.rend(); ++tokens) {
+    const Turn claim(scratch / fmt::format("tokens-{}", *tokens), /*waits=*/false);
+    if (!claim || !undone().contains(*tokens))
+      continue;
+    if (!rig)
+      rig = (Turn(limits.turns), tuning.makeRig(device));
     if (tuning.budgetSeconds) {
       // The rest of a token count's share is for its finalists.
-      constexpr double kSearchShare = 0.8;
+      constexpr double kSearchShare = 0.85;
+      const std::int64_t workers = std::int64_t{tuning.devices} * tuning.workersPerDevice;
       const Seconds left = Seconds(*tuning.budgetSeconds) - (Clock::now() - start);
       limits.deadline =
-          Clock::now() + std::chrono::duration_cast<Clock::duration>(left * kSearchShare / (own.size() - i));
+          Clock::now() + std::chrono::duration_cast<Clock::duration>(
+                             left * kSearchShare / cdiv(tuning.tokens.rend() - tokens, workers));
     }
-    const Load load = rig->setTokens(tokens);
-    std::vector<Config> hints;
-    for (const auto &[other, result] : journal.results())
-      if (other <= 4 * tokens && tokens <= 4 * other)
-        hints.push_back(parseConfig(tuning.layer, result.config));
-    RigMeter meter(*rig, journal, tokens, limits);
-    const Outcome outcome = search({tuning.layer, tuning.gpu, tokens}, meter,
-                                   selector.choose(selector.pointFor(tokens)).config, hints);
-    const Result result{tokens, describe(outcome.config), outcome.microseconds, outcome.incumbentMicroseconds,
-                        load};
-    journal.addResult(result);
+    const Result result = tuneOne(tuning, *rig, *tokens, selector, limits);
     save(tuning, result);
-    fmt::print(stderr, "[{}/{}] {} tokens: {:.1f} -> {:.1f} us; about {:.0f} s left\n", i + 1, own.size(),
-               tokens, result.defaultMicroseconds, result.microseconds,
-               (Seconds(Clock::now() - resumed) / (i + 1) * (own.size() - i - 1)).count());
+    const size_t left = undone().size();
+    fmt::print(stderr, "[{}/{}] {} tokens: {:.1f} -> {:.1f} us; about {:.0f} s left\n",
+               tuning.tokens.size() - left, tuning.tokens.size(), *tokens, result.defaultMicroseconds,
+               result.microseconds, (Seconds(Clock::now() - start) * left / (atStart - left)).count());
   }
 }
 
@@ -69,12 +84,15 @@ void tune(const Tuning &tuning) {
   const Journal journal(tuning.journal, tuning.identity);
 
   const Selector selector(tuning.layer, tuning.gpu);
+  for (const auto &[tokens, result] : journal.results())
+    save(tuning, result);
   const Clock::time_point start = Clock::now();
   // Thousands of losers stay out of the user's cache.
   const fs::path scratch = tuning.journal.string() + ".kernels";
-  runWorkers(tuning.workers, [&](int worker) {
+  fs::create_directories(scratch);
+  runWorkers(tuning.devices * tuning.workersPerDevice, [&](int worker) {
     setenv("MOEJIT_CACHE_DIR", scratch.c_str(), 1);
-    work(tuning, worker, selector, start);
+    work(tuning, worker % tuning.devices, scratch, selector, start);
   });
   std::error_code ignored;
   fs::remove_all(scratch, ignored);

@@ -14,8 +14,8 @@ struct Tuning {
   std::vector<std::int64_t> tokens; ///< Ascending.
   runtime::fs::path table, journal;
   runtime::Json identity; ///< All that the measurements depend on.
-  int workers = 1;
-  /// Called in a worker, with its number.
+  int devices = 1, workersPerDevice = 1;
+  /// Called in a worker, with its device's index.
   std::function<std::unique_ptr<Rig>(int)> makeRig;
   std::optional<double> budgetSeconds;
   unsigned hangSeconds = 30;

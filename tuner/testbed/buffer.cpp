@@ -63,15 +63,12 @@ void Buffer::poison() const {
     check(driver().cuMemsetD8(addressOf(view.data), 0xFF, bytes()), "fill memory");
 }
 
-std::vector<float> Buffer::readRows(std::int64_t first, std::int64_t count) const {
+std::vector<std::uint16_t> Buffer::readRows(std::int64_t first, std::int64_t count) const {
   const std::int64_t width = view.shape[1];
   std::vector<std::uint16_t> bits(count * width);
   copy(bits.data(), static_cast<const std::uint16_t *>(view.data) + first * width, 2 * count * width,
        view.device);
-  std::vector<float> values(bits.size());
-  std::ranges::transform(bits, values.begin(),
-                         [&](std::uint16_t code) { return compiler::decodeFloat(view.dtype, code); });
-  return values;
+  return bits;
 }
 
 } // namespace moejit::tuner

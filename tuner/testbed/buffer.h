@@ -22,8 +22,8 @@ public:
   void fillFloats(std::span<const float> pattern) const;
   /// Sets every bit, which makes NaNs.
   void poison() const;
-  /// Some rows of a matrix of 16-bit floats.
-  std::vector<float> readRows(std::int64_t first, std::int64_t count) const;
+  /// The bits of some rows of a matrix of 16-bit floats.
+  std::vector<std::uint16_t> readRows(std::int64_t first, std::int64_t count) const;
 
 private:
   Tensor view;

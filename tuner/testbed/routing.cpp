@@ -30,6 +30,13 @@ std::vector<std::int64_t> Routing::draw(const runtime::Layer &layer, std::int64_
       ids.push_back(recorded[(first + route) % recorded.size()]);
     return ids;
   }
+  if (skew == 0) {
+    while (std::ssize(ids) < tokens * layer.topk)
+      if (const auto id = static_cast<std::int64_t>(random() % layer.routedExperts());
+          std::find(ids.end() - std::ssize(ids) % layer.topk, ids.end(), id) == ids.end())
+        ids.push_back(id);
+    return ids;
+  }
   std::normal_distribution<double> normal;
   std::vector<double> bias(layer.routedExperts());
   std::ranges::generate(bias, [&] { return skew * normal(random); });

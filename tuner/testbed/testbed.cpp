@@ -1,7 +1,9 @@
 #include "tuner/testbed/testbed.h"
 
+#include "compiler/floats.h"
 #include "runtime/moe/cost_model.h"
 #include "runtime/support/tensors.h"
+#include "tuner/parallel.h"
 #include "tuner/testbed/graph_timer.h"
 
 #include <algorithm>
@@ -20,6 +22,13 @@ constexpr std::int64_t kReferenceProducts = 400'000'000;
 
 double expertBytes(const Layer &layer) {
   return static_cast<double>(3 * layer.hidden * layer.intermediate * sizeOf(layer.weights()));
+}
+
+std::vector<float> decoded(DType dtype, std::span<const std::uint16_t> bits) {
+  std::vector<float> values(bits.size());
+  std::ranges::transform(bits, values.begin(),
+                         [&](std::uint16_t code) { return compiler::decodeFloat(dtype, code); });
+  return values;
 }
 
 double relativeError(std::span<const float> actual, std::span<const float> truth) {
@@ -51,6 +60,13 @@ Testbed::Testbed(const Layer &layer, int device, Routing routing, std::uint64_t 
     map[id] = localExpert(id);
   fillIntegers<std::int32_t>(expertMap, map);
   staticScale.fillFloats(std::array{0.125F});
+}
+
+double Testbed::bytesFor(const Layer &layer, std::int64_t tokens) {
+  constexpr double kContextBytes = 1e9;
+  // The buffers of two token counts overlap for a moment.
+  return kContextBytes + std::max(kBytesOfCopies, expertBytes(layer) * static_cast<double>(layer.experts)) +
+         2 * static_cast<double>(workspaceBytes(layer, tokens) + 4 * tokens * layer.hidden);
 }
 
 std::int64_t Testbed::localExpert(std::int64_t id) const { return id >= 0 && id < layer.experts ? id : -1; }
@@ -152,20 +168,23 @@ double Testbed::error(const Plan &plan) {
   runFirstBatch(plan);
   double worst = 0;
   for (const auto &[token, truth] : expected)
-    worst = std::max(worst, relativeError(out.readRows(token, 1), truth));
+    worst = std::max(worst, relativeError(decoded(layer.activations, out.readRows(token, 1)), truth));
   return worst;
 }
 
 double Testbed::difference(const Plan &plan, const Plan &other) {
   runFirstBatch(other);
-  const std::vector<float> truth = out.readRows(0, tokens);
+  const std::vector<std::uint16_t> truth = out.readRows(0, tokens);
   runFirstBatch(plan);
-  const std::vector<float> actual = out.readRows(0, tokens);
-  double worst = 0;
-  for (size_t first = 0; first < truth.size(); first += layer.hidden)
-    worst = std::max(worst, relativeError(std::span(actual).subspan(first),
-                                          std::span(truth).subspan(first, layer.hidden)));
-  return worst;
+  const std::vector<std::uint16_t> actual = out.readRows(0, tokens);
+  std::vector<double> errors(tokens);
+  auto row = [&](std::span<const std::uint16_t> all, size_t token) {
+    return decoded(layer.activations, all.subspan(token * layer.hidden, layer.hidden));
+  };
+  ParallelJobs(tokens, coreCount(), [&](size_t token) {
+    errors[token] = relativeError(row(actual, token), row(truth, token));
+  }).awaitAll();
+  return std::ranges::max(errors);
 }
 
 // A rounding to e4m3, bf16 or f16 errs by up to 2^-4, 2^-8 or 2^-11, and a token meets a few.

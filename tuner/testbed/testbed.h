@@ -16,6 +16,9 @@ class Testbed {
 public:
   Testbed(const runtime::Layer &layer, int device, Routing routing = {}, std::uint64_t seed = 0);
 
+  /// A bound on the GPU memory that a process with a testbed takes.
+  static double bytesFor(const runtime::Layer &layer, std::int64_t tokens);
+
   /// Makes the batches that the other methods use.
   void setTokens(std::int64_t count);
 
