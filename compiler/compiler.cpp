@@ -53,7 +53,7 @@ Compiled compile(const Template &source, const Parameters &parameters, const Opt
   Unit unit(source, parameters);
   runPasses(*unit.module, options);
   const ErrorCollector errors(&unit.context);
-  FailureOr<Signature> signature = lowerToNvvm(kernelOf(*unit.module), options.watchdog);
+  FailureOr<Signature> signature = lowerToNvvm(kernelOf(*unit.module), options);
   errors.check(signature);
   dump(options, kPasses.size() + 1, "lower-to-nvvm", *unit.module);
 

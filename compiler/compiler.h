@@ -12,6 +12,8 @@ namespace moejit::compiler {
 struct Options {
   /// Makes a kernel trap when it waits seconds for a barrier.
   bool watchdog = false;
+  /// Registers per producing thread where threads copy, which the consumers then lack.
+  int gatherRegisters = 56;
   /// Receives each stage's output, with a suffix for its file such as "2-specialize-roles.mlir".
   std::function<void(std::string_view suffix, std::string_view text)> dump;
 };

@@ -33,7 +33,7 @@ LogicalResult transform(ModuleOp module, const Request &request) {
     for (auto [pass, asked] : llvm::zip(kPasses, request.passes))
       if ((asked || request.allPasses || lowers) && (failed(pass.run(kernel)) || failed(verify(kernel))))
         return failure();
-    if (lowers && (failed(lowerToNvvm(kernel, /*watchdog=*/false)) || failed(verify(module))))
+    if (lowers && (failed(lowerToNvvm(kernel, Options())) || failed(verify(module))))
       return failure();
   }
   if (!request.ptx) {

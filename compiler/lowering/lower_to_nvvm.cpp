@@ -81,7 +81,8 @@ void setUp(Instructions &emit, KernelState &state, Value warp) {
 std::optional<std::pair<int64_t, int64_t>> registerLimits(KernelState &state) {
   const int64_t threads = state.signature.threads, groups = threads / kWarpgroup;
   const int64_t atEntry = kRegistersPerSm / state.signature.blocksPerSm / threads / 8 * 8;
-  const int64_t producer = llvm::any_of(state.kernel.getOps<RingOp>(), isGathered) ? 56 : 40;
+  const int64_t producer =
+      llvm::any_of(state.kernel.getOps<RingOp>(), isGathered) ? state.gatherRegisters : 40;
   const int64_t consumer = std::min(kMostRegisters, ((atEntry * groups) - producer) / (groups - 1) / 8 * 8);
   return consumer > atEntry ? std::optional(std::pair(producer, consumer)) : std::nullopt;
 }
@@ -132,11 +133,12 @@ Signature declaredSignature(KernelOp kernel) {
   return signature;
 }
 
-FailureOr<Signature> lowerToNvvm(KernelOp kernel, bool watchdog) {
+FailureOr<Signature> lowerToNvvm(KernelOp kernel, const Options &options) {
   kernel.getContext()->loadDialect<LLVM::LLVMDialect, NVVM::NVVMDialect>();
   KernelState state;
   state.kernel = kernel;
-  state.watchdog = watchdog;
+  state.watchdog = options.watchdog;
+  state.gatherRegisters = options.gatherRegisters;
   Signature &signature = state.signature = declaredSignature(kernel);
   signature.sharedBytes = static_cast<int>(kernel.getSharedBytes());
   signature.threads = static_cast<int>(kWarpgroup * ((kernel.getWarpgroups() * kernel.getTeams()) +

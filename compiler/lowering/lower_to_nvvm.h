@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/signature.h"
+#include "compiler/compiler.h"
 #include "dialect/tile.h"
 
 namespace moejit::compiler {
@@ -11,7 +11,7 @@ Signature declaredSignature(tile::KernelOp kernel);
 /// Needs shared memory allocated. Replaces the kernel with an `llvm.func` for sm_90a, whose body is one
 /// thread's program in the `arith`, `scf`, LLVM and NVVM dialects. With `watchdog`, a wait that hangs traps
 /// instead.
-mlir::FailureOr<Signature> lowerToNvvm(tile::KernelOp kernel, bool watchdog);
+mlir::FailureOr<Signature> lowerToNvvm(tile::KernelOp kernel, const Options &options);
 
 /// Lowers the rest to LLVM IR, optimises it, and generates PTX. `llvmIr`, if given, receives the optimised
 /// IR.

@@ -17,6 +17,7 @@ struct KernelState {
   tile::KernelOp kernel;
   Signature signature;
   bool watchdog = false;
+  int64_t gatherRegisters = 0;
   llvm::DenseMap<mlir::Value, Global> globals;
   llvm::DenseMap<mlir::Value, mlir::Value> scalars;
   Registers tensorMaps;

@@ -28,11 +28,13 @@ Assembled assemble(const std::string &ptx) {
   nvPTXCompilerHandle handle = nullptr;
   if (nvPTXCompilerCreate(&handle, ptx.size(), ptx.c_str()) != NVPTXCOMPILE_SUCCESS)
     throw Error("cannot start the PTX assembler");
-  const std::unique_ptr<nvPTXCompilerHandle, decltype(&nvPTXCompilerDestroy)> owner(&handle, nvPTXCompilerDestroy);
+  const std::unique_ptr<nvPTXCompilerHandle, decltype(&nvPTXCompilerDestroy)> owner(&handle,
+                                                                                    nvPTXCompilerDestroy);
   const std::string target = fmt::format("--gpu-name={}", kArchitecture);
   const std::array options{target.c_str(), "--verbose"};
   if (nvPTXCompilerCompile(handle, options.size(), options.data()) != NVPTXCOMPILE_SUCCESS)
-    throw Error("the PTX assembler failed: " + fetch(handle, nvPTXCompilerGetErrorLogSize, nvPTXCompilerGetErrorLog));
+    throw Error("the PTX assembler failed: " +
+                fetch(handle, nvPTXCompilerGetErrorLogSize, nvPTXCompilerGetErrorLog));
   return {fetch(handle, nvPTXCompilerGetCompiledProgramSize, nvPTXCompilerGetCompiledProgram),
           fetch(handle, nvPTXCompilerGetInfoLogSize, nvPTXCompilerGetInfoLog)};
 }
@@ -41,6 +43,11 @@ std::pair<int, int> assemblerVersion() {
   unsigned major = 0, minor = 0;
   nvPTXCompilerGetVersion(&major, &minor);
   return {major, minor};
+}
+
+int spilledBytes(std::string_view log) {
+  const size_t end = log.find(" bytes spill stores");
+  return end == std::string_view::npos ? 0 : std::stoi(std::string(log.substr(log.rfind(' ', end - 1))));
 }
 
 std::string slowdownIn(std::string_view log) {

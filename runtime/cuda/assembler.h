@@ -14,6 +14,8 @@ Assembled assemble(const std::string &ptx);
 /// The CUDA release that the assembler is from: major and minor.
 std::pair<int, int> assemblerVersion();
 
+int spilledBytes(std::string_view log);
+
 /// The line of an assembler's log that reports a spill or serialised products. Empty if the code is clean.
 std::string slowdownIn(std::string_view log);
 

@@ -12,11 +12,14 @@ std::atomic<std::int64_t> compiled;
 
 class InterpretedTemplate final : public Runner {
 public:
-  InterpretedTemplate(const compiler::Template &source, const Parameters &parameters) : interpreter(source, parameters) {}
+  InterpretedTemplate(const compiler::Template &source, const Parameters &parameters)
+      : interpreter(source, parameters) {}
 
   const compiler::Signature &signature() const override { return interpreter.signature(); }
   int residentPrograms() const override { return kInterpretedPrograms; }
-  void run(Arguments arguments, int programs, Stream /*stream*/) const override { interpreter.run(arguments, programs); }
+  void run(Arguments arguments, int programs, Stream /*stream*/) const override {
+    interpreter.run(arguments, programs);
+  }
 
 private:
   compiler::Interpreter interpreter;
@@ -35,7 +38,26 @@ private:
     return text;
   }
 
+  /// Only the assembler knows which role runs short of registers, so a spill makes it try other shares.
   Binary build(const compiler::Options &options) const override {
+    compiler::Options trial{.watchdog = options.watchdog, .dump = {}};
+    Binary best = buildWith(trial);
+    int bestShare = trial.gatherRegisters;
+    for (const int share : {40, 72}) {
+      constexpr int kHopelessBytes = 128;
+      const int spilled = spilledBytes(best.log);
+      if (spilled == 0 || spilled > kHopelessBytes || best.signature.tensorMaps.empty())
+        break;
+      trial.gatherRegisters = share;
+      if (Binary other = buildWith(trial); spilledBytes(other.log) < spilled) {
+        best = std::move(other);
+        bestShare = share;
+      }
+    }
+    return options.dump ? buildWith({options.watchdog, bestShare, options.dump}) : best;
+  }
+
+  Binary buildWith(const compiler::Options &options) const {
     compiler::Compiled result = compiler::compile(*source, parameters(), options);
     if (options.dump)
       options.dump("ptx", result.ptx);
@@ -57,7 +79,7 @@ Program::Program(std::string file, std::string_view source, Parameters parameter
       digest(compiler::digest(fmt::format("{}\n{}\n{}\n{}", toolchain(), watchdog, title, source))) {}
 
 Binary Program::compile(const Dump &dump) const {
-  Binary result = build({watchdog, dump});
+  Binary result = build({.watchdog = watchdog, .dump = dump});
   result.title = title;
   ++compiled;
   if (dump) {
@@ -96,7 +118,8 @@ std::shared_ptr<Program> share(std::shared_ptr<Program> program) {
   return program;
 }
 
-std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters) {
+std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> source,
+                                     Parameters parameters) {
   return share(std::make_shared<TileProgram>(std::move(source), std::move(parameters)));
 }
 

@@ -95,7 +95,9 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
   while (group > 0 && pieces * unit <= rows &&
          (!divides(pieces * unit, rows) || values * (1 + t.overlap / pieces) > room))
     ++pieces;
-  if (pieces * unit > rows || values > room)
+  // The first product's epilogue needs more for the tokens' scales.
+  const double spare = room - values - (layer.fp8() && first && t.swap > 0 ? t.warpgroups * 8 : 0);
+  if (pieces * unit > rows || spare < 0)
     return {};
 
   // A product of 64 rows by n columns takes n / 2 cycles, unless reading its operands takes longer.
@@ -191,7 +193,8 @@ double CostModel::ofVectors(const Tiling &t) const {
   const double activations = std::min(loaded, t.choices * std::max(t.blockK, threads * t.run));
   if (layer.staticInputScale || layer.staticHiddenScale ||
       !divides(threads * t.run, up ? loaded / 2 : loaded) ||
-      loaded * weightBytes + 2 * activations + loaded / t.run * 4 > 400 * threads ||
+      loaded * weightBytes + 2 * activations + loaded / t.run * 4 >
+          (up || layer.fp8() ? 390 : 320) * threads ||
       (!up && (t.choices >= 2 * topk || t.blockK >= 2 * std::max(width, 128.0))))
     return kNever;
   const double items = up ? routes * std::ceil(width / t.blockN) : tokens * std::ceil(hidden / t.blockN);

@@ -38,7 +38,9 @@ Launch quantizeInput(const Layer &layer, std::int64_t group) {
            {"static", &Operands::xStatic},
            {"target", &Operands::xQuantized},
            {"scales", &Operands::xScale}},
-          [](std::int64_t tokens) { return tokens; }};
+          [](std::int64_t tokens) { return tokens; },
+          // The sort can start beside it only once all of its blocks have.
+          true};
 }
 
 Launch quantizeHidden(const Layer &layer) {

@@ -12,13 +12,14 @@ namespace {
 using compiler::Signature;
 
 constexpr auto kFile = "sort.cu";
-constexpr std::int64_t kThreads = 512;
+/// Large tiles come with many routes. For a few, a smaller block starts sooner.
+int threadsFor(std::int64_t blockM) { return blockM >= 48 ? 1024 : 512; }
 
-Signature signatureFor(const Layer &layer) {
+Signature signatureFor(const Layer &layer, int blockM) {
   constexpr std::int64_t kAny = Signature::kRunTimeExtent;
   Signature signature;
   signature.name = "sort_routes";
-  signature.threads = kThreads;
+  signature.threads = threadsFor(blockM);
   signature.sharedBytes = static_cast<int>(2 * layer.experts * sizeof(int));
   signature.startsEarly = true;
   signature.arguments.push_back({"ids", layer.ids, {kAny}, {"routes"}, sizeOf(layer.ids), false});
@@ -32,7 +33,8 @@ Signature signatureFor(const Layer &layer) {
 /// Gives on the CPU what sort.cu gives on a GPU.
 class HostSort final : public Runner {
 public:
-  HostSort(const Layer &layer, int blockM) : layer(layer), blockM(blockM), declared(signatureFor(layer)) {}
+  HostSort(const Layer &layer, int blockM)
+      : layer(layer), blockM(blockM), declared(signatureFor(layer, blockM)) {}
 
   const Signature &signature() const override { return declared; }
   int residentPrograms() const override { return 1; }
@@ -74,7 +76,7 @@ public:
                 {{"EXPERTS", layer.experts},
                  {"GLOBAL_EXPERTS", layer.globalExperts},
                  {"BLOCK_M", blockM},
-                 {"THREADS", kThreads},
+                 {"THREADS", std::int64_t{threadsFor(blockM)}},
                  {"Id", std::string(layer.ids == DType::I64 ? "long long" : "int")},
                  {"FOLLOWS_OWN_LAUNCH", std::int64_t{followsOwnLaunch}}}),
         layer(layer), blockM(static_cast<int>(blockM)) {}
@@ -87,7 +89,7 @@ private:
     Assembled assembled = compileCuda(kFile, source(), parameters(), &ptx);
     if (options.dump)
       options.dump("ptx", ptx);
-    return {std::move(assembled), signatureFor(layer), {}};
+    return {std::move(assembled), signatureFor(layer, blockM), {}};
   }
 
   std::unique_ptr<Runner> interpret() const override { return std::make_unique<HostSort>(layer, blockM); }
@@ -103,8 +105,6 @@ std::shared_ptr<Program> sortProgram(const Layer &layer, std::int64_t blockM, bo
 }
 
 // Every block counts all routes, so more blocks speed up only the placing.
-std::int64_t sortBlocks(std::int64_t routes) {
-  return std::min<std::int64_t>(cdiv(routes, 2 * kThreads), 32);
-}
+std::int64_t sortBlocks(std::int64_t routes) { return std::min<std::int64_t>(cdiv(routes, 1024), 32); }
 
 } // namespace moejit::runtime

@@ -1,6 +1,8 @@
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
 
+#include <malloc.h>
+
 namespace moejit::tuner {
 namespace {
 
@@ -73,6 +75,11 @@ int run(std::vector<std::string> words) {
 } // namespace moejit::tuner
 
 int main(int argc, char **argv) try {
+  // Each compile frees tens of megabytes that the next one needs again. Handing them back stalls every
+  // thread.
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TOP_PAD, 64 << 20);
   return moejit::tuner::run({argv + 1, argv + argc});
 } catch (const std::exception &error) {
   std::fprintf(stderr, "error: %s\n", error.what());

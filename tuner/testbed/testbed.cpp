@@ -104,7 +104,7 @@ void Testbed::setTokens(std::int64_t count) {
 
   const std::int64_t affordable = kReferenceProducts / (3 * layer.hidden * layer.intermediate * layer.topk);
   const std::int64_t samples =
-      std::min(tokens, std::clamp<std::int64_t>(affordable, 8, device == kCpu ? tokens + 8 : 32));
+      std::min(tokens, std::clamp<std::int64_t>(affordable, 8, device == kCpu ? tokens + 8 : 16));
   std::map<std::int64_t, std::future<std::vector<float>>> computing;
   for (std::int64_t i = 0; i < samples; ++i) {
     const std::int64_t token = i * (tokens - 1) / std::max<std::int64_t>(samples - 1, 1);
