@@ -1,0 +1,152 @@
+// Runs gemm.tile and softmax.tile through the C++ API, and checks them against plain loops.
+//
+//   kernels-example FOLDER          in the interpreter
+//   kernels-example FOLDER --gpu    on GPU 0
+
+#include "moejit/kernel.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cuda.h>
+#include <dlfcn.h>
+#include <iostream>
+#include <random>
+#include <vector>
+
+using moejit::DType;
+
+namespace {
+
+/// Calls the CUDA driver, which is opened on first use so that this program also starts without one.
+template <typename Function, typename... Arguments>
+void callDriver(const std::string &name, Arguments... arguments) {
+  static void *const kDriver = dlopen("libcuda.so.1", RTLD_NOW);
+  auto *function = kDriver ? reinterpret_cast<Function *>(dlsym(kDriver, name.c_str())) : nullptr;
+  if (!function)
+    throw std::runtime_error("cannot find " + name + "; is a CUDA driver installed?");
+  if (const CUresult result = function(arguments...); result != CUDA_SUCCESS)
+    throw std::runtime_error(name + " failed with CUDA error " + std::to_string(result));
+}
+
+/// Where the kernels run, with memory that both they and the host can use.
+class Device {
+public:
+  explicit Device(int ordinal) : ordinal(ordinal) {
+    if (!isGpu())
+      return;
+    CUdevice device = 0;
+    CUcontext context = nullptr;
+    callDriver<decltype(cuInit)>("cuInit", 0);
+    callDriver<decltype(cuDeviceGet)>("cuDeviceGet", &device, ordinal);
+    callDriver<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain", &context, device);
+    callDriver<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent", context);
+  }
+
+  bool isGpu() const { return ordinal != moejit::kCpu; }
+
+  /// The memory lasts at least as long as this object.
+  template <typename T>
+  std::span<T> allocate(std::size_t count) {
+    if (!isGpu())
+      return {reinterpret_cast<T *>(hostMemory.emplace_back(count * sizeof(T)).data()), count};
+    CUdeviceptr address = 0;
+    callDriver<decltype(cuMemAllocManaged)>("cuMemAllocManaged", &address, count * sizeof(T),
+                                            CU_MEM_ATTACH_GLOBAL);
+    return {std::bit_cast<T *>(address), count};
+  }
+
+  /// Launches a kernel and waits for it.
+  void run(const moejit::Kernel &kernel, const std::vector<moejit::KernelArgument> &arguments) const {
+    kernel.launch(arguments);
+    if (isGpu())
+      callDriver<CUresult()>("cuCtxSynchronize");
+  }
+
+  const int ordinal;
+
+private:
+  std::vector<std::vector<std::byte>> hostMemory;
+};
+
+/// A bf16 is the upper half of a float.
+using Bf16 = std::uint16_t;
+Bf16 truncateToBf16(float value) { return std::bit_cast<std::uint32_t>(value) >> 16; }
+double widen(Bf16 value) { return std::bit_cast<float>(std::uint32_t{value} << 16); }
+
+float noise() {
+  static std::mt19937 generator;
+  return std::uniform_real_distribution<float>(-1, 1)(generator);
+}
+
+void expectClose(const std::string &name, double actual, double expected, double tolerance) {
+  if (std::isnan(actual) || std::abs(actual - expected) > tolerance)
+    throw std::runtime_error(name + " gave " + std::to_string(actual) + " instead of " +
+                             std::to_string(expected));
+}
+
+void checkGemm(const std::filesystem::path &folder, Device &device) {
+  constexpr std::int64_t kM = 300, kN = 200, kK = 328;
+  const auto x = device.allocate<Bf16>(kM * kK), w = device.allocate<Bf16>(kN * kK);
+  const auto bias = device.allocate<float>(kN);
+  const auto out = device.allocate<Bf16>(kM * kN);
+  std::ranges::generate(x, [] { return truncateToBf16(noise()); });
+  std::ranges::generate(w, [] { return truncateToBf16(noise() / 8); });
+  std::ranges::generate(bias, noise);
+
+  const moejit::Kernel gemm(folder / "gemm.tile", {{"N", kN}, {"K", kK}});
+  device.run(gemm, {moejit::Tensor(x.data(), DType::BF16, {kM, kK}, device.ordinal),
+                    moejit::Tensor(w.data(), DType::BF16, {kN, kK}, device.ordinal),
+                    moejit::Tensor(bias.data(), DType::F32, {kN}, device.ordinal),
+                    moejit::Tensor(out.data(), DType::BF16, {kM, kN}, device.ordinal)});
+
+  for (std::int64_t m = 0; m < kM; ++m)
+    for (std::int64_t n = 0; n < kN; ++n) {
+      double sum = bias[n];
+      for (std::int64_t k = 0; k < kK; ++k)
+        sum += widen(x[(m * kK) + k]) * widen(w[(n * kK) + k]);
+      const double expected = sum / (1 + std::exp(-sum));
+      // Rounding to bf16 costs up to one part in 256, and adding in f32 a little more.
+      expectClose("gemm", widen(out[(m * kN) + n]), expected, (std::abs(expected) / 256) + 1e-5);
+    }
+}
+
+void checkSoftmax(const std::filesystem::path &folder, Device &device) {
+  constexpr std::int64_t kRows = 37, kWidth = 2501;
+  const auto x = device.allocate<float>(kRows * kWidth), out = device.allocate<float>(kRows * kWidth);
+  std::ranges::generate(x, [] { return 4 * noise(); });
+
+  const moejit::Kernel softmax(folder / "softmax.tile");
+  device.run(softmax, {moejit::Tensor(x.data(), DType::F32, {kRows, kWidth}, device.ordinal),
+                       moejit::Tensor(out.data(), DType::F32, {kRows, kWidth}, device.ordinal)});
+
+  for (std::int64_t first = 0; first < kRows * kWidth; first += kWidth) {
+    double total = 0;
+    for (const double value : x.subspan(first, kWidth))
+      total += std::exp(value);
+    for (std::int64_t i = first; i < first + kWidth; ++i) {
+      const double expected = std::exp(double{x[i]}) / total;
+      expectClose("softmax", out[i], expected, expected * 1e-5);
+    }
+  }
+}
+
+} // namespace
+
+int main(int argc, char **argv) try {
+  const bool gpu = argc == 3 && std::string_view(argv[2]) == "--gpu";
+  if (argc != 2 && !gpu) {
+    std::cerr << "usage: kernels-example FOLDER [--gpu]\n";
+    return 2;
+  }
+  Device device(gpu ? 0 : moejit::kCpu);
+  const char *where = gpu ? "cuda" : "cpu";
+  checkGemm(argv[1], device);
+  std::cout << "gemm matches on " << where << "\n";
+  checkSoftmax(argv[1], device);
+  std::cout << "softmax matches on " << where << "\n";
+  return 0;
+} catch (const std::exception &error) {
+  std::cerr << "error: " << error.what() << "\n";
+  return 1;
+}
