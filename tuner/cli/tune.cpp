@@ -70,7 +70,9 @@ private:
         ->check(CLI::IsMember({"vllm", "sglang"}))
         ->capture_default_str();
     app.add_option("--report", report, "Also write the results as an HTML page");
-    app.add_option("--budget", budget, "End within about this many seconds")->check(CLI::Range(1.0, 1e7));
+    app.add_option("--budget", budget,
+                   "End within about this many seconds; by default 7 a token count, and at least 30")
+        ->check(CLI::Range(1.0, 1e7));
     app.add_option("--devices", devices, "The GPUs to spread the token counts over, such as 0,1")
         ->delimiter(',')
         ->check(CLI::Range(0, 1023));
@@ -110,7 +112,7 @@ private:
                                fmt::format("{:.16}.jsonl", compiler::digest(tuning.identity.dump()));
     tuning.devices = static_cast<int>(devices.size());
     tuning.makeRig = [&](int index) { return gpuRig(tuning.layer, devices[index], routing, batches.seed); };
-    tuning.budgetSeconds = budget;
+    tuning.budgetSeconds = budget.value_or(std::max(30.0, 7.0 * static_cast<double>(tuning.tokens.size())));
     tuning.workersPerDevice = workersPerDevice(tuning, devices.front());
     tune(tuning);
 
