@@ -28,6 +28,4 @@ for tool in ("tile-opt", "FileCheck", "not"):
         lit_config.fatal(f"{tool} is not on the PATH")
 
 # Every part of a split template must fail, with just the listed errors. Lines count from the separator of the part.
-config.substitutions.append(
-    ("%check_errors", "FileCheck --match-full-lines --implicit-check-not={{.+}}")
-)
+config.substitutions.append(("%check_errors", "FileCheck --match-full-lines --implicit-check-not={{.+}}"))
