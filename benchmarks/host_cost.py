@@ -12,15 +12,14 @@ CALLS = 50
 
 
 def main() -> None:
-    torch.set_default_device("cuda")
     shapes = ((EXPERTS, 2 * WIDTH, HIDDEN), (EXPERTS, HIDDEN, WIDTH))
     for fp8 in (False, True):
-        w1, w2 = (torch.randn(shape).to(torch.float8_e4m3fn if fp8 else torch.bfloat16) for shape in shapes)
-        s1, s2 = (torch.ones(e, rows // BLOCK, columns // BLOCK) if fp8 else None for e, rows, columns in shapes)
+        w1, w2 = (torch.randn(shape).cuda().to(torch.float8_e4m3fn if fp8 else torch.bfloat16) for shape in shapes)
+        s1, s2 = (torch.ones(e, rows // BLOCK, columns // BLOCK).cuda() if fp8 else None for e, rows, columns in shapes)
         block = [BLOCK, BLOCK] if fp8 else None
         for tokens in (1, 32, 2048):
-            x = torch.randn(tokens, HIDDEN, dtype=torch.bfloat16)
-            weights, ids = torch.rand(tokens, EXPERTS).topk(TOPK)
+            x = torch.randn(tokens, HIDDEN, dtype=torch.bfloat16).cuda()
+            weights, ids = torch.rand(tokens, EXPERTS).cuda().topk(TOPK)
             times = []
             for _ in range(40):
                 torch.cuda.synchronize()

@@ -20,9 +20,11 @@ void printShape(AsmPrinter &printer, ArrayRef<int64_t> shape, Type element) {
 bool storesThrough(Value value) {
   return llvm::any_of(value.getUses(), [](OpOperand &use) {
     Operation *user = use.getOwner();
-    if (isa<WindowOp, AwaitOp>(user))
+    if (isa<WindowOp>(user))
+      return use.getOperandNumber() == 0 && storesThrough(user->getResult(0));
+    if (isa<AwaitOp>(user))
       return storesThrough(user->getResult(use.getOperandNumber()));
-    return isa<StoreOp, AtomicOp>(user);
+    return isa<StoreOp, AtomicOp>(user) && use.getOperandNumber() == 0;
   });
 }
 
@@ -59,8 +61,13 @@ Attribute LayoutAttr::parse(AsmParser &odsParser, Type /*odsType*/) {
   SmallVector<Layout::Axis> axes;
   auto parseDigit = [&] {
     Digit &digit = axes.back().emplace_back(Digit{1});
-    return failure(odsParser.parseInteger(digit.size) ||
-                   (succeeded(odsParser.parseOptionalColon()) && odsParser.parseInteger(digit.threadStride)));
+    if (odsParser.parseInteger(digit.size) ||
+        (succeeded(odsParser.parseOptionalColon()) && odsParser.parseInteger(digit.threadStride)))
+      return failure();
+    return digit.size > 0 && digit.threadStride >= 0
+               ? success()
+               : odsParser.emitError(odsParser.getCurrentLocation(),
+                                     "a digit needs a positive size and stride");
   };
   auto parseAxis = [&] {
     axes.emplace_back();

@@ -76,6 +76,8 @@ LogicalResult KernelOp::verify() {
   if (getNames().size() != getBody()->getNumArguments())
     return emitOpError() << "has " << getBody()->getNumArguments() << " arguments but " << getNames().size()
                          << " names";
+  if (getExtents() && getExtentsAttr().size() != getNames().size())
+    return emitOpError("needs a list of extents for each argument");
   for (const Type type : getBody()->getArgumentTypes())
     if (!isa<GlobalType>(type) && !type.isInteger(32) && !type.isF32())
       return emitOpError() << "takes only tensors, i32 and f32, but takes " << type;

@@ -1,5 +1,6 @@
 #include "python/tensors.h"
 
+#include "python/dlpack.h"
 #include "runtime/support/messages.h"
 
 #include <pybind11/gil_safe_call_once.h>
@@ -17,6 +18,7 @@ py::str interned(const char *text) {
 struct Torch {
   py::module_ module = py::module_::import("torch");
   py::object tensor = module.attr("Tensor");
+  Exchange exchange{tensor};
   /// In the order of `DType`.
   std::array<py::object, 8> dtypes{
       module.attr("bool"),    module.attr("int8"),     module.attr("int32"),   module.attr("int64"),
@@ -42,7 +44,9 @@ std::string text(py::handle object) { return py::str(object); }
 
 } // namespace
 
-bool isTensor(py::handle object) { return py::isinstance(object, torch().tensor); }
+bool isTensor(py::handle object) {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject *>(torch().tensor.ptr())) != 0;
+}
 
 std::optional<DType> toDType(py::handle object) {
   const auto &dtypes = torch().dtypes;
@@ -56,6 +60,9 @@ Tensor toTensor(py::handle object, std::string_view name) {
   const Torch &names = torch();
   if (!isTensor(object))
     runtime::refuse("{} must be a torch.Tensor, but is a {}", name, Py_TYPE(object.ptr())->tp_name);
+  if (const std::optional<Tensor> view = names.exchange.view(object))
+    return *view;
+
   Tensor tensor;
   const std::optional<DType> dtype = toDType(object.attr(names.dtype));
   if (!dtype)

@@ -7,7 +7,7 @@
 
 namespace moejit::python {
 
-/// A view of a torch tensor. It is read through its Python methods, so that any build of torch will do.
+/// A view of a torch tensor. Nothing links against torch, so any build of it will do.
 Tensor toTensor(pybind11::handle object, std::string_view name);
 
 std::optional<DType> toDType(pybind11::handle object);

@@ -216,8 +216,11 @@ Value Builder::select(const Object &condition, const Object &left, const Object 
 }
 
 Value Builder::binary(std::string_view symbol, const Object &left, const Object &right) {
-  if (symbol == "%")
+  if (symbol == "%") {
+    if (const Value value = unify(symbol, left, right).first; elementOf(value).isFloat())
+      reject("% is not defined on {}", nameOf(dtypeOf(value.getType())));
     return binary("-", left, binary("*", binary("//", left, right), right));
+  }
   if (symbol == "//" && right.isNumber() && !right.truth(""))
     reject("division of {} by zero", left.describe());
   const auto [a, b] = unify(symbol, left, right);
@@ -245,13 +248,13 @@ Value Builder::unary(std::string_view symbol, const Object &operand) {
   const Value value = registers(operand);
   const DType dtype = dtypeOf(value.getType());
   const bool floats = elementOf(value).isFloat() && dtype != DType::E4M3;
-  if (symbol == "~" || (symbol == "not" && dtype == DType::Bool))
+  if ((symbol == "~" && !elementOf(value).isFloat()) || (symbol == "not" && dtype == DType::Bool))
     return binary("^", value, int64_t{dtype == DType::Bool ? 1 : -1});
   if (symbol == "-")
     return floats ? make<arith::NegFOp>(value) : binary("-", int64_t{0}, value);
   if (symbol == "abs")
     return floats ? make<math::AbsFOp>(value) : binary("maximum", value, unary("-", value));
-  if (dtype != DType::F32 || symbol == "not")
+  if (dtype != DType::F32 || symbol == "not" || symbol == "~")
     reject("{} is not defined on {}", symbol, nameOf(dtype));
   Operation *op = OpBuilder::create(getLoc(), getStringAttr("math." + Twine(symbol)), value, value.getType());
   verify(op);

@@ -107,6 +107,8 @@ Object store(const Call &call) {
 Object atomic(const Call &call) {
   Builder &ir = call.ir();
   const Value window = ir.window(call[0]), value = ir.scalar(call[1], DType::I32, "an atomic's value");
+  if (!elementOf(window).isInteger(32) || !shapeOf(window).empty())
+    reject("{} takes one element of a tensor of i32, but got {}", call.name, call[0].describe());
   return Value(ir.make<AtomicOp>(combinerOf(call.name), window, value));
 }
 
@@ -167,11 +169,12 @@ Object dot(const Call &call) {
   Builder &ir = call.ir();
   const Value lhs = ir.tile(call[0], "a dot's operand"), rhs = ir.tile(call[1], "a dot's operand");
   const Type type = registersOf({shapeOf(lhs)[0], shapeOf(rhs)[0]}, ir.getF32Type());
-  return Value(ir.make<DotOp>(type, lhs, rhs, call[2].isNone() ? Value() : ir.registers(call[2])));
+  return Value(ir.make<DotOp>(type, lhs, rhs,
+                              call[2].isNone() ? Value() : ir.registers(ir.tile(call[2], "a dot's addend"))));
 }
 
 Object transpose(const Call &call) {
-  const Value value = call.ir().registers(call[0]);
+  const Value value = call.ir().registers(call.ir().tile(call[0], "what is transposed"));
   if (auto earlier = value.getDefiningOp<TransposeOp>())
     return Value(earlier.getSource());
   const Shape shape(llvm::reverse(shapeOf(value)));
@@ -266,7 +269,10 @@ const Builtin kBuiltins[] = {
     {"min(x, axis=None)", reduce},
     {"cluster_sum(x)",
      [](const Call &call) -> Object {
-       return Value(call.ir().make<ClusterSumOp>(call.ir().registers(call[0])));
+       const Value value = call.ir().registers(call[0]);
+       if (shapeOf(value).empty() || !elementOf(value).isF32())
+         reject("cluster_sum takes a tile of f32, but got {}", call[0].describe());
+       return Value(call.ir().make<ClusterSumOp>(value));
      }},
     {"bitcast(x, dtype)", bitcast},
     {"where(condition, a, b)", where},

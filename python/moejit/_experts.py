@@ -4,7 +4,7 @@ from enum import Enum
 import torch
 
 from moejit._core import ArgumentError, MoeCall
-from moejit._streams import current_stream
+from moejit._cuda import run_with_workspace
 
 
 def fused_experts(
@@ -88,7 +88,5 @@ def fused_experts(
         block_shape,
     )
     assert out is not None
-    size = call.workspace_bytes()
-    workspace = hidden_states.new_empty(size, dtype=torch.uint8)
-    call.run(workspace.data_ptr(), size, current_stream(hidden_states))
+    run_with_workspace(call, hidden_states)
     return out

@@ -21,7 +21,7 @@ void save(const Tuning &tuning, const Result &result) {
               {{result.tokens, {result.config, result.microseconds, before, true, currentVersions()}}});
 }
 
-Result tuneOne(const Tuning &tuning, Rig &rig, std::int64_t tokens, const Selector &selector,
+Result tuneOne(const Tuning &tuning, Rig &rig, std::int64_t tokens, const Config &incumbent,
                const RigMeter::Limits &limits) {
   Journal journal(tuning.journal, tuning.identity);
   std::vector<Config> hints;
@@ -30,8 +30,7 @@ Result tuneOne(const Tuning &tuning, Rig &rig, std::int64_t tokens, const Select
       hints.push_back(parseConfig(tuning.layer, result.config));
   const Load load = (Turn(limits.turns), rig.setTokens(tokens));
   RigMeter meter(rig, journal, tokens, limits);
-  const Outcome outcome = search({tuning.layer, tuning.gpu, tokens}, meter,
-                                 selector.choose(selector.pointFor(tokens)).config, hints);
+  const Outcome outcome = search({tuning.layer, tuning.gpu, tokens}, meter, incumbent, hints);
   const Result result{tokens, describe(outcome.config), outcome.microseconds, outcome.incumbentMicroseconds,
                       load};
   journal.addResult(result);
@@ -58,16 +57,17 @@ void work(const Tuning &tuning, int device, const fs::path &scratch, const Selec
       continue;
     if (!rig)
       rig = (Turn(limits.turns), tuning.makeRig(device));
+    const Config incumbent = selector.choose(selector.pointFor(*tokens)).config;
     if (tuning.budgetSeconds) {
-      // The rest of a token count's share is for its finalists.
-      constexpr double kSearchShare = 0.85;
-      const std::int64_t workers = std::int64_t{tuning.devices} * tuning.workersPerDevice;
+      // Larger token counts have larger kernels to compile, so shares fall off. A little is kept for the
+      // finalists.
+      const std::int64_t rounds =
+          cdiv(tuning.tokens.rend() - tokens, std::int64_t{tuning.devices} * tuning.workersPerDevice);
       const Seconds left = Seconds(*tuning.budgetSeconds) - (Clock::now() - start);
       limits.deadline =
-          Clock::now() + std::chrono::duration_cast<Clock::duration>(
-                             left * kSearchShare / cdiv(tuning.tokens.rend() - tokens, workers));
+          Clock::now() + std::chrono::duration_cast<Clock::duration>(left * 1.75 / (rounds + 1));
     }
-    const Result result = tuneOne(tuning, *rig, *tokens, selector, limits);
+    const Result result = tuneOne(tuning, *rig, *tokens, incumbent, limits);
     save(tuning, result);
     const size_t left = undone().size();
     fmt::print(stderr, "[{}/{}] {} tokens: {:.1f} -> {:.1f} us; about {:.0f} s left\n",

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "moejit/tensor.h"
+
+#include <optional>
+#include <pybind11/pybind11.h>
+
+namespace moejit::python {
+
+/// DLPack's table of C functions, through which torch 2.10 and later show a tensor ten times as fast as
+/// through its Python methods.
+class Exchange {
+public:
+  explicit Exchange(pybind11::handle tensorType);
+
+  /// None without such a table, and for a tensor that moejit does not take.
+  std::optional<Tensor> view(pybind11::handle tensor) const;
+
+private:
+  struct Table;
+  const Table *table = nullptr;
+};
+
+} // namespace moejit::python
