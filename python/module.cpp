@@ -1,10 +1,11 @@
-// moejit._core: the C++ API on torch tensors. The package's Python files add allocation and streams.
+// moejit._core: the C++ API on torch tensors. The package's Python files add signatures and documentation.
 
 #include "moejit/kernel.h"
 #include "moejit/moe.h"
-#include "python/tensors.h"
+#include "python/torch.h"
 #include "runtime/kernels/program.h"
 #include "runtime/support/messages.h"
+#include "runtime/support/tensors.h"
 
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
@@ -27,20 +28,39 @@ Value castOrRefuse(py::handle object, std::string_view name, std::string_view ki
   refuse("{} must be {}, but is {}", name, kind, std::string(py::repr(object)));
 }
 
-void *toAddress(const py::int_ &address) { return PyLong_AsVoidPtr(address.ptr()); }
+/// Routers give slices of larger tensors, and weights in the activations' type. `object` keeps any copy
+/// alive.
+Tensor toRouting(py::object &object, std::string_view name) {
+  const Tensor given = toTensor(object, name);
+  if (given.dtype == DType::BF16 || given.dtype == DType::F16)
+    object = object.attr("float")();
+  else if (runtime::isContiguous(given))
+    return given;
+  return toTensor(object = object.attr("contiguous")(), name);
+}
 
-MoeArguments toArguments(py::handle hiddenStates, py::handle w1, py::handle w2, py::handle topkWeights,
-                         py::handle topkIds, py::handle out, py::handle activation, py::handle weightOnInput,
-                         py::handle globalExperts, py::handle expertMap, py::handle fp8,
-                         py::handle perChannel, py::handle w1Scale, py::handle w2Scale, py::handle a1Scale,
-                         py::handle a2Scale, py::handle blockShape) {
-  MoeArguments arguments{
+/// The C++ API reads these two from the tensors, so here they only have to agree with them.
+void checkImplied(const MoeArguments &arguments, bool fp8, std::int64_t experts) {
+  if (fp8 != (arguments.w1.dtype == DType::E4M3))
+    refuse("use_fp8_w8a8 is {}, but w1 is {}", fp8 ? "True" : "False", nameOf(arguments.w1.dtype));
+  if (const std::int64_t actual = arguments.expertMap.value_or(arguments.w1).shape[0];
+      experts != -1 && experts != actual)
+    refuse("global_num_experts is {}, but {} has {}", experts,
+           arguments.expertMap ? "expert_map" : "there is no expert_map and w1", actual);
+}
+
+py::object runLayer(py::handle hiddenStates, py::handle w1, py::handle w2, py::object topkWeights,
+                    py::object topkIds, py::object out, py::handle activation, py::handle weightOnInput,
+                    py::handle globalExperts, py::handle expertMap, py::handle fp8, py::handle perChannel,
+                    py::handle w1Scale, py::handle w2Scale, py::handle a1Scale, py::handle a2Scale,
+                    py::handle blockShape) {
+  const MoeArguments arguments{
       .hiddenStates = toTensor(hiddenStates, "hidden_states"),
       .w1 = toTensor(w1, "w1"),
       .w2 = toTensor(w2, "w2"),
-      .topkWeights = toTensor(topkWeights, "topk_weights"),
-      .topkIds = toTensor(topkIds, "topk_ids"),
-      .out = toTensor(out, "out"),
+      .topkWeights = toRouting(topkWeights, "topk_weights"),
+      .topkIds = toRouting(topkIds, "topk_ids"),
+      .out = toTensor(out.is_none() ? out = emptyLike(hiddenStates) : out, "out"),
       .activation = castOrRefuse<std::string>(activation, "activation", "a string"),
       .applyRouterWeightOnInput = castOrRefuse<bool>(weightOnInput, "apply_router_weight_on_input", "a bool"),
       .expertMap = toOptionalTensor(expertMap, "expert_map"),
@@ -51,17 +71,18 @@ MoeArguments toArguments(py::handle hiddenStates, py::handle w1, py::handle w2, 
       .perChannelQuant = castOrRefuse<bool>(perChannel, "per_channel_quant", "a bool"),
       .blockShape =
           castOrRefuse<decltype(MoeArguments::blockShape)>(blockShape, "block_shape", "two integers")};
+  checkImplied(arguments, castOrRefuse<bool>(fp8, "use_fp8_w8a8", "a bool"),
+               castOrRefuse<std::int64_t>(globalExperts, "global_num_experts", "an integer"));
 
-  // The C++ API reads these two from the tensors, so here they only have to agree with them.
-  if (const bool asked = castOrRefuse<bool>(fp8, "use_fp8_w8a8", "a bool");
-      asked != (arguments.w1.dtype == DType::E4M3))
-    refuse("use_fp8_w8a8 is {}, but w1 is {}", asked ? "True" : "False", nameOf(arguments.w1.dtype));
-  const auto experts = castOrRefuse<std::int64_t>(globalExperts, "global_num_experts", "an integer");
-  if (const std::int64_t actual = arguments.expertMap.value_or(arguments.w1).shape[0];
-      experts != -1 && experts != actual)
-    refuse("global_num_experts is {}, but {} has {}", experts,
-           arguments.expertMap ? "expert_map" : "there is no expert_map and w1", actual);
-  return arguments;
+  const std::size_t bytes = workspaceBytes(arguments);
+  Stream stream = currentStream(arguments.out.device);
+  const Workspace workspace(hiddenStates, arguments.out.device, stream, bytes);
+  void *memory = workspace.data();
+  {
+    const py::gil_scoped_release released;
+    fusedExperts(arguments, memory, bytes, stream);
+  }
+  return out;
 }
 
 Parameters toParameters(const py::dict &values) {
@@ -84,7 +105,7 @@ Parameters toParameters(const py::dict &values) {
   return parameters;
 }
 
-void launch(const Kernel &kernel, const py::tuple &values, int programs, const py::int_ &stream) {
+void launch(const Kernel &kernel, const py::tuple &values, int programs) {
   std::vector<KernelArgument> arguments;
   for (const py::handle value : values) {
     const std::string name = fmt::format("argument {}", arguments.size() + 1);
@@ -96,17 +117,11 @@ void launch(const Kernel &kernel, const py::tuple &values, int programs, const p
       arguments.emplace_back(
           castOrRefuse<std::int32_t>(value, name, "a tensor, a float or a 32-bit integer"));
   }
-  Stream address = toAddress(stream);
+  const auto tensor = std::ranges::find_if(
+      arguments, [](const auto &value) { return std::holds_alternative<Tensor>(value); });
+  Stream stream = currentStream(tensor == arguments.end() ? kCpu : std::get<Tensor>(*tensor).device);
   const py::gil_scoped_release released;
-  kernel.launch(arguments, programs, address);
-}
-
-void run(const MoeArguments &arguments, const py::int_ &workspace, std::size_t bytes,
-         const py::int_ &stream) {
-  void *memory = toAddress(workspace);
-  Stream address = toAddress(stream);
-  const py::gil_scoped_release released;
-  fusedExperts(arguments, memory, bytes, address);
+  kernel.launch(arguments, programs, stream);
 }
 
 } // namespace
@@ -118,10 +133,7 @@ PYBIND11_MODULE(_core, module) {
                                         py::make_tuple(error, py::handle(PyExc_ValueError)));
   py::register_exception<TemplateError>(module, "TemplateError", error);
 
-  py::class_<MoeArguments>(module, "MoeCall")
-      .def(py::init(&toArguments))
-      .def("workspace_bytes", &workspaceBytes)
-      .def("run", &run);
+  module.def("fused_experts", &runLayer);
   py::class_<Kernel>(module, "Kernel")
       .def(py::init([](const std::filesystem::path &file, const py::dict &values) {
         return Kernel(file, toParameters(values));

@@ -3,8 +3,7 @@ from enum import Enum
 
 import torch
 
-from moejit._core import ArgumentError, MoeCall
-from moejit._cuda import run_with_workspace
+from moejit import _core
 
 
 def fused_experts(
@@ -58,24 +57,18 @@ def fused_experts(
     """
     if inplace:
         if out is not None and out is not hidden_states:
-            raise ArgumentError("out cannot go with inplace=True")
+            raise _core.ArgumentError("out cannot go with inplace=True")
         out = hidden_states
-    elif out is None and isinstance(hidden_states, torch.Tensor):
-        out = torch.empty_like(hidden_states)
-    if isinstance(topk_weights, torch.Tensor):
-        if topk_weights.dtype is not torch.float32 and topk_weights.is_floating_point():
-            topk_weights = topk_weights.float()
-        topk_weights = topk_weights.contiguous()
-    if isinstance(topk_ids, torch.Tensor):
-        topk_ids = topk_ids.contiguous()
-    call = MoeCall(
+    if not isinstance(activation, str):
+        activation = getattr(activation, "value", activation)
+    return _core.fused_experts(
         hidden_states,
         w1,
         w2,
         topk_weights,
         topk_ids,
         out,
-        activation.value if isinstance(activation, Enum) else activation,
+        activation,
         apply_router_weight_on_input,
         global_num_experts,
         expert_map,
@@ -87,6 +80,3 @@ def fused_experts(
         a2_scale,
         block_shape,
     )
-    assert out is not None
-    run_with_workspace(call, hidden_states)
-    return out

@@ -3,7 +3,6 @@ from os import PathLike
 import torch
 
 from moejit import _core
-from moejit._cuda import current_stream
 
 
 class Kernel:
@@ -20,5 +19,4 @@ class Kernel:
 
         `programs` is the size of the grid; 0 fills the GPU once, as `persistent` wants.
         """
-        stream = next((current_stream(value.get_device()) for value in arguments if isinstance(value, torch.Tensor)), 0)
-        self._kernel.launch(arguments, programs, stream)
+        self._kernel.launch(arguments, programs)

@@ -97,7 +97,8 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
     ++pieces;
   // The first product's epilogue needs more for the tokens' scales.
   const double spare = room - values - (layer.fp8() && first && t.swap > 0 ? t.warpgroups * 8 : 0);
-  if (pieces * unit > rows || spare < 0)
+  // One instruction's accumulators must fit the 128 registers that a thread of two blocks starts with.
+  if (pieces * unit > rows || spare < 0 || (t.blocksPerSm > 1 && group == 0 && wide > 192))
     return {};
 
   // A product of 64 rows by n columns takes n / 2 cycles, unless reading its operands takes longer.

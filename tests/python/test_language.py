@@ -456,7 +456,7 @@ def test_awaited_tensors_hold_the_previous_launch(build, device):
 # Errors
 
 
-@pytest.mark.parametrize("index", ["count - 1", "count - 1 - span(0, 4)"])
+@pytest.mark.parametrize("index", ["count", "count - span(0, 4)"])
 def test_interpreter_reports_an_index_past_the_end(build, index):
     kernel = build(f"""
         @kernel
@@ -464,9 +464,9 @@ def test_interpreter_reports_an_index_past_the_end(build, index):
             store(out, 0.0)
             store(out, load(table[{index}]))
     """)
-    kernel(torch.ones(10), 10, blank(4))
+    kernel(torch.ones(10), 9, blank(4))
     with pytest.raises(moejit.TemplateError, match=r"case\.tile:4: index 10 is outside axis 0 of table"):
-        kernel(torch.ones(10), 11, blank(4))
+        kernel(torch.ones(10), 10, blank(4))
 
 
 SCALE = """

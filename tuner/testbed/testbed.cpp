@@ -89,8 +89,10 @@ void Testbed::setTokens(std::int64_t count) {
   random.seed(seed + tokens);
   batches.clear();
   const double touched = Workload{layer, {}, tokens}.activeExperts() * expertBytes(layer);
+  // With few routes to an expert, two batches would be a sample that a config could suit by luck.
+  const std::int64_t least = tokens * layer.topk <= 16 * layer.routedExperts() ? 8 : 2;
   while (std::ssize(batches) <
-         (device == kCpu ? 1 : std::clamp<std::int64_t>(std::lround(kBytesPerReplay / touched), 2, 32)))
+         (device == kCpu ? 1 : std::clamp<std::int64_t>(std::lround(kBytesPerReplay / touched), least, 32)))
     batches.push_back(drawBatch());
   // Under expert parallelism a small batch may miss this rank, and would then check nothing.
   const auto reaches = std::ranges::find_if(batches, [&](const Batch &batch) {

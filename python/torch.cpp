@@ -1,4 +1,4 @@
-#include "python/tensors.h"
+#include "python/torch.h"
 
 #include "python/dlpack.h"
 #include "runtime/support/messages.h"
@@ -26,6 +26,13 @@ struct Torch {
   py::str dataPtr = interned("data_ptr"), dtype = interned("dtype"), shape = interned("shape"),
           stride = interned("stride"), getDevice = interned("get_device"), isCuda = interned("is_cuda"),
           isCpu = interned("is_cpu");
+  py::object emptyLike = module.attr("empty_like");
+  // The public wrappers of these take microseconds. A build without CUDA lacks them.
+  py::object rawStream = internal("_cuda_getCurrentRawStream"), currentDevice = internal("_cuda_getDevice"),
+             allocate = internal("_cuda_cudaCachingAllocator_raw_alloc"),
+             free = internal("_cuda_cudaCachingAllocator_raw_delete");
+
+  py::object internal(const char *name) const { return py::getattr(module.attr("_C"), name, py::none()); }
 };
 
 const Torch &torch() {
@@ -83,6 +90,26 @@ Tensor toTensor(py::handle object, std::string_view name) {
   }
   tensor.data = PyLong_AsVoidPtr(call(object, names.dataPtr).ptr());
   return tensor;
+}
+
+py::object emptyLike(py::handle tensor) { return torch().emptyLike(tensor); }
+
+Stream currentStream(int device) {
+  return device == kCpu ? nullptr : PyLong_AsVoidPtr(torch().rawStream(device).ptr());
+}
+
+Workspace::Workspace(py::handle like, int device, Stream stream, std::size_t bytes) {
+  if (device != kCpu && torch().currentDevice().cast<int>() == device) {
+    address = torch().allocate(bytes, reinterpret_cast<std::uintptr_t>(stream));
+  } else {
+    tensor = like.attr("new_empty")(bytes, py::arg("dtype") = torch().module.attr("uint8"));
+    address = call(tensor, torch().dataPtr);
+  }
+}
+
+Workspace::~Workspace() {
+  if (!tensor)
+    Py_XDECREF(PyObject_CallOneArg(torch().free.ptr(), address.ptr()));
 }
 
 } // namespace moejit::python

@@ -1,0 +1,232 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[2]
+SMALL = "--experts 4 --topk 2 --hidden 256 --intermediate 128"
+H200 = "--device-name H200"
+FP8_BLOCKS = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+QWEN = {"num_experts": 512, "num_experts_per_tok": 10, "hidden_size": 2560, "moe_intermediate_size": 640}
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def run(line, *words, **environment):
+    command = ["jit-tune", *line.split(), *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+def answer(line, *words, **environment):
+    result = run(line, *words, "--json", **environment)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def complaint(line, *words, **environment):
+    result = run(line, *words, **environment)
+    assert result.returncode == 2, result.stdout
+    return result.stderr
+
+
+@pytest.fixture
+def model(tmp_path):
+    def write(config, encoding="utf-8"):
+        (tmp_path / "config.json").write_text(json.dumps(config), encoding)
+        return tmp_path
+
+    return write
+
+
+@pytest.mark.parametrize(("ranks", "width", "block"), [(1, 640, 128), (2, 320, 64), (4, 160, 32)])
+def test_a_shard_refines_the_blocks_that_it_cuts(model, ranks, width, block):
+    folder = model({"text_config": QWEN, "quantization_config": FP8_BLOCKS, "limit": float("inf")}, "utf-16")
+    shape = answer(f"shape {H200} -tp {ranks} --model", folder)
+    assert (shape["experts"], shape["topk"], shape["hidden"], shape["intermediate"]) == (512, 10, 2560, width)
+    assert shape["file"] == f"E=512,N={width},device_name=NVIDIA_H200,dtype=fp8_w8a8,block_shape=[{block},{block}].json"
+    assert "less than 32" in complaint("shape -tp 8 --model", folder)
+    assert answer("shape -tp 8 --enable-expert-parallel --model", folder)["experts"] == 64
+
+
+def scheme(weights, inputs=None):
+    return {
+        "quant_method": "compressed-tensors",
+        "config_groups": {"g": {"weights": weights, "input_activations": inputs}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        (
+            {"d_model": 64, "ffn_config": {"moe_num_experts": 16, "moe_top_k": 4, "ffn_hidden_size": 32}},
+            {"experts": 16, "topk": 4, "hidden": 64, "intermediate": 32, "dtype": "bf16"},
+        ),
+        (QWEN | {"moe_latent_size": 1024, "torch_dtype": "float16"}, {"hidden": 1024, "dtype": "fp16"}),
+        (QWEN | {"moe_intermediate_size": [96, 96], "num_experts": "8"}, {"intermediate": 96, "experts": 8}),
+        ({"talker_config": QWEN | {"num_experts": 2}, "thinker_config": {"text_config": QWEN}}, {"experts": 512}),
+        (
+            QWEN | {"quantization_config": scheme({"type": "float", "strategy": "channel"}, {"num_bits": 8})},
+            {"dtype": "fp8_w8a8", "per_channel": True, "block_shape": None},
+        ),
+        (QWEN | {"quantization_config": scheme({"type": "int", "num_bits": 4})}, {"dtype": "int4_w4a16"}),
+        (QWEN | {"quantization_config": {"quant_method": "mxfp4"}}, {"dtype": "mxfp4"}),
+    ],
+)
+def test_shapes_come_from_the_fields(model, config, expected):
+    assert expected.items() <= answer("shape --model", model(config)).items()
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"hidden_size": 64, "intermediate_size": 256}, ["dense", "num_local_experts", "--experts"]),
+        (QWEN | {"num_experts_per_tok": None}, ["num_experts_per_tok", "--topk"]),
+        (QWEN | {"n_routed_experts": 8}, ["n_routed_experts is 8 and num_experts is 512", "--experts"]),
+        ({"a": QWEN, "b": QWEN}, ["--model-prefix"]),
+        (QWEN | {"quantization_config": {"quant_method": "awq", "bits": 4}}, ["cannot run int4_w4a16"]),
+    ],
+)
+def test_an_unusable_model_is_explained(model, config, words):
+    message = complaint("explain --tokens 1 --model", model(config))
+    assert all(word in message for word in words), message
+
+
+def test_a_hub_id_is_looked_up_in_the_local_cache(tmp_path):
+    cache = {"HF_HUB_CACHE": str(tmp_path)}
+    assert "hf download org/name config.json" in complaint("shape --model org/name", **cache)
+    for path, text in (
+        ("refs/main", "b"),
+        ("snapshots/a/config.json", "{}"),
+        ("snapshots/b/config.json", json.dumps(QWEN)),
+    ):
+        (tmp_path / "models--org--name" / path).parent.mkdir(parents=True)
+        (tmp_path / "models--org--name" / path).write_text(text)
+    assert answer("shape --model org/name", **cache)["experts"] == 512
+
+
+@pytest.mark.parametrize(
+    ("line", "word"),
+    [
+        ("shape --experts 4", "--topk"),
+        (f"shape {SMALL} --per-channel", "--dtype fp8_w8a8"),
+        (f"shape {SMALL} --tp-size 3", "does not divide"),
+        (f"compile {SMALL} --arch sm_80", "--arch"),
+        (f"tune {SMALL}", "--estimate"),
+        (f"tune {SMALL} --estimate --skew 1", "--skew"),
+        (f"bench {SMALL} --tokens 0", "--tokens"),
+        (f"bench {SMALL} --config fused(BLOCK_M=7)", "BLOCK_M must be one of"),
+        (f"{SMALL} --use-deep-gemm", "DeepGEMM"),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_is_refused(line, word):
+    assert word in complaint(line, **NO_GPU)
+
+
+def test_bench_without_a_gpu_checks_and_does_not_time():
+    result = answer(f"bench {SMALL} --dtype fp8_w8a8 --block-shape 64,64 --tokens 1 40 --skew 1", **NO_GPU)
+    assert not result["measured"]
+    assert [(row["tokens"], row["correct"], row["microseconds"]) for row in result["rows"]] == [
+        (1, True, None),
+        (40, True, None),
+    ]
+    assert 0.01 < result["rows"][1]["error"] < 0.1
+
+
+def test_recorded_routing(tmp_path):
+    file = tmp_path / "ids.npy"
+    np.save(file, np.full((3, 2), -1, np.int16))
+    assert answer(f"bench {SMALL} --tokens 5 --routing", file, **NO_GPU)["rows"][0]["error"] == 0
+    np.save(file, np.array([[0, 3]]))
+    assert answer(f"bench {SMALL} --tokens 5 --routing", file, **NO_GPU)["rows"][0]["error"] > 0
+    for ids, word in ((np.ones((3, 2)), "integers"), ([[0, 4]], "expert 4"), ([[0, 1, 2]], "(tokens, 2)")):
+        np.save(file, ids)
+        assert word in complaint(f"bench {SMALL} --routing", file, **NO_GPU)
+
+
+@pytest.mark.parametrize(("layout", "folder"), [("vllm", "."), ("sglang", "configs/triton_3_6_0")])
+def test_an_estimated_table_is_marked_valid_and_used(tmp_path, layout, folder):
+    report = tmp_path / "report.html"
+    for tokens in ("64 512", "8"):
+        result = answer(
+            f"tune {SMALL} {H200} --estimate --format {layout} --tokens {tokens} --save-dir",
+            tmp_path,
+            "--report",
+            report,
+        )
+    assert not result["measured"]
+    assert "not measured" in report.read_text()
+    assert Path(result["file"]).parent == tmp_path / folder
+    table = json.loads(Path(result["file"]).read_text())
+    assert list(table) == ["8", "64", "512"]
+    assert list(table["8"]) == [
+        "BLOCK_SIZE_M",
+        "BLOCK_SIZE_N",
+        "BLOCK_SIZE_K",
+        "GROUP_SIZE_M",
+        "num_warps",
+        "num_stages",
+    ]
+    assert answer("check", tmp_path)["ok"] == 1
+    used = answer(f"explain {SMALL} {H200} --tokens 9", MOEJIT_CONFIG_DIR=str(tmp_path))
+    assert (used["file"], used["config"]) == (result["file"], result["rows"][0]["config"])
+    assert "not measured" in used["reason"]
+
+
+def test_a_vllm_command_line_works(model, tmp_path):
+    result = run(
+        f"--tune --trust-remote-code --batch-size 1 2 --estimate {H200} --model", model(QWEN), "--save-dir", tmp_path
+    )
+    assert "moejit's kernels, not Triton's" in result.stderr
+    assert (tmp_path / "E=512,N=320,device_name=NVIDIA_H200.json").exists()
+
+
+def test_check_tells_broken_from_skipped(tmp_path):
+    (tmp_path / "E=8,N=64,device_name=X_down.json").write_text("{}")
+    assert answer("check", tmp_path)["skipped"] == 1
+    (tmp_path / "E=8,N=64,device_name=X.json").write_text('{\n"1": 2}')
+    result = run("check", tmp_path)
+    assert result.returncode == 1
+    assert "device_name=X.json:2" in result.stdout
+
+
+def test_the_shipped_tables_are_usable():
+    tables = [file for file in answer("check", ROOT / "configs")["files"] if not file["file"].endswith(".moejit.json")]
+    assert tables
+    assert all(file["status"] == "ok" and "cannot run" not in file["detail"] for file in tables)
+
+
+def test_compile_dumps_every_stage_and_fills_the_cache(tmp_path):
+    cache, dump = tmp_path / "cache", tmp_path / "dump"
+    line, own = f"compile {SMALL} --tokens 2000 --arch sm_90a", {"MOEJIT_CACHE_DIR": str(cache)}
+    assert answer(line, "--dump", dump, **own)["compiled"] > 0
+    assert {file.suffix for file in dump.iterdir()} >= {".mlir", ".ptx", ".cubin", ".log"}
+    assert answer(line, **own)["compiled"] == 0
+
+    kernels = list(cache.iterdir())
+    kernels[0].write_text("damaged")
+    (cache / "notes.txt").write_text("mine")
+    assert len(answer("cache list", **own)["kernels"]) == len(kernels)
+    assert [entry["file"] for entry in answer("cache prune", **own)["removed"]] == [kernels[0].name]
+    answer("cache clear", **own)
+    assert [file.name for file in cache.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("gpu_name", ["H100", "H200"])
+@pytest.mark.parametrize("layer", (ROOT / "configs" / "layers.txt").read_text().splitlines()[:7])
+def test_default_configs_neither_spill_nor_serialise(layer, gpu_name):
+    kernels = answer(f"compile {layer} --device-name {gpu_name} --tokens 1 8 32 256 2048 8192")["kernels"]
+    assert [kernel for kernel in kernels if kernel["slowdown"]] == []
+
+
+def test_tune_saves_a_table_that_calls_use(gpu, tmp_path):
+    own = {"XDG_CONFIG_HOME": str(tmp_path)}
+    result = answer(f"tune {SMALL} --tokens 64 --budget 3", **own)
+    assert result["measured"]
+    assert result["device"] == torch.cuda.get_device_name()
+    row = answer(f"bench {SMALL} --tokens 64", **own)["rows"][0]
+    assert row["correct"]
+    assert row["config"] == result["rows"][0]["config"]

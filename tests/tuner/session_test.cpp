@@ -1,0 +1,150 @@
+// A tuning run on a rig that goes wrong in every way.
+
+#include "moejit/error.h"
+#include "runtime/moe/cost_model.h"
+#include "runtime/tables/store.h"
+#include "tests/support.h"
+#include "tuner/session/tuning.h"
+
+#include <csignal>
+#include <fstream>
+#include <set>
+
+namespace moejit::tests {
+namespace {
+
+using namespace runtime;
+using namespace tuner;
+
+/// Workers are other processes, so what they do is counted in a file.
+class FakeRig final : public Rig {
+public:
+  using Hook = std::function<void(std::string_view stage, std::int64_t tokens, const Config &config)>;
+
+  FakeRig(const Layer &layer, Hook hook) : workload{layer, gpuOf(kCpu)}, hook(std::move(hook)) {}
+
+  Load setTokens(std::int64_t tokens) override {
+    workload.tokens = tokens;
+    return {workload.activeExperts(), workload.routes()};
+  }
+  void compile(const Config &config) override { hook("compile", workload.tokens, config); }
+  void check(const Config &config) override { hook("check", workload.tokens, config); }
+  /// The cost model's time, halved for BLOCK_M=24.
+  double microseconds(const Config &config, int /*replays*/) override {
+    return CostModel(workload).of(config) / (config.front()("BLOCK_M") == 24 ? 2 : 1);
+  }
+  bool agree(const Config &config, const Config & /*other*/) override try {
+    hook("agree", workload.tokens, config);
+    return true;
+  } catch (const Rejected &) {
+    return false;
+  }
+
+private:
+  Workload workload;
+  Hook hook;
+};
+
+class Session : public testing::Test {
+protected:
+  void SetUp() override {
+    tuning.layer = makeLayer("bf16", 64, 2, 1024, 1024);
+    tuning.gpu = gpuOf(kCpu);
+    tuning.tokens = {256, 512};
+    tuning.table = folder / "table.json";
+    tuning.journal = folder / "journal";
+    tuning.identity = "test";
+    tuning.hangSeconds = 1;
+  }
+
+  void run(const FakeRig::Hook &hook) {
+    tuning.makeRig = [&](int) { return std::make_unique<FakeRig>(tuning.layer, hook); };
+    tune(tuning);
+  }
+  std::map<std::int64_t, Tuned> saved() const {
+    return parseSidecar(readFile(sidecarOf(tuning.table.string())), "").models.at(ModelKey::of(tuning.layer));
+  }
+  /// True once, across processes.
+  bool firstTime(const std::string &event) const { return fs::create_directory(folder / event); }
+
+  TemporaryFolder folder;
+  Tuning tuning;
+};
+
+TEST_F(Session, AFaultCostsOnlyItsConfig) {
+  run([&](std::string_view stage, std::int64_t, const Config &) {
+    if (stage == "compile" && firstTime("crash"))
+      std::raise(SIGSEGV);
+    if (stage == "check" && firstTime("fault"))
+      throw Error("illegal address");
+    if (stage == "check" && firstTime("hang"))
+      pause();
+  });
+  const Journal journal(tuning.journal, tuning.identity);
+  EXPECT_THAT(journal.failures(), testing::UnorderedElementsAre(testing::Pair(testing::_, "crashed"),
+                                                                testing::Pair(testing::_, "illegal address"),
+                                                                testing::Pair(testing::_, "hung for 1 s")));
+  EXPECT_THAT(saved().at(256).config, testing::HasSubstr("BLOCK_M=24"));
+  EXPECT_THAT(saved().at(512).config, testing::HasSubstr("BLOCK_M=24"));
+}
+
+TEST_F(Session, AFastWrongConfigCannotWin) {
+  for (const std::string_view caughtAt : {"check", "agree"}) {
+    tuning.journal = folder / caughtAt;
+    tuning.tokens = {256};
+    run([&](std::string_view stage, std::int64_t, const Config &config) {
+      if (stage == caughtAt && config.front()("BLOCK_M") == 24)
+        throw Rejected("wrong");
+    });
+    EXPECT_THAT(saved().at(256).config, testing::Not(testing::HasSubstr("BLOCK_M=24"))) << caughtAt;
+  }
+}
+
+TEST_F(Session, AKilledRunResumesAndMeasuresNothingTwice) {
+  int checks = 0;
+  auto hook = [&](std::string_view stage, std::int64_t tokens, const Config &config) {
+    if (stage != "check")
+      return;
+    if (tokens == 256 && ++checks == 20 && firstTime("kill")) {
+      std::ofstream(tuning.journal, std::ios::app) << "\n{\"tokens\": 2";
+      std::raise(SIGKILL);
+    }
+    std::ofstream(folder / "checked", std::ios::app) << tokens << describe(config) << "\n";
+  };
+  EXPECT_THAT([&] { run(hook); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("the same command resumes")));
+  EXPECT_EQ(saved().size(), 1);
+  run(hook);
+  EXPECT_EQ(saved().size(), 2);
+  std::ifstream lines(folder / "checked");
+  std::set<std::string> seen;
+  for (std::string line; std::getline(lines, line);)
+    EXPECT_TRUE(seen.insert(line).second) << line;
+  EXPECT_GT(seen.size(), 40);
+}
+
+TEST_F(Session, DevicesShareTheTokenCountsWithinTheBudget) {
+  tuning.devices = 2;
+  tuning.tokens = {128, 256, 512, 1024};
+  tuning.budgetSeconds = 3;
+  tuning.hangSeconds = 30;
+  const auto start = std::chrono::steady_clock::now();
+  // Without a budget this would take two minutes.
+  run([&](std::string_view stage, std::int64_t, const Config &) {
+    firstTime("worker-" + std::to_string(getpid()));
+    usleep(stage == "check" ? 400'000 : 0);
+  });
+  EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(30));
+  EXPECT_EQ(saved().size(), 4);
+  EXPECT_EQ(std::ranges::count_if(fs::directory_iterator(folder),
+                                  [](const auto &entry) { return entry.is_directory(); }),
+            2);
+}
+
+TEST_F(Session, RefusesTheJournalOfAnotherRun) {
+  const Journal other(tuning.journal, "other");
+  EXPECT_THROW(run({}), ArgumentError);
+}
+
+} // namespace
+} // namespace moejit::tests
