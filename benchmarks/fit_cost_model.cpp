@@ -3,13 +3,11 @@
 // A choice depends only on how a workload's configs compare, so each workload's mean error counts for little,
 // and fast configs count for more than slow ones.
 
-#include "runtime/moe/cost_model.h"
-#include "runtime/support/files.h"
-#include "runtime/tables/json_text.h"
+#include "tuner/session/recording.h"
 
+#include <bit>
 #include <cmath>
 #include <fmt/format.h>
-#include <random>
 
 namespace {
 
@@ -29,48 +27,15 @@ struct Group {
   double best = INFINITY;
 };
 
-Layer layerOf(const std::string &parameters) {
-  std::map<std::string, std::string> values;
-  std::istringstream words(parameters);
-  for (std::string name, value; std::getline(words >> std::ws, name, '=') >> value;)
-    values[name] = value;
-  auto number = [&](const char *name) { return std::stol(values.at(name)); };
-  const bool blocks = number("SCALE_COLUMNS") > 0;
-  return {.experts = number("E"),
-          .topk = number("TOPK"),
-          .hidden = number("H"),
-          .intermediate = number("I"),
-          .scaling = blocks                     ? Scaling::Block
-                     : values.at("W") == "e4m3" ? Scaling::Channel
-                                                : Scaling::None,
-          .blockRows = blocks ? number("SCALE_ROWS") : 0,
-          .blockColumns = number("SCALE_COLUMNS"),
-          .globalExperts = number("GLOBAL_EXPERTS")};
-}
-
-void readJournal(const fs::path &path, std::vector<Group> &groups) {
-  std::istringstream lines(readFile(path));
-  std::string line;
-  std::getline(lines, line);
-  const Json run = Json::parse(line).at("run");
-  const Layer layer = layerOf(run.at("layer"));
-  std::map<std::int64_t, Group> byTokens;
-  while (std::getline(lines, line)) {
-    const Json record = Json::parse(line);
-    if (!record.contains("config") || !record.contains("microseconds"))
-      continue;
-    Group &group = byTokens[record.at("tokens")];
-    group.workload = {layer, gpuNamed(run.at("gpu").get<std::string>()), record.at("tokens")};
-    const Config config = parseConfig(layer, record.at("config").get<std::string>());
-    if (std::isinf(CostModel(group.workload).of(config)))
-      continue;
-    group.samples.push_back({std::vector<Tiling>(config.begin(), config.end()),
-                             std::log(record.at("microseconds").get<double>())});
-    group.best = std::min(group.best, group.samples.back().logTime);
-  }
-  for (auto &[tokens, group] : byTokens)
-    if (group.samples.size() > 1)
-      groups.push_back(std::move(group));
+Group groupOf(const tuner::Recording &recording) {
+  Group group{recording.workload, {}};
+  CostModel model(group.workload);
+  for (const auto &[config, time] : recording.times)
+    if (std::isfinite(model.of(config))) {
+      group.samples.push_back({std::vector<Tiling>(config.begin(), config.end()), std::log(time)});
+      group.best = std::min(group.best, std::log(time));
+    }
+  return group;
 }
 
 struct Score {
@@ -139,7 +104,9 @@ Constants fit(const std::vector<Group> &groups) {
 int main(int argc, char **argv) try {
   std::vector<Group> groups;
   for (const char *path : std::span(argv + 1, argc - 1))
-    readJournal(path, groups);
+    for (const tuner::Recording &recording : tuner::readRecordings(path))
+      if (Group group = groupOf(recording); group.samples.size() > 1)
+        groups.push_back(std::move(group));
   if (groups.empty())
     throw std::runtime_error("usage: fit-cost-model JOURNAL...");
   const Constants fitted = fit(groups);

@@ -6,6 +6,7 @@
 #include "runtime/moe/sources.h"
 #include "tuner/cli/commands.h"
 #include "tuner/parallel.h"
+#include "tuner/session/recording.h"
 #include "tuner/session/rig_meter.h"
 
 #include <fmt/format.h>
@@ -79,9 +80,7 @@ int main(int argc, char **argv) try {
 
   Workload workload{options.shard().layer(), options.gpu(), tokens};
   for (const std::string &restriction : restrictions)
-    for (const std::string &value : CLI::detail::split(restriction.substr(restriction.find('=') + 1), ','))
-      workload.allowed[restriction.substr(0, restriction.find('='))].push_back(
-          compiler::parseConstant(value));
+    restrict(workload, restriction);
   std::vector<Config> configs;
   for (const std::vector<Config> &family : familiesOf(workload))
     configs.insert(configs.end(), family.begin(), family.end());

@@ -100,6 +100,7 @@ Stream currentStream(int device) {
 
 Workspace::Workspace(py::handle like, int device, Stream stream, std::size_t bytes) {
   if (device != kCpu && torch().currentDevice().cast<int>() == device) {
+    free = torch().free;
     address = torch().allocate(bytes, reinterpret_cast<std::uintptr_t>(stream));
   } else {
     tensor = like.attr("new_empty")(bytes, py::arg("dtype") = torch().module.attr("uint8"));
@@ -108,8 +109,8 @@ Workspace::Workspace(py::handle like, int device, Stream stream, std::size_t byt
 }
 
 Workspace::~Workspace() {
-  if (!tensor)
-    Py_XDECREF(PyObject_CallOneArg(torch().free.ptr(), address.ptr()));
+  if (free)
+    Py_XDECREF(PyObject_CallOneArg(free.ptr(), address.ptr()));
 }
 
 } // namespace moejit::python

@@ -32,6 +32,7 @@ public:
 
 private:
   pybind11::object tensor, address;
+  pybind11::handle free;
 };
 
 } // namespace moejit::python

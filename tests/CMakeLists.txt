@@ -2,3 +2,12 @@ find_package(GTest REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(moejit-tests ${sources})
 target_link_libraries(moejit-tests PRIVATE moejit_tuner GTest::gmock)
+
+file(GLOB recordings CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tuner/timings tuner/timings/*.xz)
+foreach(recording IN LISTS recordings)
+  cmake_path(GET recording STEM LAST_ONLY name)
+  execute_process(COMMAND xz --decompress --stdout ${CMAKE_CURRENT_SOURCE_DIR}/tuner/timings/${recording}
+                  OUTPUT_FILE ${CMAKE_CURRENT_BINARY_DIR}/${name} COMMAND_ERROR_IS_FATAL ANY)
+endforeach()
+set_source_files_properties(tuner/search_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                            MOEJIT_TIMINGS_DIR="${CMAKE_CURRENT_BINARY_DIR}")

@@ -66,19 +66,19 @@ Object foldIntegers(std::string_view symbol, int64_t a, int64_t b) {
   };
   if (divides) {
     const int64_t quotient = llvm::divideFloorSigned(a, b);
-    return symbol == "//" ? quotient : checked(a - (Wide(quotient) * b));
+    return symbol == "//" ? quotient : checked(a - (Wide{quotient} * b));
   }
   if (shifts)
-    return symbol == ">>" ? a >> b : checked(Wide(a) << b);
+    return symbol == ">>" ? a >> b : checked(Wide{a} << b);
   if (symbol == "**") {
     int64_t power = 1;
     for (int64_t i = 0; i < b; ++i)
-      power = checked(Wide(power) * a);
+      power = checked(Wide{power} * a);
     return power;
   }
-  for (auto [name, result] : {std::pair("+", Wide(a) + b),
-                              {"-", Wide(a) - b},
-                              {"*", Wide(a) * b},
+  for (auto [name, result] : {std::pair("+", Wide{a} + b),
+                              {"-", Wide{a} - b},
+                              {"*", Wide{a} * b},
                               {"&", a & b},
                               {"|", a | b},
                               {"^", a ^ b},

@@ -12,14 +12,14 @@ enum class DType : std::uint8_t { Bool, I8, I32, I64, F16, BF16, F32, E4M3 };
 
 /// The name that the tile language gives the type, such as "bf16".
 constexpr std::string_view nameOf(DType dtype) {
-  constexpr std::array names{"bool", "i8", "i32", "i64", "f16", "bf16", "f32", "e4m3"};
-  return names.at(static_cast<std::size_t>(dtype));
+  constexpr std::array kNames{"bool", "i8", "i32", "i64", "f16", "bf16", "f32", "e4m3"};
+  return kNames.at(static_cast<std::size_t>(dtype));
 }
 
 /// Bytes per element.
 constexpr int sizeOf(DType dtype) {
-  constexpr std::array sizes{1, 1, 4, 8, 2, 2, 4, 1};
-  return sizes.at(static_cast<std::size_t>(dtype));
+  constexpr std::array kSizes{1, 1, 4, 8, 2, 2, 4, 1};
+  return kSizes.at(static_cast<std::size_t>(dtype));
 }
 
 /// The device of host memory, whose kernels run in the interpreter. GPUs are CUDA ordinals, from 0.

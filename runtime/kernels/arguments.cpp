@@ -14,6 +14,7 @@ constexpr std::int64_t kWidestAlignment = 16;
 
 std::string describe(const Signature::Argument &argument) {
   std::vector<std::string> extents;
+  extents.reserve(argument.shape.size());
   for (const std::int64_t extent : argument.shape)
     extents.push_back(extent == Signature::kRunTimeExtent ? argument.extentNames[extents.size()]
                                                           : std::to_string(extent));
@@ -27,7 +28,8 @@ void checkTensor(const Signature::Argument &wanted, const Tensor &tensor, int de
   if (tensor.dtype != wanted.dtype || !std::ranges::equal(wanted.shape, shapeOf(tensor), fits))
     refuse("{} must be {}, but is {}", wanted.name, describe(wanted), runtime::describe(tensor));
   if (tensor.device != device)
-    refuse("{} must be on {}, but is on {}", wanted.name, describeDevice(device), describeDevice(tensor.device));
+    refuse("{} must be on {}, but is on {}", wanted.name, describeDevice(device),
+           describeDevice(tensor.device));
   if (elementCount(tensor) == 0)
     return;
 
@@ -64,7 +66,8 @@ void checkExtentsAgree(const Signature &signature, Arguments arguments) {
       if (other == seen.end())
         seen.push_back(own);
       else if (other->extent != own.extent)
-        refuse("\"{}\" is {} in {}, but {} in {}", own.name, other->extent, other->owner, own.extent, own.owner);
+        refuse("\"{}\" is {} in {}, but {} in {}", own.name, other->extent, other->owner, own.extent,
+               own.owner);
     }
   }
 }

@@ -54,6 +54,9 @@ public:
   void avoid(const Product &product) { avoided.insert(registersOf(Tiling(product))); }
 
   std::vector<Product> completions(const Product &fixed, size_t count) {
+    if (std::ranges::any_of(tunablesOf(fixed.name),
+                            [](const Tunable &tunable) { return tunable.choices.empty(); }))
+      return {};
     Product product = fixed;
     Tiling tiling(product);
     std::vector<Axis> major, minor;

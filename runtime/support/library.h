@@ -33,6 +33,7 @@ private:
 // Declares a member that points to a function of the member `library`. NVIDIA's headers rename some functions
 // to their current version by macro, so the name is expanded before it is quoted.
 #define MOEJIT_QUOTE(name) #name
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator.
 #define MOEJIT_IMPORT(name) decltype(&::name) name = library.find<decltype(::name)>(MOEJIT_QUOTE(name))
 
 } // namespace moejit::runtime

@@ -48,7 +48,8 @@ std::vector<Selector::Entry> Selector::entriesOf(const StoredTable &stored) cons
     if (!written || *written != keys)
       entries.push_back({tokens, keys, std::nullopt});
     else if (own.contains(tokens))
-      entries.push_back({tokens, keys, own.at(tokens)});
+      entries.push_back(
+          {tokens, keys, own.at(tokens), own.at(tokens).config.find("SORTED=True") != std::string::npos});
   }
   return entries;
 }
@@ -62,7 +63,9 @@ Selector::Point Selector::pointFor(std::int64_t tokens) const {
       continue;
     // A tie goes to the first in the file, as in vLLM.
     auto distance = [&](const Entry &entry) { return std::abs(entry.tokens - tokens); };
-    return {table, std::ranges::min_element(entries, {}, distance)->tokens};
+    const Entry &nearest = *std::ranges::min_element(entries, {}, distance);
+    if (nearest.scales || tokens <= nearest.tokens * kReach)
+      return {table, nearest.tokens};
   }
   return {-1, *std::ranges::lower_bound(kLadder, std::min(tokens, kLadder.back()))};
 }

@@ -37,6 +37,8 @@ private:
     std::int64_t tokens;
     TritonConfig keys;
     std::optional<Tuned> exact;
+    /// False for a config that reads an expert once per route, which would be ruinous at many more tokens.
+    bool scales = true;
   };
   struct Source {
     std::string origin, path;

@@ -28,7 +28,8 @@ std::vector<fs::path> placesIn(const fs::path &folder, const TableName &name) {
   std::ranges::sort(
       versions, [](const fs::path &a, const fs::path &b) { return strverscmp(a.c_str(), b.c_str()) > 0; });
   std::vector<fs::path> places{folder / name.file(Server::Vllm), folder / name.file(Server::Sglang)};
-  places.erase(std::unique(places.begin(), places.end()), places.end());
+  if (places[0] == places[1])
+    places.pop_back();
   places.insert(places.end(), versions.begin(), versions.end());
   return places;
 }

@@ -50,7 +50,7 @@ class DrawnConfigs : public testing::TestWithParam<Case> {};
 TEST_P(DrawnConfigs, MatchTheReference) {
   const auto &[device, format, draw] = GetParam();
   SKIP_WITHOUT_GPU(device);
-  tuner::Random random(100 * draw + (std::ranges::find(kFormats, format) - kFormats.begin()));
+  tuner::Random random(100L * draw + (std::ranges::find(kFormats, format) - kFormats.begin()));
   // Half of the draws go to the first variant, which has the most tunables. Static scales rule out the last.
   const size_t variant = std::array{0, 1, 0, format == "static" ? 1 : 2}.at(draw % 4);
   Layer layer;

@@ -119,6 +119,13 @@ TEST_F(Lookup, TakesTheNearestKeyWithinReachAndTiesInFileOrder) {
   EXPECT_EQ(selector.pointFor(65).table, -1);
 }
 
+TEST_F(Lookup, AConfigForSingleTokensDoesNotServeMany) {
+  save(layer, 1, "fused(SORTED=False BLOCK_M=8)");
+  save(layer, 2048, "fused(BLOCK_M=64)");
+  EXPECT_EQ(choose(layer, 2).source, "MOEJIT_CONFIG_DIR");
+  EXPECT_EQ(choose(layer, 3).source, "cost model");
+}
+
 TEST_F(Lookup, ModelsThatShareANameKeepTheirOwnConfigs) {
   Layer wider = layer, third = layer;
   wider.hidden = 512;

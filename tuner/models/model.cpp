@@ -150,7 +150,7 @@ void readFormat(const Scope &scope, Model &model) {
     auto namesExperts = [](const Json &group) {
       return group.value("targets", Json()).dump().find("expert") != std::string::npos;
     };
-    const auto own = std::find_if(groups.begin(), groups.end(), namesExperts);
+    const auto own = std::ranges::find_if(groups, namesExperts);
     readScheme(own == groups.end() ? groups.front() : *own, model);
   } else if (method == "fp8" || method == "fbgemm_fp8" || algorithm == "fp8") {
     model.dtype = "fp8_w8a8";

@@ -113,9 +113,11 @@ private:
       if (times.emplace(config, kFailed).second)
         fresh.push_back(config);
     const std::vector<double> measured = meter.measure(fresh);
-    for (size_t i = 0; i < fresh.size(); ++i)
-      if (std::isfinite(times[fresh[i]] = measured[i]))
+    for (size_t i = 0; i < fresh.size(); ++i) {
+      times[fresh[i]] = measured[i];
+      if (std::isfinite(measured[i]))
         fastest.emplace(measured[i], fresh[i]);
+    }
   }
 
   std::vector<Config> leaders(size_t count, bool onePerFamily) const {

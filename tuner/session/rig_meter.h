@@ -22,7 +22,7 @@ public:
   };
 
   RigMeter(Rig &rig, Journal &journal, std::int64_t tokens, Limits limits)
-      : rig(rig), journal(journal), tokens(tokens), limits(limits) {}
+      : rig(rig), journal(journal), tokens(tokens), limits(std::move(limits)) {}
 
   std::vector<double> measure(std::span<const runtime::Config> configs) override;
   double retime(const runtime::Config &config) override;

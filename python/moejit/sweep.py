@@ -1,0 +1,96 @@
+"""Tunes many layers on a Ray cluster, one GPU each, and gathers their tables in one folder.
+
+Each line of the file LAYERS holds the flags of one `jit-tune tune`, and flags after `--` go to all of them. Every
+node needs moejit, and the models that the lines name.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+JIT_TUNE = "jit-tune"
+
+
+def read_folder(folder: Path, prefix: str) -> dict[str, bytes]:
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob(f"{prefix}*.json")}
+
+
+def write_folder(folder: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        partial = folder / f"{name}.partial"
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(content)
+        partial.replace(folder / name)
+
+
+def table_prefix(flags: list[str]) -> str:
+    """The start of a layer's file names, on any GPU."""
+    shape = json.loads(subprocess.run([JIT_TUNE, "shape", "--json", *flags], capture_output=True, check=True).stdout)
+    return f"E={shape['experts']},N={shape['intermediate']},"
+
+
+def tune(layers: list[list[str]], files: dict[str, bytes]) -> tuple[dict[str, bytes], list[str]]:
+    """Runs on a node. Gives the files that changed, and the errors."""
+    with tempfile.TemporaryDirectory() as name:
+        write_folder(Path(name), files)
+        runs = [
+            subprocess.run([JIT_TUNE, "tune", *flags, "--save-dir", name], capture_output=True, text=True)
+            for flags in layers
+        ]
+        changed = dict(read_folder(Path(name), "").items() - files.items())
+    return changed, [f"{shlex.join(run.args[2:-2])}: {run.stderr}" for run in runs if run.returncode]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("layers", type=Path, metavar="LAYERS")
+    parser.add_argument("--save-dir", type=Path, required=True)
+    parser.add_argument("--address", required=True, help="of the Ray cluster; 'local' starts one on this machine")
+    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    options, common = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
+    try:
+        import ray
+    except ImportError:
+        parser.error("a sweep needs Ray: pip install 'moejit[ray]'")
+
+    # Layers that may share a file go to one task, so that neither overwrites the other's entries.
+    groups = defaultdict(list)
+    try:
+        for line in options.layers.read_text("utf-8-sig").splitlines():
+            if flags := shlex.split(line, comments=True):
+                groups[table_prefix(flags)].append(flags + common)
+    except subprocess.CalledProcessError as error:
+        parser.error(f"{line}: {error.stderr.decode()}")
+    except (OSError, ValueError) as error:
+        parser.error(f"{options.layers}: {error}")
+
+    if options.address == "local":
+        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1")
+    else:
+        ray.init(options.address)
+    gpus = 0 if "--estimate" in common else 1
+    if ray.cluster_resources().get("GPU", 0) < gpus:
+        parser.error("the cluster has no GPU; add `-- --estimate` to save the cost model's choices")
+    task = ray.remote(num_gpus=gpus)(tune)
+    pending = [task.remote(layers, read_folder(options.save_dir, prefix)) for prefix, layers in groups.items()]
+    failed = False
+    while pending:
+        (done,), pending = ray.wait(pending)
+        try:
+            files, errors = ray.get(done)
+        except ray.exceptions.RayError as error:
+            files, errors = {}, [str(error)]
+        write_folder(options.save_dir, files)
+        sys.stdout.writelines(f"{options.save_dir / name}\n" for name in sorted(files))
+        sys.stderr.writelines(f"error: {error}\n" for error in errors)
+        failed = failed or bool(errors)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Runs all tests. Those that need a GPU are skipped without one.
+source "$(dirname "$0")/setup.sh" --requirement scripts/requirements-test.txt
+cmake --build build
+
+status=0
+lit --succinct --verbose tests/lit || status=1
+moejit-tests --gtest_brief=1 | grep -v -e ': Skipped$' -e '^needs a GPU$' -e '^$' || status=1
+pytest --quiet || status=1
+exit $status
