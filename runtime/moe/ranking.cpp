@@ -66,23 +66,29 @@ public:
             .emplace_back(Axis{&tunable, &product.tunables[tunable.name], &tiling[tunable.name]})
             .set(tunable.choices.front());
 
-    std::multimap<double, Product> cheapest;
+    std::multimap<double, Parameters> cheapest;
     forEachSetting(major, [&] {
-      double cost = model.ofProduct(tiling);
-      if (std::isinf(cost) || (cheapest.size() == count && cost > kMinorGain * cheapest.rbegin()->first) ||
+      const double cost = model.ofProduct(tiling);
+      if (std::isinf(cost) || (cheapest.size() == count + kSpares && cost >= cheapest.rbegin()->first) ||
           avoided.contains(registersOf(tiling)))
         return;
-      for (const Axis &axis : minor)
-        cost = minimize(axis, tiling);
-      cheapest.emplace(cost, product);
-      if (cheapest.size() > count)
+      cheapest.emplace(cost, product.tunables);
+      if (cheapest.size() > count + kSpares)
         cheapest.erase(std::prev(cheapest.end()));
-      for (const Axis &axis : minor)
-        axis.set(axis.tunable->choices.front());
     });
+    std::multimap<double, Product> refined;
+    for (const auto &[cost, tunables] : cheapest) {
+      for (const std::vector<Axis> *axes : {&major, &minor})
+        for (const Axis &axis : *axes)
+          axis.set(tunables.at(axis.tunable->name));
+      for (const Axis &axis : minor)
+        minimize(axis, tiling);
+      refined.emplace(model.ofProduct(tiling), product);
+    }
     std::vector<Product> ranked;
-    for (auto &[cost, candidate] : cheapest)
-      ranked.push_back(std::move(candidate));
+    for (auto &[cost, candidate] : refined)
+      if (ranked.size() < count)
+        ranked.push_back(std::move(candidate));
     return ranked;
   }
 
@@ -122,15 +128,14 @@ public:
 
 private:
   static constexpr size_t kMostChecked = 40;
-  static constexpr double kMinorGain = 1.15;
+  static constexpr size_t kSpares = 8; ///< In case the minor tunables change the order.
 
-  double minimize(const Axis &axis, const Tiling &tiling) {
+  void minimize(const Axis &axis, const Tiling &tiling) {
     const Constant &best = *std::ranges::min_element(axis.tunable->choices, {}, [&](const Constant &choice) {
       axis.set(choice);
       return model.ofProduct(tiling);
     });
     axis.set(best);
-    return model.ofProduct(tiling);
   }
 
   const std::vector<Tunable> &tunablesOf(const std::string &name) {
@@ -174,8 +179,8 @@ std::vector<Config> rankConfigs(const Workload &workload, size_t count, const Co
   return Ranker(workload).rank(count, fixed);
 }
 
-std::vector<Config> guessConfigs(const Workload &workload, size_t count, const Config &fixed) {
-  return Ranker(workload).rank(count, fixed, false);
+std::vector<Config> guessConfigs(const Workload &workload) {
+  return Ranker(workload).rank(SIZE_MAX, {}, false);
 }
 
 std::vector<Product> rankProducts(const Workload &workload, size_t count, const Product &fixed) {

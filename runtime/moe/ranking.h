@@ -10,8 +10,8 @@ namespace moejit::runtime {
 /// variant that agree with its tunables count.
 std::vector<Config> rankConfigs(const Workload &workload, size_t count, const Config &fixed = {});
 
-/// The same, but at once, so a few may not be able to run.
-std::vector<Config> guessConfigs(const Workload &workload, size_t count, const Config &fixed = {});
+/// The same of all families, without asking the compiler, so a few may not be able to run.
+std::vector<Config> guessConfigs(const Workload &workload);
 
 /// The completions of `fixed` that the cost model likes best. A few may not be able to run.
 std::vector<Product> rankProducts(const Workload &workload, size_t count, const Product &fixed);

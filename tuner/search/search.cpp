@@ -39,12 +39,14 @@ public:
 
   void start(const Config &incumbent, std::span<const Config> hints) {
     // Each variant's best come too, in case the model misjudges a whole variant.
-    std::vector<Config> seeds = guessConfigs(workload, kFamilies);
+    const std::vector<Config> families = guessConfigs(workload);
     CostModel model(workload);
-    for (const std::vector<std::string> &names : variants())
-      for (const Config &config : guessConfigs(workload, 3, {{names.front(), {}}}))
-        if (model.of(config) < 1.5 * model.of(seeds.front()))
-          seeds.push_back(config);
+    std::vector<Config> seeds;
+    for (std::map<std::string, size_t> perVariant; const Config &config : families)
+      if (const size_t place = perVariant[config.front().name]++;
+          seeds.size() < kFamilies ||
+          (place < kStandIns && model.of(config) < 1.5 * model.of(families.front())))
+        seeds.push_back(config);
     // A family's favourite may well spill, so the runners-up stand in.
     for (const Config &seed : std::vector(seeds)) {
       std::vector<Config> others(kStandIns, seed);
@@ -166,7 +168,8 @@ Outcome search(const Workload &workload, Meter &meter, const Config &incumbent,
   Search state(workload, meter);
   state.start(incumbent, hints);
   for (const size_t width : kBeamWidths)
-    state.climb(width);
+    if (!meter.isOutOfTime())
+      state.climb(width);
   return state.decide(incumbent);
 }
 

@@ -18,6 +18,7 @@ public:
 
   /// A quick time for each. `kFailed` for one that is wrong, cannot run, or is left out for lack of time.
   virtual std::vector<double> measure(std::span<const runtime::Config> configs) = 0;
+  virtual bool isOutOfTime() const { return false; }
   /// A new and longer measurement of one that has passed.
   virtual double retime(const runtime::Config &config) = 0;
   /// Whether the two give the same result for every token.

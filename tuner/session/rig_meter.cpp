@@ -12,6 +12,7 @@ using runtime::Config;
 using runtime::describe;
 
 constexpr int kCompilingNiceness = 10;
+constexpr int kLeastMeasured = 4;
 constexpr int kQuickReplays = 3, kLongReplays = 5;
 constexpr double kHopeless = 1.1; ///< Times the best, for a config to get just one replay.
 
@@ -46,8 +47,7 @@ std::vector<double> RigMeter::measure(std::span<const Config> configs) {
       best = std::min(best, times[i] = *known);
     else
       missing.push_back(i);
-  auto outOfTime = [&] { return best < kFailed && Clock::now() > limits.deadline; };
-  if (outOfTime())
+  if (isOutOfTime())
     return times;
 
   ParallelJobs compiling(missing.size(), limits.threads, [&](size_t job) {
@@ -55,12 +55,13 @@ std::vector<double> RigMeter::measure(std::span<const Config> configs) {
     setpriority(PRIO_PROCESS, gettid(), kCompilingNiceness); // The thread that holds the GPU goes first.
     rig.compile(configs[missing[job]]);
   });
-  for (size_t job = 0; job < missing.size() && !outOfTime(); ++job) {
+  for (size_t job = 0; job < missing.size() && !isOutOfTime(); ++job) {
     const Config &config = configs[missing[job]];
     try {
       compiling.await(job);
       const double time = times[missing[job]] = measureCompiled(config);
       best = std::min(best, time);
+      ++passed;
       journal.addTime(tokens, describe(config), time);
     } catch (const Rejected &rejection) {
       journal.addFailure(describe(config), rejection.what());
@@ -68,6 +69,8 @@ std::vector<double> RigMeter::measure(std::span<const Config> configs) {
   }
   return times;
 }
+
+bool RigMeter::isOutOfTime() const { return passed >= kLeastMeasured && Clock::now() > limits.deadline; }
 
 double RigMeter::retime(const Config &config) {
   return guarded(config, [&] { return rig.microseconds(config, kLongReplays); });

@@ -18,13 +18,14 @@ public:
     unsigned hangSeconds = 30;
     runtime::fs::path turns; ///< The file at which the workers of one device take turns.
     Clock::time_point deadline =
-        Clock::time_point::max(); ///< After it, no more is measured than one that works.
+        Clock::time_point::max(); ///< After it, no more is measured than a few that work.
   };
 
   RigMeter(Rig &rig, Journal &journal, std::int64_t tokens, Limits limits)
       : rig(rig), journal(journal), tokens(tokens), limits(std::move(limits)) {}
 
   std::vector<double> measure(std::span<const runtime::Config> configs) override;
+  bool isOutOfTime() const override;
   double retime(const runtime::Config &config) override;
   bool agree(const runtime::Config &config, const runtime::Config &other) override;
 
@@ -38,6 +39,7 @@ private:
   std::int64_t tokens;
   Limits limits;
   double best = kFailed;
+  int passed = 0;
 };
 
 } // namespace moejit::tuner
