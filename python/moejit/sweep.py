@@ -1,7 +1,7 @@
 """Tunes many layers on a Ray cluster, one GPU each, and gathers their tables in one folder.
 
-Each line of the file LAYERS holds the flags of one `jit-tune tune`, and flags after `--` go to all of them. Every
-node needs moejit, and the models that the lines name.
+Each line of the file LAYERS holds the layer and search flags of one `jit-tune tune`, and flags after `--` go to all of
+them. Every node needs moejit, and the models that the lines name.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 JIT_TUNE = "jit-tune"
+TUNE_ONLY_FLAGS = ("tokens", "batch-size", "skew", "routing", "seed", "format", "budget", "estimate")
 
 
 def read_folder(folder: Path, prefix: str) -> dict[str, bytes]:
@@ -30,7 +31,11 @@ def write_folder(folder: Path, files: dict[str, bytes]) -> None:
 
 def table_prefix(flags: list[str]) -> str:
     """The start of a layer's file names, on any GPU."""
-    shape = json.loads(subprocess.run([JIT_TUNE, "shape", "--json", *flags], capture_output=True, check=True).stdout)
+    others = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in TUNE_ONLY_FLAGS:
+        others.add_argument(f"--{name}", nargs="*")
+    command = [JIT_TUNE, "shape", "--json", *others.parse_known_args(flags)[1]]
+    shape = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     return f"E={shape['experts']},N={shape['intermediate']},"
 
 
@@ -63,7 +68,7 @@ def main() -> int:
     try:
         for line in options.layers.read_text("utf-8-sig").splitlines():
             if flags := shlex.split(line, comments=True):
-                groups[table_prefix(flags)].append(flags + common)
+                groups[table_prefix(flags + common)].append(flags + common)
     except subprocess.CalledProcessError as error:
         parser.error(f"{line}: {error.stderr.decode()}")
     except (OSError, ValueError) as error:

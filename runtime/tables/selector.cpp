@@ -18,8 +18,12 @@ constexpr std::int64_t kReach = 2;
 
 } // namespace
 
-Selector::Selector(const Layer &layer, Gpu gpu) : layer(layer), gpu(std::move(gpu)) {
-  for (const StoredTable &stored : findTables(TableName::of(layer, this->gpu.name)))
+Selector::Selector(const Layer &layer, Gpu gpu, const fs::path &preferred)
+    : layer(layer), gpu(std::move(gpu)) {
+  std::vector<StoredTable> tables = findTables(TableName::of(layer, this->gpu.name));
+  if (std::error_code ignored; fs::exists(preferred, ignored))
+    tables.insert(tables.begin(), readTable(preferred));
+  for (const StoredTable &stored : tables)
     try {
       if (std::vector<Entry> entries = entriesOf(stored); !entries.empty())
         sources.push_back({stored.origin, stored.path, std::move(entries)});
@@ -85,8 +89,9 @@ Selector::Choice Selector::choose(Point point) const {
   if (point.table < 0)
     return {defaultConfig(workload), "cost model", "",
             fmt::format("{}, so the cost model chose for {} tokens",
-                        sources.empty() ? "there is no table for this layer"
-                                        : "no table has a token count this near",
+                        sources.empty()
+                            ? "no table of this name has entries for this hidden size, top-k and routing"
+                            : "no table has a token count this near",
                         point.tokens)};
 
   const Source &source = sources[point.table];
@@ -102,7 +107,8 @@ Selector::Choice Selector::choose(Point point) const {
                           tuned->measured ? "measured" : "estimated and not measured", tuned->versions,
                           tuned->versions == currentVersions()
                               ? ""
-                              : "; this is " + currentVersions() + ", so tune again")};
+                              : "; this is " + currentVersions() + ", so tune again"),
+              tuned};
     } catch (const Error &error) {
       warn(fmt::format("{}: the config for {} tokens cannot run, so the nearest does: {}",
                        sidecarOf(source.path), point.tokens, error.what()));

@@ -22,9 +22,11 @@ public:
     std::string source; ///< A table's origin, or "cost model".
     std::string file;
     std::string reason;
+    std::optional<Tuned> tuned = {}; ///< If the config is a sidecar's.
   };
 
-  Selector(const Layer &layer, Gpu gpu);
+  /// The table at `preferred`, if there is one, comes before all others.
+  Selector(const Layer &layer, Gpu gpu, const fs::path &preferred = {});
 
   /// Fast enough for every call.
   Point pointFor(std::int64_t tokens) const;

@@ -90,6 +90,9 @@ void updateTable(const fs::path &path, const Layer &layer, const std::map<std::i
       isPresent(sidecarPath) ? parseSidecar(readFile(sidecarPath), sidecarPath.string()) : Sidecar();
   if (entries.empty())
     return;
+  if (isPresent(path) &&
+      parseJson(readFile(path), path.string()).flatten().size() > toJson(table).flatten().size())
+    warn(fmt::format("{} loses its keys beyond the six that every server can load", path.string()));
   for (const auto &[tokens, tuned] : entries) {
     const TritonConfig projected = project(layer, parseConfig(layer, tuned.config));
     setEntry(table, tokens, projected);

@@ -17,7 +17,7 @@ TableName TableName::of(const Layer &layer, std::string device) {
 
 std::optional<TableName> TableName::parse(const std::string &file) {
   static const std::regex kName(
-      R"(E=(\d{1,9}),N=(\d{1,9}),device_name=([^,]+)(?:,dtype=(\w+))?)"
+      R"(E=(\d{1,9}),N=(\d{1,9}),device_name=([^,\s]+)(?:,dtype=(\w+))?)"
       R"((?:,block_shape=\[(\d{1,9}), ?(\d{1,9})\])?(,per_channel_quant=True)?\.json)");
   std::smatch match;
   if (!std::regex_match(file, match, kName))

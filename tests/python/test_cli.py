@@ -73,6 +73,7 @@ def scheme(weights, inputs=None):
             {"dtype": "fp8_w8a8", "per_channel": True, "block_shape": None},
         ),
         (QWEN | {"quantization_config": scheme({"type": "int", "num_bits": 4})}, {"dtype": "int4_w4a16"}),
+        (QWEN | {"compression_config": FP8_BLOCKS}, {"dtype": "fp8_w8a8"}),
         (QWEN | {"quantization_config": {"quant_method": "mxfp4"}}, {"dtype": "mxfp4"}),
     ],
 )
@@ -86,6 +87,7 @@ def test_shapes_come_from_the_fields(model, config, expected):
         ({"hidden_size": 64, "intermediate_size": 256}, ["dense", "num_local_experts", "--experts"]),
         (QWEN | {"num_experts_per_tok": None}, ["num_experts_per_tok", "--topk"]),
         (QWEN | {"n_routed_experts": 8}, ["n_routed_experts is 8 and num_experts is 512", "--experts"]),
+        (QWEN | {"mlp_hidden_act": "relu2"}, ["SiLU", "relu2"]),
         ({"a": QWEN, "b": QWEN}, ["--model-prefix"]),
         (QWEN | {"quantization_config": {"quant_method": "awq", "bits": 4}}, ["cannot run int4_w4a16"]),
     ],
@@ -176,6 +178,16 @@ def test_an_estimated_table_is_marked_valid_and_used(tmp_path, layout, folder):
     assert "not measured" in used["reason"]
 
 
+def test_an_estimate_does_not_replace_a_measurement(tmp_path):
+    line = f"tune {SMALL} {H200} --estimate --tokens 64 --save-dir"
+    sidecar = Path(answer(line, tmp_path)["file"]).with_suffix(".moejit.json")
+    content = json.loads(sidecar.read_text())
+    content["models"][0]["entries"]["64"] |= {"measured": True, "config": "fused(BLOCK_M=80)"}
+    sidecar.write_text(json.dumps(content))
+    assert "was measured" in run(line, tmp_path).stderr
+    assert json.loads(sidecar.read_text())["models"] == content["models"]
+
+
 def test_a_vllm_command_line_works(model, tmp_path):
     result = run(
         f"--tune --trust-remote-code --batch-size 1 2 --estimate {H200} --model", model(QWEN), "--save-dir", tmp_path
@@ -215,7 +227,7 @@ def test_compile_dumps_every_stage_and_fills_the_cache(tmp_path):
     assert [file.name for file in cache.iterdir()] == ["notes.txt"]
 
 
-@pytest.mark.parametrize("gpu_name", ["H100", "H200"])
+@pytest.mark.parametrize("gpu_name", ["NVIDIA_H100_80GB_HBM3", "NVIDIA_H200"])
 @pytest.mark.parametrize("layer", (ROOT / "configs" / "layers.txt").read_text().splitlines()[:7])
 def test_default_configs_neither_spill_nor_serialise(layer, gpu_name):
     kernels = answer(f"compile {layer} --device-name {gpu_name} --tokens 1 8 32 256 2048 8192")["kernels"]

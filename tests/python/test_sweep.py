@@ -9,17 +9,19 @@ def test_a_local_ray_gathers_tables_and_reports_the_layer_that_failed(tmp_path):
     layers.write_text("""
         # Two models that share a file, one with its own, and one that cannot run.
         --experts 4 --topk 2 --hidden 256 --intermediate 128
-        --experts 4 --topk 2 --hidden 512 --intermediate 128
+        --experts 4 --topk 2 --hidden 512 --intermediate 128 --format vllm
         --experts 8 --topk 2 --hidden 256 --intermediate 64
         --experts 2 --topk 2 --hidden 256 --intermediate 64 --dtype int4_w4a16
     """)
     command = [sys.executable, "-m", "moejit.sweep", layers, "--save-dir", tmp_path / "out", "--address", "local"]
     # With this, Ray listens only on 127.0.0.1.
     environment = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    flags = ["--estimate", "--device-name", "H200", "--tokens", "64"]
+    flags = ["--estimate", "--device-name", "H200", "--tp-size", "2", "--tokens", "64"]
+    earlier = "--experts 4 --topk 2 --hidden 128 --intermediate 128"
+    subprocess.run(["jit-tune", "tune", *earlier.split(), *flags, "--save-dir", tmp_path / "out"], check=True)
     result = subprocess.run([*command, "--", *flags], capture_output=True, text=True, env=environment)
     assert result.returncode == 1
     assert "cannot run int4_w4a16" in result.stderr
     assert len(list((tmp_path / "out").iterdir())) == 4
-    sidecar = json.loads((tmp_path / "out" / "E=4,N=128,device_name=NVIDIA_H200.moejit.json").read_text())
-    assert [model["hidden"] for model in sidecar["models"]] == [256, 512]
+    sidecar = json.loads((tmp_path / "out" / "E=4,N=64,device_name=NVIDIA_H200.moejit.json").read_text())
+    assert [model["hidden"] for model in sidecar["models"]] == [128, 256, 512]

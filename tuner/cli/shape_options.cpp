@@ -5,11 +5,15 @@
 #include "tuner/session/workers.h"
 
 #include <numeric>
+#include <regex>
+#include <set>
 
 namespace moejit::tuner {
 namespace {
 
 using namespace runtime;
+
+const std::set<std::string> kNamedFormats{"fp8_w8a8", "fp8_w8a16", "int8_w8a8", "int8_w8a16", "int4_w4a16"};
 
 bool isPlain(const std::string &dtype) { return dtype == "bf16" || dtype == "fp16"; }
 
@@ -32,7 +36,7 @@ void refineBlocks(Shard &shard) {
 
 TableName Shard::tableName(const std::string &device) const {
   const auto [rows, columns] = blockShape.value_or(std::array<std::int64_t, 2>{});
-  return {experts, intermediate, device,    isPlain(dtype) || dtype.ends_with("fp4") ? "" : dtype,
+  return {experts, intermediate, device,    kNamedFormats.contains(dtype) ? dtype : "",
           rows,    columns,      perChannel};
 }
 
@@ -41,6 +45,10 @@ Layer Shard::layer() const {
     refuse("moejit cannot run {} weights; --dtype bf16, fp16 or fp8_w8a8 takes the same shape in a format "
            "that it can",
            dtype);
+  if (activation != "silu" && activation != "swiglu" && activation != "swish")
+    refuse("moejit runs SiLU-gated experts, but this model's activation is {}; the shape flags describe such "
+           "a layer",
+           activation);
   if (topk > std::max(experts, globalExperts))
     refuse("--topk is {}, but there are {} experts", topk, std::max(experts, globalExperts));
   const auto [rows, columns] = blockShape.value_or(std::array<std::int64_t, 2>{});
@@ -140,8 +148,13 @@ Shard ShapeOptions::shard() const {
 }
 
 Gpu ShapeOptions::gpu(int ordinal) const {
-  if (!deviceName.empty())
+  if (!deviceName.empty()) {
+    if (!std::regex_search(deviceName, std::regex("H200|^NVIDIA.(H100.|H800|H20)")))
+      warn(fmt::format(
+          R"("{}" is not the full name of a Hopper GPU, such as "{}", so no call would find its table)",
+          deviceName, gpuOf(kCpu).name));
     return gpuNamed(deviceName);
+  }
   if (const auto found = probeGpu(ordinal))
     return *found;
   warn(fmt::format("there is no GPU, so this is for an {}; --device-name names another", gpuOf(kCpu).name));

@@ -4,7 +4,7 @@
 #include "runtime/moe/ranking.h"
 #include "runtime/moe/sources.h"
 #include "runtime/support/messages.h"
-#include "runtime/tables/store.h"
+#include "runtime/tables/selector.h"
 #include "tuner/cli/commands.h"
 #include "tuner/parallel.h"
 #include "tuner/report/page.h"
@@ -21,12 +21,25 @@ const std::vector<std::int64_t> kDefaultTokens{1, 2, 4, 8, 16, 32, 64, 128, 256,
 std::vector<Result> estimate(const Tuning &tuning) {
   std::vector<Result> results;
   std::map<std::int64_t, Tuned> entries;
+  const Selector selector(tuning.layer, tuning.gpu, tuning.table);
   for (const std::int64_t tokens : tuning.tokens) {
     const Workload workload{tuning.layer, tuning.gpu, tokens};
-    const Config config = defaultConfig(workload);
-    const double time = CostModel(workload).of(config);
-    results.push_back({tokens, describe(config), time, time, {workload.activeExperts(), workload.routes()}});
-    entries[tokens] = {describe(config), time, time, false, currentVersions()};
+    const Selector::Point point = selector.pointFor(tokens);
+    Tuned entry =
+        point.table >= 0 && point.tokens == tokens ? selector.choose(point).tuned.value_or(Tuned()) : Tuned();
+    if (entry.measured) {
+      warn(fmt::format("the config for {} tokens was measured, so it stays", tokens));
+    } else {
+      const Config config = defaultConfig(workload);
+      const double time = CostModel(workload).of(config);
+      entry = {describe(config), time, time, false, currentVersions()};
+    }
+    results.push_back({tokens,
+                       entry.config,
+                       entry.microseconds,
+                       entry.defaultMicroseconds,
+                       {workload.activeExperts(), workload.routes()}});
+    entries[tokens] = entry;
   }
   updateTable(tuning.table, tuning.layer, entries);
   return results;
@@ -109,7 +122,8 @@ private:
     tuning.journal = !journal.empty()
                          ? fs::path(journal)
                          : cacheFolder().value_or(fs::temp_directory_path()) / "journals" /
-                               fmt::format("{:.16}.jsonl", compiler::digest(tuning.identity.dump()));
+                               fmt::format("{:.16}.jsonl", compiler::digest(tuning.identity.dump() +
+                                                                            Json(tuning.tokens).dump()));
     tuning.devices = static_cast<int>(devices.size());
     tuning.makeRig = [&](int index) { return gpuRig(tuning.layer, devices[index], routing, batches.seed); };
     tuning.budgetSeconds = budget.value_or(std::max(30.0, 7.0 * static_cast<double>(tuning.tokens.size())));
@@ -141,6 +155,10 @@ private:
                           format == "sglang" ? Server::Sglang : Server::Vllm);
     fmt::print(stderr, "{} on {}\nTable: {}\n", describe(tuning.layer), tuning.gpu.name,
                tuning.table.string());
+
+    if (const fs::path first = pathIn(*home, TableName::of(tuning.layer, tuning.gpu.name), Server::Vllm);
+        first != tuning.table && fs::exists(first))
+      warn(fmt::format("calls read {} before this table; remove it to use this one", first.string()));
 
     const std::vector<Result> results = estimated ? estimate(tuning) : measure(tuning);
     Json rows = Json::array();

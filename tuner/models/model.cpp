@@ -137,8 +137,9 @@ void readFormat(const Scope &scope, Model &model) {
   model.halfActivations =
       textOf(scope["torch_dtype"].is_null() ? scope["dtype"] : scope["torch_dtype"]) == "float16";
   model.dtype = model.halfActivations ? "fp16" : "bf16";
-  const Json &fields =
-      scope["quantization_config"].is_null() ? scope["quantization"] : scope["quantization_config"];
+  Json fields;
+  for (const char *key : {"quantization", "compression_config", "quantization_config"})
+    fields = scope[key].is_null() ? fields : scope[key];
   if (!fields.is_object() || fields.empty())
     return;
   const Scope quantization{"", {&fields}};
@@ -152,9 +153,11 @@ void readFormat(const Scope &scope, Model &model) {
     };
     const auto own = std::ranges::find_if(groups, namesExperts);
     readScheme(own == groups.end() ? groups.front() : *own, model);
-  } else if (method == "fp8" || method == "fbgemm_fp8" || algorithm == "fp8") {
+  } else if (method == "fp8" || method == "fbgemm_fp8" || algorithm == "fp8" ||
+             algorithm == "fp8_per_channel_per_token") {
     model.dtype = "fp8_w8a8";
-    model.perChannel = method == "fbgemm_fp8";
+    model.perChannel = method == "fbgemm_fp8" || algorithm == "fp8_per_channel_per_token";
+
     model.staticScales = algorithm == "fp8" || textOf(quantization["activation_scheme"]) == "static";
     readBlockShape(quantization["weight_block_size"], model);
   } else if (const auto bits = integerOf(quantization["bits"])) {
@@ -176,6 +179,8 @@ Model readModel(const fs::path &config, const std::string &prefix) {
   model.topk = readSize(scope, kTopk, model.gaps["topk"]);
   model.hidden = readSize(scope, kHidden, model.gaps["hidden"]);
   model.intermediate = readSize(scope, kIntermediate, model.gaps["intermediate"]);
+  for (const char *key : {"hidden_act", "mlp_hidden_act"})
+    model.activation = scope[key].is_string() ? textOf(scope[key]) : model.activation;
   try {
     readFormat(scope, model);
     // ModelOpt keeps the format in a file of its own.

@@ -14,6 +14,7 @@ struct Model {
   std::int64_t experts = 0, topk = 0, hidden = 0, intermediate = 0;
   /// vLLM's name for the format, such as "bf16", "fp8_w8a8" or "int4_w4a16".
   std::string dtype = "bf16";
+  std::string activation = "silu";
   bool halfActivations = false; ///< f16 rather than bf16.
   std::optional<std::array<std::int64_t, 2>> blockShape;
   bool perChannel = false, staticScales = false;

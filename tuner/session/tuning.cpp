@@ -83,9 +83,10 @@ void tune(const Tuning &tuning) {
   updateTable(tuning.table, tuning.layer, {});
   const Journal journal(tuning.journal, tuning.identity);
 
-  const Selector selector(tuning.layer, tuning.gpu);
+  const Selector selector(tuning.layer, tuning.gpu, tuning.table);
   for (const auto &[tokens, result] : journal.results())
-    save(tuning, result);
+    if (std::ranges::binary_search(tuning.tokens, tokens))
+      save(tuning, result);
   const Clock::time_point start = Clock::now();
   // Thousands of losers stay out of the user's cache.
   const fs::path scratch = tuning.journal.string() + ".kernels";
