@@ -26,7 +26,8 @@ bool hasLayout(Value value) {
   return inRegisters(value) || (window && llvm::any_of(window.getIndices(), inRegisters));
 }
 
-/// Neighbours per thread, so that the narrowest tile that `value` is computed from is read 16 bytes at a time.
+/// Neighbours per thread, so that the narrowest tile that `value` is computed from is read 16 bytes at a
+/// time.
 int64_t runFor(Value value, int budget = 6) {
   Operation *op = value.getDefiningOp();
   if (!op || !inRegisters(value) || budget == 0)

@@ -31,7 +31,8 @@ DrainOp accumulation(scf::ForOp loop) {
     if (auto acquire = dyn_cast<AcquireOp>(op))
       return acquire.getRing().getDefiningOp<RingOp>().getOverlap();
     return isa<DotOp, DrainOp, ReleaseOp, TransposeOp>(op) ||
-           (isPure(&op) && op.getNumRegions() == 0 && llvm::none_of(op.getResults(), inRegisters) && !isa<ReduceOp, StageOp>(op));
+           (isPure(&op) && op.getNumRegions() == 0 && llvm::none_of(op.getResults(), inRegisters) &&
+            !isa<ReduceOp, StageOp>(op));
   };
   const bool accumulates = drain && drain.getSource() == dot && dot.getAddend() &&
                            origin(dot.getAddend()) == loop.getRegionIterArg(0) && inShared(dot.getLhs());
@@ -51,7 +52,8 @@ void overlap(scf::ForOp loop, DrainOp drain) {
     }
     return current;
   };
-  const auto carrying = cast<scf::ForOp>(loop.replaceWithAdditionalYields(rewriter, none, false, delay)->getOperation());
+  const auto carrying =
+      cast<scf::ForOp>(loop.replaceWithAdditionalYields(rewriter, none, false, delay)->getOperation());
   drain.setPending(1);
 
   rewriter.setInsertionPointAfter(carrying);

@@ -33,9 +33,10 @@ Opened open(int ordinal) {
   int version = 0;
   check(cuda.cuDriverGetVersion(&version), "query the driver");
   if (version / 1000 < assemblerVersion().first)
-    throw Error(fmt::format("this moejit was built with CUDA {}, but the driver is for CUDA {}.{}; update the "
-                            "driver, or build moejit with CUDAToolkit_ROOT set to an older CUDA",
-                            assemblerVersion().first, version / 1000, version % 1000 / 10));
+    throw Error(
+        fmt::format("this moejit was built with CUDA {}, but the driver is for CUDA {}.{}; update the "
+                    "driver, or build moejit with CUDAToolkit_ROOT set to an older CUDA",
+                    assemblerVersion().first, version / 1000, version % 1000 / 10));
 
   Opened opened{gpuNamed(name.data())};
   opened.gpu.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
@@ -67,8 +68,8 @@ Gpu gpuNamed(std::string_view name) {
       {"PCIe", 114, 1.90, 600},
       {"", 132, 3.17, 800},
   }};
-  const Model &model =
-      *std::ranges::find_if(kModels, [&](const Model &row) { return name.find(row.word) != std::string::npos; });
+  const Model &model = *std::ranges::find_if(
+      kModels, [&](const Model &row) { return name.find(row.word) != std::string::npos; });
   return {std::string(name), model.multiprocessors, model.terabytes * 1e6, model.teraflops * 1e6};
 }
 

@@ -18,8 +18,8 @@ struct Gpu {
 /// The known figures of a Hopper GPU by its product name; an H100's for a name that is not known.
 Gpu gpuNamed(std::string_view name);
 
-/// The GPU with a CUDA ordinal. The interpreter passes for an H100, so that it runs the configs that one would.
-/// Throws Error for a GPU or driver that cannot run moejit's kernels.
+/// The GPU with a CUDA ordinal. The interpreter passes for an H100, so that it runs the configs that one
+/// would. Throws Error for a GPU or driver that cannot run moejit's kernels.
 const Gpu &gpuOf(int device);
 
 /// How many GPUs there are. 0 without a driver.

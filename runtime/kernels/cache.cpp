@@ -13,8 +13,8 @@ namespace moejit::compiler {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature::Argument, name, dtype, shape, extentNames, alignment, written)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature::TensorMap, argument, box, swizzleBytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, name, arguments, tensorMaps, threads, sharedBytes, blocksPerSm, cluster,
-                                   startsEarly)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, name, arguments, tensorMaps, threads, sharedBytes, blocksPerSm,
+                                   cluster, startsEarly)
 
 } // namespace moejit::compiler
 
@@ -34,8 +34,9 @@ std::optional<fs::path> cacheFolder() {
 }
 
 const std::string &toolchain() {
-  static const std::string kToolchain = fmt::format("{}, assembler {}.{}, {}", compiler::fingerprint(),
-                                                    assemblerVersion().first, assemblerVersion().second, kArchitecture);
+  static const std::string kToolchain =
+      fmt::format("{}, assembler {}.{}, {}", compiler::fingerprint(), assemblerVersion().first,
+                  assemblerVersion().second, kArchitecture);
   return kToolchain;
 }
 
@@ -46,8 +47,9 @@ std::optional<CacheEntry> readCacheEntry(const fs::path &path) try {
     return std::nullopt;
   const json entry = json::from_cbor(content);
   const auto &cubin = entry.at("cubin").get_binary();
-  return CacheEntry{{{{cubin.begin(), cubin.end()}, entry.at("log")}, entry.at("signature"), entry.at("title")},
-                    entry.at("toolchain")};
+  return CacheEntry{
+      {{{cubin.begin(), cubin.end()}, entry.at("log")}, entry.at("signature"), entry.at("title")},
+      entry.at("toolchain")};
 } catch (const std::exception &) {
   return std::nullopt;
 }

@@ -27,11 +27,12 @@ CUtensorMap encodeTensorMap(const Signature::TensorMap &map, const Tensor &tenso
   }
   constexpr std::array kTypes{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
                               CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
-  const auto swizzle = static_cast<CUtensorMapSwizzle>(std::bit_width(static_cast<unsigned>(map.swizzleBytes / 32)));
-  check(driver().cuTensorMapEncodeTiled(&encoded, kTypes[std::countr_zero(static_cast<unsigned>(sizeOf(tensor.dtype)))],
-                                        tensor.rank, tensor.data, extents.data(), &strides[1], box.data(), steps.data(),
-                                        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+  const auto swizzle =
+      static_cast<CUtensorMapSwizzle>(std::bit_width(static_cast<unsigned>(map.swizzleBytes / 32)));
+  check(driver().cuTensorMapEncodeTiled(
+            &encoded, kTypes[std::countr_zero(static_cast<unsigned>(sizeOf(tensor.dtype)))], tensor.rank,
+            tensor.data, extents.data(), &strides[1], box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+            swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describe a tensor to the copy engine");
   return encoded;
 }
@@ -98,7 +99,8 @@ public:
     check(driver().cuModuleLoadData(&loaded, binary.cubin.data()), action);
     module.reset(loaded);
     check(driver().cuModuleGetFunction(&function, loaded, declared.name.c_str()), action);
-    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, declared.sharedBytes),
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      declared.sharedBytes),
           action);
     if (declared.cluster > 1) {
       const CUlaunchConfig config = configure(1, nullptr);
@@ -141,6 +143,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<Runner> loadOnGpu(const Binary &binary, int device) { return std::make_unique<GpuRunner>(binary, device); }
+std::unique_ptr<Runner> loadOnGpu(const Binary &binary, int device) {
+  return std::make_unique<GpuRunner>(binary, device);
+}
 
 } // namespace moejit::runtime

@@ -11,8 +11,9 @@ struct Kernel::State {
 };
 
 Kernel::Kernel(const std::filesystem::path &file, const Parameters &parameters) {
-  auto source = std::make_shared<const compiler::Template>(file.filename().string(), runtime::readFile(file),
-                                                           compiler::Template::folder(file.parent_path().string()));
+  auto source =
+      std::make_shared<const compiler::Template>(file.filename().string(), runtime::readFile(file),
+                                                 compiler::Template::folder(file.parent_path().string()));
   compiler::check(*source, parameters);
   state = std::make_shared<State>(State{runtime::tileProgram(std::move(source), parameters)});
 }
