@@ -9,6 +9,7 @@ namespace moejit::runtime {
 namespace {
 
 std::atomic<std::int64_t> compiled;
+std::atomic<std::unique_ptr<Runner> (*)(Program &)> replacement;
 
 class InterpretedTemplate final : public Runner {
 public:
@@ -102,9 +103,13 @@ const Runner &Program::on(int device) {
   const std::scoped_lock lock(mutex);
   std::unique_ptr<Runner> &runner = runners[device];
   if (!runner)
-    runner = device == kCpu ? interpret() : loadOnGpu(binary(), device);
+    runner = device != kCpu ? loadOnGpu(binary(), device)
+             : replacement  ? replacement.load()(*this)
+                            : interpret();
   return *runner;
 }
+
+void replaceInterpreter(std::unique_ptr<Runner> (*load)(Program &)) { replacement = load; }
 
 std::shared_ptr<Program> share(std::shared_ptr<Program> program) {
   static std::mutex mutex;

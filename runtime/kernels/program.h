@@ -46,6 +46,10 @@ private:
   std::map<int, std::unique_ptr<Runner>> runners;
 };
 
+/// Makes CPU tensors run in what `load` gives instead of the interpreter, for programs not yet loaded. The
+/// tests' simulator of PTX comes in here.
+void replaceInterpreter(std::unique_ptr<Runner> (*load)(Program &));
+
 /// A live program with the same key if there is one, else this one. So a kernel is loaded once.
 std::shared_ptr<Program> share(std::shared_ptr<Program> program);
 
