@@ -1,0 +1,114 @@
+// Asynchronous copies. One poisons its target when it is issued, and lands only when something waits for it.
+
+#include "tests/simulator/statement.h"
+
+namespace moejit::simulator {
+namespace {
+
+const TensorMap &tensorMapAt(const Warp &warp, Word address) {
+  const std::vector<Launch::Parameter> &parameters = warp.cluster->launch.parameters;
+  const Word index = (address - kParameterWindow) / kParameterPitch;
+  checkAligned(address, kParameterPitch);
+  if (index >= parameters.size() || !std::holds_alternative<TensorMap>(parameters[index]))
+    fail("{:#x} is not the generic address of a tensor map", address);
+  return std::get<TensorMap>(parameters[index]);
+}
+
+Step copyBox(Statement &s) {
+  s.require({"tensor", "global", "mbarrier::complete_tx::bytes"});
+  s.ignore({"tile", "shared::cta"});
+  const bool acrossCluster = s.take("shared::cluster");
+  const size_t rank = 1 + s.takeOneOf({"1d", "2d", "3d", "4d", "5d"}).value_or(0);
+  if (s.take("L2::cache_hint"))
+    s.list(3);
+  return perLane(
+      [=, to = s.address(0), from = s.list(1, 1 + rank), done = s.address(2)](Warp &warp, int lane) {
+        const TensorMap &map = tensorMapAt(warp, warp[from[0]][lane]);
+        if (map.rank != rank)
+          fail("the tensor map has {} axes", map.rank);
+        TensorMap::Coordinates corner{};
+        for (size_t axis = 0; axis < rank; ++axis)
+          corner[axis] = static_cast<std::int32_t>(warp[from[1 + axis]][lane]);
+        if (corner[0] * map.elementBytes % 16 != 0)
+          fail("misaligned box: its rows start at byte {}", corner[0] * map.elementBytes);
+        const Warp::SharedAddress target = warp.shared(to.of(warp, lane), acrossCluster);
+        target.memory.claim(target.offset, map.boxBytes(), 128);
+        Barrier &barrier = warp.shared(done.of(warp, lane), acrossCluster).barrier();
+        barrier.defer([&map, &barrier, corner, target] {
+          map.copyBox(corner, target.memory, target.offset);
+          barrier.expectBytes(-static_cast<std::int64_t>(map.boxBytes()));
+        });
+      });
+}
+
+Step copyByThread(Statement &s) {
+  s.require({"global"});
+  s.ignore({"ca", "cg", "shared", "shared::cta", "L2::128B", "L2::256B"});
+  const size_t count = s.operandCount() - (s.take("L2::cache_hint") ? 1 : 0);
+  s.list(s.operandCount() - 1);
+  // The optional operand says whether to ignore the source, or how much of it to read.
+  const Register limit = s[count > 3 ? 3 : 2];
+  const bool ignores = s.isPredicate(limit);
+  return perLane([=, to = s.address(0), from = s.address(1), bytes = s.constant(2)](Warp &warp, int lane) {
+    const Word given = warp[limit][lane] & lowBits(ignores ? 1 : 32),
+               read = ignores ? (1 - given) * bytes : given;
+    if (read > bytes)
+      fail("a copy of {} bytes cannot read {}", bytes, read);
+    const std::byte *source =
+        read > 0 ? warp.cluster->launch.global.at(from.of(warp, lane), read, bytes, false) : nullptr;
+    const auto [memory, offset] = warp.shared(to.of(warp, lane));
+    warp.copies[lane].push({memory.claim(offset, bytes, bytes), source, bytes, read});
+  });
+}
+
+Step arriveAfterCopies(Statement &s) {
+  s.require({"arrive", "b64"});
+  s.ignore({"shared", "shared::cta"});
+  return perLane([counted = s.take("noinc"), address = s.address(0)](Warp &warp, int lane) {
+    Barrier &barrier = warp.shared(address.of(warp, lane)).barrier();
+    if (!counted)
+      barrier.addPending();
+    barrier.defer([&barrier, &queue = warp.copies[lane], count = warp.copies[lane].issued()] {
+      queue.landFirst(count);
+      barrier.arrive();
+    });
+  });
+}
+
+} // namespace
+
+void CopyQueue::landFirst(size_t count) {
+  for (; landed < count; ++landed) {
+    const auto [to, from, bytes, read] = copies[landed];
+    std::fill(std::copy_n(from, read, to), to + bytes, std::byte{0});
+  }
+}
+
+void CopyQueue::landAllGroupsBut(size_t newest) {
+  if (groups.size() > newest)
+    landFirst(groups[groups.size() - newest - 1]);
+}
+
+Decoded decodeCopy(Statement &s) {
+  if (s.opcode == "prefetch" && s.take("tensormap"))
+    return perLane([map = s.address(0)](Warp &warp, int lane) { tensorMapAt(warp, map.of(warp, lane)); });
+  if (s.opcode != "cp" || !s.take("async"))
+    return std::nullopt;
+  if (s.take("bulk"))
+    return copyBox(s);
+  if (s.take("mbarrier"))
+    return arriveAfterCopies(s);
+  if (s.take("commit_group"))
+    return perLane([](Warp &warp, int lane) { warp.copies[lane].commit(); });
+  if (s.take("wait_group"))
+    return perLane(
+        [newest = s.constant(0)](Warp &warp, int lane) { warp.copies[lane].landAllGroupsBut(newest); });
+  if (s.take("wait_all"))
+    return perLane([](Warp &warp, int lane) {
+      warp.copies[lane].commit();
+      warp.copies[lane].landAllGroupsBut(0);
+    });
+  return copyByThread(s);
+}
+
+} // namespace moejit::simulator

@@ -1,0 +1,150 @@
+// The state of a running cluster.
+
+#pragma once
+
+#include "tests/simulator/tensor_map.h"
+
+#include <bit>
+#include <deque>
+#include <variant>
+
+namespace moejit::simulator {
+
+struct Launch {
+  using Parameter = std::variant<std::uint32_t, Word, TensorMap>;
+
+  const Code &code;
+  const compiler::Signature &signature;
+  int programs;
+  std::vector<Parameter> parameters{};
+  GlobalMemory global{};
+};
+
+/// Runs the clusters one after another. The seed decides their order, and how their warps interleave.
+void execute(Launch &launch, Word seed);
+
+bool isSpecialRegister(const std::string &name);
+
+/// A barrier that counts warps.
+struct Rendezvous {
+  /// Whether the round that a warp arrived in is over, if it takes `expected` warps.
+  bool isOver(Word arrivedIn, int expected) {
+    if (round == arrivedIn && arrived >= expected) {
+      arrived -= expected;
+      ++round;
+    }
+    return round > arrivedIn;
+  }
+
+  int arrived = 0;
+  Word round = 0;
+};
+
+/// One thread's `cp.async` copies.
+class CopyQueue {
+public:
+  struct Copy {
+    std::byte *to;
+    const std::byte *from;
+    Word bytes, read;
+  };
+
+  void push(const Copy &copy) { copies.push_back(copy); }
+  size_t issued() const { return copies.size(); }
+  void landFirst(size_t count);
+  void commit() { groups.push_back(issued()); }
+  void landAllGroupsBut(size_t newest);
+
+private:
+  std::vector<Copy> copies;
+  std::vector<size_t> groups;
+  size_t landed = 0;
+};
+
+/// One warp's `wgmma` products in flight.
+///
+/// LLVM moves accumulators about before their wait, and the assembler removes those moves. So until then an
+/// accumulator holds poison and, above it, a ticket for its value, which `mov` carries along.
+class ProductQueue {
+public:
+  using Work = std::function<void(std::vector<Lanes> &accumulators)>;
+
+  void push(Warp &warp, const std::vector<Register> &accumulators, Work work);
+  void noteMove(const Warp &warp, Register to);
+  void commit() { groups.push_back(finished + products.size()); }
+  void finishAllGroupsBut(Warp &warp, size_t newest);
+
+private:
+  struct Product {
+    std::vector<Lanes> accumulators;
+    Work work;
+  };
+
+  std::vector<Product> products;
+  std::deque<size_t> groups;
+  size_t finished = 0;
+  std::vector<Register> holders;
+};
+
+struct Block {
+  Word index = 0, rank = 0;
+  int liveWarps = 0;
+  SharedMemory shared;
+  std::array<Rendezvous, 16> barriers;
+};
+
+struct Cluster {
+  Launch &launch;
+  std::vector<Block> blocks{};
+  int liveWarps = 0;
+  Rendezvous barrier{};
+};
+
+struct Warp {
+  /// Lanes that are at the same step.
+  struct Path {
+    int step;
+    Mask lanes;
+    Mask waiting = 0; ///< Those that have run the step and await its end.
+  };
+  struct SharedAddress {
+    SharedMemory &memory;
+    Word offset;
+
+    Barrier &barrier() const { return memory.barrier(offset); }
+  };
+
+  Lanes &operator[](Register name) { return registers[name]; }
+  const Lanes &operator[](Register name) const { return registers[name]; }
+
+  template <typename Function>
+  void forEach(Mask mask, Function function) {
+    for (; mask != 0; mask &= mask - 1)
+      function(currentLane = std::countr_zero(mask));
+  }
+
+  void write(Register to, const Lanes &values, Mask mask) {
+    if (mask == ~Mask{0})
+      registers[to] = values;
+    else
+      forEach(mask, [&](int lane) { registers[to][lane] = values[lane]; });
+  }
+
+  /// The lanes in which a predicate holds.
+  Mask where(Register predicate) const;
+  /// Only an instruction on `.shared::cluster` reaches the other blocks.
+  SharedAddress shared(Word address, bool acrossCluster = false) const;
+
+  Cluster *cluster = nullptr;
+  Block *block = nullptr;
+  int index = 0;
+  int currentLane = 0; ///< The one that an error names.
+  Mask alive = 0;
+  std::vector<Path> paths;
+  std::vector<Lanes> registers;
+  Word blockRound = 0, clusterRound = 0; ///< Of the barriers that it last arrived at.
+  std::array<CopyQueue, kLanes> copies;
+  ProductQueue products;
+};
+
+} // namespace moejit::simulator

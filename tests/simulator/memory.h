@@ -1,0 +1,81 @@
+// The state spaces. Each hands out bytes only to an access that a GPU and the launch's arguments allow.
+
+#pragma once
+
+#include "runtime/kernels/arguments.h"
+#include "tests/simulator/code.h"
+
+#include <cstring>
+#include <unordered_map>
+
+namespace moejit::simulator {
+
+/// Where generic addresses find the other spaces. No host address is as high.
+inline constexpr Word kSharedWindow = Word{1} << 62, kParameterWindow = Word{1} << 61;
+
+void checkAligned(Word address, Word alignment);
+
+/// The elements of a launch's tensors.
+class GlobalMemory {
+public:
+  void add(const compiler::Signature::Argument &declared, const Tensor &tensor);
+  std::byte *at(Word address, Word bytes, Word alignment, bool writes) const;
+
+private:
+  struct Region {
+    bool holds(Word address, Word bytes) const;
+
+    std::string name;
+    bool written;
+    std::byte *start;
+    Word span, run;                          ///< Bytes in all, and between gaps.
+    std::vector<std::pair<Word, Word>> axes; ///< Strides and extents beyond a run, the widest first.
+  };
+  std::vector<Region> regions;
+};
+
+/// An mbarrier object.
+class Barrier {
+public:
+  explicit Barrier(std::int64_t arrivals);
+
+  void arrive(std::int64_t count = 1);
+  void addPending() { ++pending; }
+  void expectBytes(std::int64_t count);
+  /// Puts off some asynchronous work until a wait cannot end without it.
+  void defer(std::function<void()> work) { deferred.push_back(std::move(work)); }
+  bool hasCompleted(Word parity);
+
+  Word phase() const { return completed; }
+  bool awaitsBytes() const { return bytes != 0; }
+
+private:
+  void completeIfDue();
+
+  std::int64_t arrivals, pending, bytes = 0;
+  Word completed = 0;
+  std::vector<std::function<void()>> deferred;
+};
+
+/// One block's. Addresses are without the rank.
+class SharedMemory {
+public:
+  void reset(Word end);
+  std::byte *at(Word address, Word bytes, Word alignment);
+  /// Poisons the target of an asynchronous write, which may change it at any time until it is waited for.
+  std::byte *claim(Word address, Word bytes, Word alignment);
+
+  void initBarrier(Word address, std::int64_t arrivals);
+  Barrier &barrier(Word address);
+  bool awaitsBytes() const;
+
+private:
+  std::vector<std::byte> content;
+  std::unordered_map<Word, Barrier> barriers;
+};
+
+/// Where the copy engine and the tensor cores find an address, in rows of 32, 64 or 128 bytes; or 16 for
+/// none.
+constexpr Word swizzle(Word address, Word width) { return address ^ (address >> 3 & (width - 16)); }
+
+} // namespace moejit::simulator

@@ -1,0 +1,228 @@
+// The tensor cores. In `mma` and `wgmma` alike, a warp multiplies 16 rows by some columns over 32 bytes of
+// depth.
+
+#include "tests/simulator/statement.h"
+
+namespace moejit::simulator {
+namespace {
+
+constexpr size_t kRows = 16, kDepthBytes = 32;
+/// A row of A or a column of B.
+using Line = std::array<std::uint8_t, kDepthBytes>;
+using Lines = std::vector<Line>;
+
+/// An operand's element type, as the value of each code. Floats hold 8-bit integers and their sums exactly.
+class Element {
+public:
+  explicit Element(const Type &type) : bytes(type.bytes()) {
+    static const std::array kTables{tabulate(kF16), tabulate(kBf16), tabulate(kE4m3),
+                                    tabulate({Type::Signed, 8}), tabulate({Type::Unsigned, 8})};
+    const auto *found = std::ranges::find(kTables, type, &Table::first);
+    if (found == kTables.end())
+      fail("products of this type are not modelled");
+    values = found->second.data();
+  }
+
+  size_t depth() const { return kDepthBytes / bytes; }
+  float at(const Line &line, size_t k) const {
+    return values[bytes == 1 ? line[k] : line[2 * k] | line[(2 * k) + 1] << 8];
+  }
+
+private:
+  using Table = std::pair<Type, std::vector<float>>;
+  static Table tabulate(const Type &type) {
+    std::vector<float> values(size_t{1} << type.bits);
+    for (Word code = 0; code < values.size(); ++code)
+      values[code] = type.kind == Type::Float ? type.decode(code)
+                                              : static_cast<float>(static_cast<int>(type.extend(code)));
+    return {type, std::move(values)};
+  }
+
+  size_t bytes;
+  const float *values;
+};
+
+struct Multiplier {
+  explicit Multiplier(Statement &s) : total(s.takeType()), left(s.takeType()), right(s.takeType()) {
+    if (total.bits != 32)
+      fail("only 32-bit accumulators are modelled");
+  }
+
+  /// Lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8, in four registers for each eight columns.
+  void accumulate(const Lines &a, const Lines &b, std::vector<Lanes> &accumulators) const {
+    std::array<std::array<float, kRows>, kDepthBytes> byDepth;
+    const size_t depth = left.depth();
+    for (size_t k = 0; k < depth; ++k)
+      for (size_t row = 0; row < kRows; ++row)
+        byDepth[k][row] = sign * left.at(a[row], k);
+    for (size_t column = 0; column < b.size(); ++column) {
+      std::array<float, kRows> sums{};
+      for (size_t k = 0; k < depth; ++k) {
+        const float factor = right.at(b[column], k);
+        for (size_t row = 0; row < kRows; ++row)
+          sums[row] += byDepth[k][row] * factor;
+      }
+      for (size_t row = 0; row < kRows; ++row) {
+        Word &word =
+            accumulators[(column / 8 * 4) + (row / 8 * 2) + (column % 2)][(row % 8 * 4) + (column % 8 / 2)];
+        const auto old = static_cast<std::uint32_t>(word);
+        word = total.kind == Type::Float ? std::bit_cast<std::uint32_t>(std::bit_cast<float>(old) + sums[row])
+                                         : old + static_cast<std::int32_t>(sums[row]);
+      }
+    }
+  }
+
+  Type total;
+  Element left, right;
+  float sign = 1;
+};
+
+/// Lane 4g + t holds bytes 4t to 4t + 3 of line g. Further registers go on by 8 lines, and then by 16 bytes.
+Lines fromFragment(const Warp &warp, const std::vector<Register> &words) {
+  const size_t groups = words.size() / 2;
+  Lines lines(8 * groups);
+  for (size_t i = 0; i < words.size(); ++i)
+    for (size_t lane = 0; lane < kLanes; ++lane)
+      std::memcpy(&lines[(i % groups * 8) + (lane / 4)][(i / groups * 16) + (lane % 4 * 4)],
+                  &warp[words[i]][lane], 4);
+  return lines;
+}
+
+/// Reads lines whose depth is contiguous, as a matrix descriptor lays them out.
+Lines fromDescriptor(SharedMemory &memory, Word descriptor, size_t first, size_t count) {
+  auto field = [&](int shift) { return (descriptor >> shift & lowBits(14)) * 16; };
+  const Word width = std::array{16, 128, 64, 32}[descriptor >> 62], half = width == 16 ? field(16) : 16;
+  if ((descriptor >> 49 & 7) != 0)
+    fail("a descriptor's base offset is not modelled");
+  Lines lines(count);
+  for (size_t i = 0; i < count; ++i) {
+    const Word start = field(0) + ((first + i) / 8 * field(32)) + (i % 8 * width);
+    for (size_t part = 0; part < 2; ++part)
+      std::memcpy(&lines[i][16 * part], memory.at(swizzle(start + (part * half), width), 16, 16), 16);
+  }
+  return lines;
+}
+
+Word uniform(const Warp &warp, Register name, int bits) {
+  if (std::ranges::any_of(warp[name],
+                          [&](Word word) { return ((word ^ warp[name][0]) & lowBits(bits)) != 0; }))
+    fail("the lanes disagree about an operand");
+  return warp[name][0] & lowBits(bits);
+}
+
+std::vector<Lanes> copyOf(const Warp &warp, const std::vector<Register> &names) {
+  std::vector<Lanes> values;
+  values.reserve(names.size());
+  for (const Register name : names)
+    values.push_back(warp[name]);
+  return values;
+}
+
+Step warpProduct(Statement &s) {
+  const Multiplier multiplier(s);
+  s.takeType();
+  s.require({"sync", "aligned", "row", "col", fmt::format("m16n8k{}", multiplier.left.depth())});
+  auto run = [=, d = s.list(0, 4), a = s.list(1, 4), b = s.list(2, 2), c = s.list(3, 4)](Warp &warp, Mask) {
+    std::vector<Lanes> accumulators = copyOf(warp, c);
+    multiplier.accumulate(fromFragment(warp, a), fromFragment(warp, b), accumulators);
+    for (size_t i = 0; i < d.size(); ++i)
+      warp[d[i]] = accumulators[i];
+  };
+  return {run};
+}
+
+Step warpgroupProduct(Statement &s) {
+  Multiplier multiplier(s);
+  const size_t columns = 2 * s.list(0).size();
+  s.require({"mma_async", fmt::format("m64n{}k{}", columns, multiplier.left.depth())});
+  if (multiplier.total.kind == Type::Float)
+    multiplier.sign = s.constant(4) == s.constant(5) ? 1 : -1;
+  for (size_t i = 6; i < s.operandCount(); ++i)
+    if (s.constant(i) != 0)
+      fail("transposed operands are not modelled");
+  const bool inShared = s.list(1).size() == 1;
+  return {[=, d = s.list(0), a = s.list(1, inShared ? 1 : 4), b = s[2], keeps = s[3]](Warp &warp, Mask) {
+    auto work = [multiplier, columns, &memory = warp.block->shared, firstRow = warp.index % 4 * kRows,
+                 fragment = inShared ? Lines() : fromFragment(warp, a),
+                 left = inShared ? uniform(warp, a[0], 64) : 0, right = uniform(warp, b, 64),
+                 overwrites = uniform(warp, keeps, 1) == 0](std::vector<Lanes> &totals) {
+      if (overwrites)
+        std::ranges::fill(totals, Lanes{});
+      multiplier.accumulate(fragment.empty() ? fromDescriptor(memory, left, firstRow, kRows) : fragment,
+                            fromDescriptor(memory, right, 0, columns), totals);
+    };
+    warp.products.push(warp, d, std::move(work));
+  }};
+}
+
+Step warpgroupInstruction(Statement &s) {
+  s.require({"sync", "aligned"});
+  if (s.take("fence"))
+    return {};
+  if (s.take("commit_group"))
+    return {[](Warp &warp, Mask) { warp.products.commit(); }};
+  if (s.take("wait_group"))
+    return {[newest = s.constant(0)](Warp &warp, Mask) { warp.products.finishAllGroupsBut(warp, newest); }};
+  return warpgroupProduct(s);
+}
+
+/// What an accumulator holds while its product is in flight.
+struct Ticket {
+  static constexpr std::uint8_t kMark = 0xA5;
+
+  std::uint32_t poison = static_cast<std::uint32_t>(kPoison);
+  std::uint16_t product = 0;
+  std::uint8_t accumulator = 0, mark = kMark;
+};
+
+bool holdsTicket(const Lanes &lanes) { return std::bit_cast<Ticket>(lanes[0]).mark == Ticket::kMark; }
+
+} // namespace
+
+void ProductQueue::push(Warp &warp, const std::vector<Register> &accumulators, Work work) {
+  Ticket ticket{.product = static_cast<std::uint16_t>(finished + products.size())};
+  products.push_back({copyOf(warp, accumulators), std::move(work)});
+  for (const Register name : accumulators) {
+    warp[name].fill(std::bit_cast<Word>(ticket));
+    holders.push_back(name);
+    ++ticket.accumulator;
+  }
+}
+
+void ProductQueue::noteMove(const Warp &warp, Register to) {
+  if (holdsTicket(warp[to]))
+    holders.push_back(to);
+}
+
+void ProductQueue::finishAllGroupsBut(Warp &warp, size_t newest) {
+  size_t count = 0;
+  for (; groups.size() > newest; groups.pop_front())
+    count = groups.front() - finished;
+  auto redeem = [&](Lanes &lanes) {
+    const auto ticket = std::bit_cast<Ticket>(lanes[0]);
+    if (const std::uint16_t index = ticket.product - finished; holdsTicket(lanes) && index < count)
+      lanes = products[index].accumulators[ticket.accumulator];
+  };
+  for (size_t i = 0; i < products.size(); ++i) {
+    std::ranges::for_each(products[i].accumulators, redeem);
+    if (i < count)
+      products[i].work(products[i].accumulators);
+  }
+  for (const Register name : holders)
+    redeem(warp[name]);
+  std::erase_if(holders, [&](Register name) { return !holdsTicket(warp[name]); });
+  std::ranges::sort(holders);
+  holders.erase(std::ranges::unique(holders).begin(), holders.end());
+  products.erase(products.begin(), products.begin() + static_cast<std::ptrdiff_t>(count));
+  finished += count;
+}
+
+Decoded decodeProduct(Statement &s) {
+  if (s.opcode != "mma" && s.opcode != "wgmma")
+    return std::nullopt;
+  Step step = s.opcode == "mma" ? warpProduct(s) : warpgroupInstruction(s);
+  step.members = s.allLanes;
+  return step;
+}
+
+} // namespace moejit::simulator

@@ -1,0 +1,88 @@
+#include "tests/simulator/simulator.h"
+
+#include "runtime/kernels/program.h"
+#include "tests/simulator/machine.h"
+
+namespace moejit::simulator {
+namespace {
+
+using compiler::Signature;
+
+void addArgument(Launch &launch, const Signature::Argument &declared, const Tensor &tensor) {
+  launch.global.add(declared, tensor);
+  launch.parameters.emplace_back(reinterpret_cast<Word>(tensor.data));
+  for (int axis = 0; axis < tensor.rank; ++axis)
+    if (declared.shape[axis] == Signature::kRunTimeExtent)
+      launch.parameters.emplace_back(static_cast<std::uint32_t>(tensor.shape[axis]));
+  for (int axis = 0; axis + 1 < tensor.rank; ++axis)
+    launch.parameters.emplace_back(static_cast<std::uint32_t>(runtime::strideBytes(tensor, axis)));
+}
+
+template <typename Scalar>
+void addArgument(Launch &launch, const Signature::Argument & /*declared*/, Scalar value) {
+  launch.parameters.emplace_back(std::bit_cast<std::uint32_t>(value));
+}
+
+void pack(Launch &launch, runtime::Arguments arguments) {
+  for (const Signature::TensorMap &map : launch.signature.tensorMaps)
+    launch.parameters.emplace_back(TensorMap::encode(map, std::get<Tensor>(arguments[map.argument])));
+  for (size_t i = 0; i < arguments.size(); ++i)
+    std::visit([&](const auto &value) { addArgument(launch, launch.signature.arguments[i], value); },
+               arguments[i]);
+  auto bytesOf = [](const Launch::Parameter &parameter) {
+    return std::visit([](const auto &value) { return sizeof value; }, parameter);
+  };
+  if (!std::ranges::equal(launch.parameters, launch.code.parameterBytes, {}, bytesOf))
+    fail("the PTX has other parameters than the signature");
+}
+
+template <typename Function>
+auto inKernel(const std::string &name, Function function) {
+  try {
+    return function();
+  } catch (const Error &error) {
+    fail("simulating {}: {}", name, error.what());
+  }
+}
+
+class Simulated final : public runtime::Runner {
+public:
+  Simulated(std::string_view ptx, Signature signature)
+      : declared(std::move(signature)), code(inKernel(declared.name, [&] { return parse(ptx); })) {}
+
+  const Signature &signature() const override { return declared; }
+  int residentPrograms() const override { return runtime::kInterpretedPrograms; }
+
+  void run(runtime::Arguments arguments, int programs, Stream /*stream*/) const override {
+    inKernel(declared.name, [&] {
+      Launch launch{code, declared, programs};
+      pack(launch, arguments);
+      execute(launch, std::stoull(runtime::environment("MOEJIT_SIMULATOR_SEED").value_or("0")));
+    });
+  }
+
+private:
+  Signature declared;
+  Code code;
+};
+
+std::unique_ptr<runtime::Runner> compileAndLoad(runtime::Program &program) {
+  std::string ptx;
+  runtime::Binary binary = program.compile([&](std::string_view suffix, std::string_view text) {
+    if (suffix == "ptx")
+      ptx = text;
+  });
+  return load(ptx, std::move(binary.signature));
+}
+
+} // namespace
+
+std::unique_ptr<runtime::Runner> load(std::string_view ptx, Signature signature) {
+  return std::make_unique<Simulated>(ptx, std::move(signature));
+}
+
+} // namespace moejit::simulator
+
+void moejit_simulate(bool enabled) {
+  moejit::runtime::replaceInterpreter(enabled ? moejit::simulator::compileAndLoad : nullptr);
+}

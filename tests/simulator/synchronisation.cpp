@@ -1,0 +1,132 @@
+// Barriers of all kinds, and fences.
+
+#include "tests/simulator/statement.h"
+
+namespace moejit::simulator {
+namespace {
+
+/// Both `try_wait` and `test_wait` block until they hold, so that a loop around one shows as a deadlock.
+Step awaitPhase(Statement &s) {
+  s.ignore({"parity"}); // The other form takes what an arrival gave, which is its phase.
+  if (s.operandCount() > 3)
+    s.list(3); // A time limit.
+  auto until = [to = s[0], address = s.address(1), phase = s[2]](Warp &warp, Mask mask) {
+    for (Mask rest = mask; rest != 0; rest &= rest - 1) {
+      const int lane = warp.currentLane = std::countr_zero(rest);
+      if (!warp.shared(address.of(warp, lane)).barrier().hasCompleted(warp[phase][lane]))
+        return false;
+    }
+    warp.forEach(mask, [&](int lane) { warp[to][lane] = 1; });
+    return true;
+  };
+  return {.until = until};
+}
+
+Step memoryBarrier(Statement &s) {
+  s.require({"b64"});
+  s.ignore({"shared", "shared::cta", "acquire", "release", "relaxed", "cta", "cluster"});
+  if (s.takeOneOf({"try_wait", "test_wait"}))
+    return awaitPhase(s);
+  if (s.take("init"))
+    return perLane([address = s.address(0), count = s[1]](Warp &warp, int lane) {
+      const auto [memory, offset] = warp.shared(address.of(warp, lane));
+      memory.initBarrier(offset, static_cast<std::uint32_t>(warp[count][lane]));
+    });
+
+  const bool acrossCluster = s.take("shared::cluster"), expects = s.take("expect_tx");
+  if (!expects)
+    s.require({"arrive"});
+  const auto state = !expects || s.take("arrive") ? std::optional(s[0]) : std::nullopt;
+  const size_t first = state ? 1 : 0;
+  const auto amount = s.operandCount() > first + 1 ? std::optional(s[first + 1]) : std::nullopt;
+  return perLane([=, address = s.address(first)](Warp &warp, int lane) {
+    Barrier &barrier = warp.shared(address.of(warp, lane), acrossCluster).barrier();
+    const std::uint32_t count = amount ? warp[*amount][lane] : 1;
+    if (expects)
+      barrier.expectBytes(count);
+    if (state) {
+      warp[*state][lane] = barrier.phase();
+      barrier.arrive(expects ? 1 : count);
+    }
+  });
+}
+
+Step clusterBarrier(Statement &s) {
+  s.ignore({"aligned", "acquire", "release", "relaxed"});
+  if (s.take("wait"))
+    return {.until =
+                [](Warp &warp, Mask) {
+                  return warp.cluster->barrier.isOver(warp.clusterRound, warp.cluster->liveWarps);
+                },
+            .members = s.allLanes};
+  s.require({"arrive"});
+  auto run = [](Warp &warp, Mask) {
+    warp.clusterRound = warp.cluster->barrier.round;
+    ++warp.cluster->barrier.arrived;
+  };
+  return {.run = run, .members = s.allLanes};
+}
+
+Step blockBarrier(Statement &s) {
+  s.ignore({"cta", "aligned"});
+  const bool waits = !s.take("arrive");
+  if (waits)
+    s.require({"sync"});
+  auto barrierOf = [name = s[0]](Warp &warp) -> Rendezvous & {
+    const std::uint32_t index = warp[name][warp.currentLane];
+    if (index >= warp.block->barriers.size())
+      fail("there is no barrier {}", index);
+    return warp.block->barriers[index];
+  };
+  const auto threads = s.operandCount() > 1 ? std::optional(s[1]) : std::nullopt;
+  auto isOver = [=](Warp &warp, Mask) {
+    const int count =
+        threads ? static_cast<int>(warp[*threads][warp.currentLane]) : warp.block->liveWarps * kLanes;
+    if (count <= 0 || count % kLanes != 0)
+      fail("a barrier cannot count {} threads", count);
+    return barrierOf(warp).isOver(warp.blockRound, count / kLanes);
+  };
+  auto run = [=](Warp &warp, Mask mask) {
+    warp.blockRound = barrierOf(warp).round;
+    ++barrierOf(warp).arrived;
+    isOver(warp, mask);
+  };
+  Step step{.run = run, .members = s.allLanes};
+  if (waits)
+    step.until = isOver;
+  return step;
+}
+
+} // namespace
+
+Decoded decodeSynchronisation(Statement &s) {
+  if (s.opcode == "mbarrier")
+    return memoryBarrier(s);
+  if (s.opcode == "bar" && s.take("warp")) {
+    s.require({"sync"});
+    return Step{.members = s[0]};
+  }
+  if (s.opcode == "bar" || s.opcode == "barrier")
+    return s.take("cluster") ? clusterBarrier(s) : blockBarrier(s);
+
+  // These have nothing to do where memory has one order, launches do not overlap and registers are free.
+  if (s.opcode == "fence" || s.opcode == "membar") {
+    s.ignore({"sc", "acq_rel", "acquire", "release", "cta", "cluster", "gpu", "gl", "sys", "mbarrier_init",
+              "proxy", "async", "shared::cta", "shared::cluster", "global"});
+    return Step();
+  }
+  if (s.opcode == "griddepcontrol" && s.takeOneOf({"wait", "launch_dependents"}))
+    return Step();
+  if (s.opcode == "nanosleep" && s.take("u32")) {
+    s.list(0);
+    return Step();
+  }
+  if (s.opcode == "setmaxnreg" && s.takeOneOf({"inc", "dec"})) {
+    s.require({"sync", "aligned", "u32"});
+    s.list(0);
+    return Step{.members = s.allLanes};
+  }
+  return std::nullopt;
+}
+
+} // namespace moejit::simulator

@@ -1,0 +1,65 @@
+#include "tests/simulator/tensor_map.h"
+
+#include "runtime/support/tensors.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace moejit::simulator {
+
+constexpr int kChunk = 16;
+
+TensorMap TensorMap::encode(const compiler::Signature::TensorMap &declared, const Tensor &tensor) {
+  TensorMap map{};
+  if (runtime::elementCount(tensor) == 0)
+    return map;
+  auto require = [&](bool holds, std::string_view what) {
+    if (!holds)
+      fail("the tensor map of argument {} needs {}", declared.argument, what);
+  };
+  require(std::ssize(declared.box) == tensor.rank, "a box of its tensor's rank");
+  require(reinterpret_cast<Word>(tensor.data) % kChunk == 0, "an address that is a multiple of 16");
+  map.data = static_cast<const std::byte *>(tensor.data);
+  map.rank = tensor.rank;
+  map.elementBytes = sizeOf(tensor.dtype);
+  map.swizzleBytes = declared.swizzleBytes;
+  for (int i = 0; i < tensor.rank; ++i) {
+    const int axis = tensor.rank - 1 - i;
+    map.extents[i] = tensor.shape[axis];
+    map.strides[i] = runtime::strideBytes(tensor, axis);
+    map.box[i] = declared.box[axis];
+    require(declared.box[axis] >= 1 && declared.box[axis] <= 256, "a box of 1 to 256 elements on each axis");
+    require(i == 0 || (map.strides[i] % kChunk == 0 && map.strides[i] >> 40 == 0),
+            "strides that are multiples of 16 below 2^40");
+  }
+  const std::uint32_t row = map.box[0] * map.elementBytes;
+  require(row % kChunk == 0, "rows that are multiples of 16 bytes");
+  // The driver also takes rows that are narrower than the swizzle, which are not modelled.
+  require(map.swizzleBytes == 0 || (map.swizzleBytes == row && (row == 32 || row == 64 || row == 128)),
+          "rows as wide as its swizzle of 32, 64 or 128 bytes");
+  return map;
+}
+
+Word TensorMap::boxBytes() const {
+  return std::accumulate(box.begin(), box.begin() + rank, Word{elementBytes}, std::multiplies());
+}
+
+void TensorMap::copyBox(const Coordinates &corner, SharedMemory &memory, Word address) const {
+  const std::int64_t element = elementBytes, rowBytes = box[0] * element;
+  for (Word row = 0, rows = boxBytes() / rowBytes; row < rows; ++row) {
+    std::int64_t start = 0, length = extents[0] * element;
+    for (Word axis = 1, rest = row; axis < rank; rest /= box[axis++]) {
+      const std::int64_t index = corner[axis] + static_cast<std::int64_t>(rest % box[axis]);
+      start += index * strides[axis];
+      length = index >= 0 && index < extents[axis] ? length : 0;
+    }
+    for (std::int64_t byte = 0; byte < rowBytes; byte += kChunk, address += kChunk) {
+      std::byte *to = memory.at(swizzle(address, std::max<Word>(swizzleBytes, kChunk)), kChunk, kChunk);
+      std::memset(to, 0, kChunk);
+      if (const std::int64_t column = (corner[0] * element) + byte; column >= 0 && column < length)
+        std::memcpy(to, data + start + column, std::min<std::int64_t>(kChunk, length - column));
+    }
+  }
+}
+
+} // namespace moejit::simulator
