@@ -1,9 +1,29 @@
+import ctypes
 import os
+from pathlib import Path
 
 import pytest
 import torch
 
+import moejit
+
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--simulate", action="store_true", help="run CPU tensors in the PTX simulator")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "interpreter: needs the interpreter, so --simulate skips it")
+    if config.getoption("--simulate"):
+        library = ctypes.CDLL(str(Path(moejit.__file__).with_name("libmoejit_simulator.so")))
+        library.moejit_simulate(ctypes.c_bool(True))
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("--simulate") and item.get_closest_marker("interpreter"):
+        pytest.skip("needs the interpreter")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_GPU)])

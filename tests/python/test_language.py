@@ -456,6 +456,7 @@ def test_awaited_tensors_hold_the_previous_launch(build, device):
 # Errors
 
 
+@pytest.mark.interpreter
 @pytest.mark.parametrize("index", ["count", "count - span(0, 4)"])
 def test_interpreter_reports_an_index_past_the_end(build, index):
     kernel = build(f"""
