@@ -35,7 +35,10 @@ std::byte *locate(Warp &warp, Space space, Word address, Word bytes, bool writes
   if (space == Space::Global || (space == Space::Generic && address >> 32 != kSharedWindow >> 32))
     return warp.cluster->launch.global.at(address, bytes, bytes, writes);
   const auto [memory, offset] = warp.shared(address, space != Space::Shared);
-  return memory.at(offset, bytes, bytes);
+  std::byte *place = memory.at(offset, bytes, bytes);
+  if (writes)
+    memory.noteWriteByThread(offset);
+  return place;
 }
 
 Word read(const std::byte *from, const Type &type) {

@@ -58,6 +58,7 @@ Step copyByThread(Statement &s) {
         read > 0 ? warp.cluster->launch.global.at(from.of(warp, lane), read, bytes, false) : nullptr;
     const auto [memory, offset] = warp.shared(to.of(warp, lane));
     warp.copies[lane].push({memory.claim(offset, bytes, bytes), source, bytes, read});
+    memory.noteWriteByThread(offset);
   });
 }
 

@@ -33,12 +33,19 @@ Step arithmetic(Statement &s, Function function) {
   const Type type = s.takeType();
   const Adjustments adjust(s);
   s.ignore({"rn", "approx", "full"});
+  // From sm_100 on, a second type may name that of all operands but the last.
+  if (s.hasFloatType())
+    return elementwise<Arity>(s, 32, [=, narrow = s.takeType()](auto... words) {
+      size_t count = 0;
+      const std::array values{adjust.read(++count < Arity ? narrow : type, words)...};
+      return type.encode(adjust.clamp(std::apply(function, values)));
+    });
   if (type == kF32 && !adjust.any())
     return elementwise<Arity>(s, 32, [=](auto... words) {
       const float result = function(std::bit_cast<float>(static_cast<std::uint32_t>(words))...);
       return std::isnan(result) ? lowBits(31) : std::bit_cast<std::uint32_t>(result);
     });
-  return elementwise<Arity>(s, 32, [=](auto... words) {
+  return elementwise<Arity>(s, 64, [=](auto... words) {
     Word result = 0;
     for (int shift = 0; shift < type.bits * type.count; shift += type.bits) {
       const double value = adjust.clamp(function(adjust.read(type, words >> shift)...));
@@ -98,11 +105,16 @@ Decoded decodeConversion(Statement &s) {
   if (s.opcode != "cvt")
     return std::nullopt;
   const Type to = s.takeType(), from = s.takeType();
+  const Adjustments adjust(s);
   // A result that is narrower than its register is extended.
   if (to.kind != Type::Float && from.kind != Type::Float)
-    return elementwise<1>(s, 64, [=](Word a) { return to.extend(from.extend(a)); });
-
-  const Adjustments adjust(s);
+    return elementwise<1>(s, 64, [=](Word a) {
+      const Word value = from.extend(a);
+      const bool fits = to.extend(value) == value && to.less(value, 0) == from.less(value, 0);
+      return fits || !adjust.saturates ? to.extend(value) : toInteger(to, fromInteger(from, a));
+    });
+  if (to == kF32 && from.kind == Type::Float && from != kF32 && !adjust.any())
+    return elementwise<1>(s, 32, [=](Word a) { return std::bit_cast<std::uint32_t>(from.decode(a)); });
   const std::optional<int> integral = s.takeOneOf({"rni", "rzi", "rmi", "rpi"});
   const auto rounding = static_cast<Rounding>(s.takeOneOf({"rn", "rz", "rm", "rp"}).value_or(0));
   auto convert = [=, finite = s.take("satfinite")](Word word) {

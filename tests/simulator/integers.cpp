@@ -99,6 +99,13 @@ Word lookUp(Word a, Word b, Word c, Word table) {
   return result;
 }
 
+Word reverse(const Type &type, Word a) {
+  Word result = 0;
+  for (int i = 0; i < type.bits; ++i)
+    result = result << 1 | (a >> i & 1);
+  return result;
+}
+
 Step dotOfBytes(Statement &s) {
   const Type left{s.takeType().kind, 8}, right{s.takeType().kind, 8};
   return elementwise<3>(s, 32, [=](Word a, Word b, Word total) {
@@ -112,13 +119,17 @@ Step dotOfBytes(Statement &s) {
 template <size_t Arity, typename Function>
 Step typed(Statement &s, Function function) {
   const Type type = s.takeType();
-  return elementwise<Arity>(s, type.bits, [=](auto... words) { return function(type, words...); });
+  if (type.count == 1)
+    return elementwise<Arity>(s, type.bits, [=](auto... words) { return function(type, words...); });
+  return elementwise<Arity>(s, 32, [=](auto... words) {
+    return function(type, words >> 16 ...) << 16 | (function(type, words...) & lowBits(16));
+  });
 }
 
 Decoded decodeArithmetic(Statement &s) {
   const std::string_view op = s.opcode;
   if (op == "add")
-    return elementwise<2>(s, s.takeType().bits, std::plus());
+    return typed<2>(s, [](const Type &, Word a, Word b) { return a + b; });
   if (op == "sub")
     return elementwise<2>(s, s.takeType().bits, std::minus());
   if (op == "neg")
@@ -168,6 +179,8 @@ Decoded decodeInteger(Statement &s) {
     });
   if (op == "bfi")
     return elementwise<4>(s, s.takeType().bits, insertField);
+  if (op == "brev")
+    return typed<1>(s, reverse);
   if (op == "popc")
     return typed<1>(s, [](const Type &type, Word a) { return std::popcount(type.extend(a)); });
   if (op == "clz")

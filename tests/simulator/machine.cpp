@@ -185,14 +185,12 @@ void execute(Launch &launch, Word seed) {
   const int warpsPerBlock = (signature.threads + kLanes - 1) / kLanes;
   std::vector<Warp> warps(static_cast<size_t>(warpsPerBlock) * signature.cluster);
   for (const Word program : programs) {
-    Cluster cluster{launch, std::vector<Block>(signature.cluster)};
-    for (Word rank = 0; Block &block : cluster.blocks) {
-      block.rank = rank++;
-      block.index = (program * signature.cluster) + block.rank;
-      block.shared.reset(launch.code.dynamicSharedStart + signature.sharedBytes);
-      for (int i = 0; i < warpsPerBlock; ++i)
-        start(warps[(block.rank * warpsPerBlock) + i], cluster, block, i);
-    }
+    Cluster cluster{launch};
+    for (Word rank = 0, size = signature.cluster; rank < size; ++rank)
+      cluster.blocks.push_back({(program * size) + rank, rank,
+                                SharedMemory(launch.code.dynamicSharedStart + signature.sharedBytes)});
+    for (int i = 0; i < std::ssize(warps); ++i)
+      start(warps[i], cluster, cluster.blocks[i / warpsPerBlock], i % warpsPerBlock);
     interleave(cluster, warps, random);
   }
 }

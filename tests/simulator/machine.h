@@ -87,10 +87,10 @@ private:
 };
 
 struct Block {
-  Word index = 0, rank = 0;
-  int liveWarps = 0;
+  Word index, rank;
   SharedMemory shared;
-  std::array<Rendezvous, 16> barriers;
+  int liveWarps = 0;
+  std::array<Rendezvous, 16> barriers{};
 };
 
 struct Cluster {

@@ -98,10 +98,8 @@ bool Barrier::hasCompleted(Word parity) {
   return isOver();
 }
 
-void SharedMemory::reset(Word end) {
-  content.resize(end);
+SharedMemory::SharedMemory(Word end) : content(end), visibleAfter((end / kChunkBytes) + 1) {
   poison(content.data(), end);
-  barriers.clear();
 }
 
 std::byte *SharedMemory::at(Word address, Word bytes, Word alignment) {
@@ -116,6 +114,14 @@ std::byte *SharedMemory::claim(Word address, Word bytes, Word alignment) {
   std::byte *start = at(address, bytes, alignment);
   poison(start, bytes);
   return start;
+}
+
+const std::byte *SharedMemory::chunkForProduct(Word address) {
+  const std::byte *chunk = at(address, kChunkBytes, kChunkBytes);
+  if (visibleAfter[address / kChunkBytes] > proxyFences)
+    fail("a product reads the bytes at {}, which a thread has written since the last fence.proxy.async",
+         address - kSharedStart);
+  return chunk;
 }
 
 void SharedMemory::initBarrier(Word address, std::int64_t arrivals) {

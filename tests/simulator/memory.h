@@ -13,6 +13,9 @@ namespace moejit::simulator {
 /// Where generic addresses find the other spaces. No host address is as high.
 inline constexpr Word kSharedWindow = Word{1} << 62, kParameterWindow = Word{1} << 61;
 
+/// The widest access, and the unit that swizzles move.
+inline constexpr int kChunkBytes = 16;
+
 void checkAligned(Word address, Word alignment);
 
 /// The elements of a launch's tensors.
@@ -60,10 +63,17 @@ private:
 /// One block's. Addresses are without the rank.
 class SharedMemory {
 public:
-  void reset(Word end);
+  explicit SharedMemory(Word end);
+
   std::byte *at(Word address, Word bytes, Word alignment);
   /// Poisons the target of an asynchronous write, which may change it at any time until it is waited for.
   std::byte *claim(Word address, Word bytes, Word alignment);
+
+  /// The tensor cores see what threads write only after a proxy fence. Any thread's fence counts.
+  void noteWriteByThread(Word address) { visibleAfter[address / kChunkBytes] = proxyFences + 1; }
+  void noteWriteByCopyEngine(Word address) { visibleAfter[address / kChunkBytes] = 0; }
+  void fenceProxies() { ++proxyFences; }
+  const std::byte *chunkForProduct(Word address);
 
   void initBarrier(Word address, std::int64_t arrivals);
   Barrier &barrier(Word address);
@@ -71,11 +81,13 @@ public:
 
 private:
   std::vector<std::byte> content;
+  std::vector<Word> visibleAfter; ///< So many fences, by chunk.
+  Word proxyFences = 0;
   std::unordered_map<Word, Barrier> barriers;
 };
 
 /// Where the copy engine and the tensor cores find an address, in rows of 32, 64 or 128 bytes; or 16 for
 /// none.
-constexpr Word swizzle(Word address, Word width) { return address ^ (address >> 3 & (width - 16)); }
+constexpr Word swizzle(Word address, Word width) { return address ^ (address >> 3 & (width - kChunkBytes)); }
 
 } // namespace moejit::simulator

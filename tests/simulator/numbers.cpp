@@ -10,6 +10,8 @@ namespace {
 
 double powerOfTwo(int exponent) { return std::bit_cast<double>(static_cast<Word>(exponent + 1023) << 52); }
 
+int exponentOf(double value) { return static_cast<int>(std::bit_cast<Word>(value) >> 52 & 0x7FF) - 1023; }
+
 int leastExponent(const Type &type) { return 2 - (1 << (type.bits - type.mantissa - 2)); }
 
 /// E4M3 has no infinity, and spends all but one of those codes on numbers.
@@ -39,6 +41,9 @@ std::optional<Type> Type::named(std::string_view name) {
                                                        {"e4m3", kE4m3},
                                                        {"f16x2", {Float, 16, 10, 2}},
                                                        {"bf16x2", {Float, 16, 7, 2}},
+                                                       {"f32x2", {Float, 32, 23, 2}},
+                                                       {"s16x2", {Signed, 16, 0, 2}},
+                                                       {"u16x2", {Unsigned, 16, 0, 2}},
                                                        {"e4m3x2", {Float, 8, 3, 2}}};
   const auto found = kTypes.find(name);
   return found == kTypes.end() ? std::nullopt : std::optional(found->second);
@@ -63,7 +68,7 @@ Word Type::encode(double value, Rounding rounding, bool finite) const {
   const Word sign = static_cast<Word>(negative) << (bits - 1), largest = largestCode(*this);
   if (std::isinf(value))
     return sign | (largest + (finite ? 0 : 1));
-  const int least = leastExponent(*this), exponent = std::max(std::ilogb(value), least);
+  const int least = leastExponent(*this), exponent = std::max(exponentOf(value), least);
   const double steps = std::abs(roundToInteger(value * powerOfTwo(mantissa - exponent), rounding));
   // A mantissa that rounds up to the next power of two carries into the exponent.
   const Word code = (static_cast<Word>(exponent - least) << mantissa) + static_cast<Word>(steps);

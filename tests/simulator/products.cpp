@@ -98,7 +98,7 @@ Lines fromDescriptor(SharedMemory &memory, Word descriptor, size_t first, size_t
   for (size_t i = 0; i < count; ++i) {
     const Word start = field(0) + ((first + i) / 8 * field(32)) + (i % 8 * width);
     for (size_t part = 0; part < 2; ++part)
-      std::memcpy(&lines[i][16 * part], memory.at(swizzle(start + (part * half), width), 16, 16), 16);
+      std::memcpy(&lines[i][16 * part], memory.chunkForProduct(swizzle(start + (part * half), width)), 16);
   }
   return lines;
 }

@@ -109,10 +109,15 @@ Decoded decodeSynchronisation(Statement &s) {
   if (s.opcode == "bar" || s.opcode == "barrier")
     return s.take("cluster") ? clusterBarrier(s) : blockBarrier(s);
 
+  if (s.opcode == "fence" && s.take("proxy")) {
+    s.require({"async"});
+    s.ignore({"shared::cta", "shared::cluster"});
+    return Step{[](Warp &warp, Mask) { warp.block->shared.fenceProxies(); }};
+  }
+
   // These have nothing to do where memory has one order, launches do not overlap and registers are free.
   if (s.opcode == "fence" || s.opcode == "membar") {
-    s.ignore({"sc", "acq_rel", "acquire", "release", "cta", "cluster", "gpu", "gl", "sys", "mbarrier_init",
-              "proxy", "async", "shared::cta", "shared::cluster", "global"});
+    s.ignore({"sc", "acq_rel", "acquire", "release", "cta", "cluster", "gpu", "gl", "sys", "mbarrier_init"});
     return Step();
   }
   if (s.opcode == "griddepcontrol" && s.takeOneOf({"wait", "launch_dependents"}))

@@ -7,8 +7,6 @@
 
 namespace moejit::simulator {
 
-constexpr int kChunk = 16;
-
 TensorMap TensorMap::encode(const compiler::Signature::TensorMap &declared, const Tensor &tensor) {
   TensorMap map{};
   if (runtime::elementCount(tensor) == 0)
@@ -18,7 +16,7 @@ TensorMap TensorMap::encode(const compiler::Signature::TensorMap &declared, cons
       fail("the tensor map of argument {} needs {}", declared.argument, what);
   };
   require(std::ssize(declared.box) == tensor.rank, "a box of its tensor's rank");
-  require(reinterpret_cast<Word>(tensor.data) % kChunk == 0, "an address that is a multiple of 16");
+  require(reinterpret_cast<Word>(tensor.data) % kChunkBytes == 0, "an address that is a multiple of 16");
   map.data = static_cast<const std::byte *>(tensor.data);
   map.rank = tensor.rank;
   map.elementBytes = sizeOf(tensor.dtype);
@@ -29,11 +27,11 @@ TensorMap TensorMap::encode(const compiler::Signature::TensorMap &declared, cons
     map.strides[i] = runtime::strideBytes(tensor, axis);
     map.box[i] = declared.box[axis];
     require(declared.box[axis] >= 1 && declared.box[axis] <= 256, "a box of 1 to 256 elements on each axis");
-    require(i == 0 || (map.strides[i] % kChunk == 0 && map.strides[i] >> 40 == 0),
+    require(i == 0 || (map.strides[i] % kChunkBytes == 0 && map.strides[i] >> 40 == 0),
             "strides that are multiples of 16 below 2^40");
   }
   const std::uint32_t row = map.box[0] * map.elementBytes;
-  require(row % kChunk == 0, "rows that are multiples of 16 bytes");
+  require(row % kChunkBytes == 0, "rows that are multiples of 16 bytes");
   // The driver also takes rows that are narrower than the swizzle, which are not modelled.
   require(map.swizzleBytes == 0 || (map.swizzleBytes == row && (row == 32 || row == 64 || row == 128)),
           "rows as wide as its swizzle of 32, 64 or 128 bytes");
@@ -53,11 +51,13 @@ void TensorMap::copyBox(const Coordinates &corner, SharedMemory &memory, Word ad
       start += index * strides[axis];
       length = index >= 0 && index < extents[axis] ? length : 0;
     }
-    for (std::int64_t byte = 0; byte < rowBytes; byte += kChunk, address += kChunk) {
-      std::byte *to = memory.at(swizzle(address, std::max<Word>(swizzleBytes, kChunk)), kChunk, kChunk);
-      std::memset(to, 0, kChunk);
+    for (std::int64_t byte = 0; byte < rowBytes; byte += kChunkBytes, address += kChunkBytes) {
+      const Word place = swizzle(address, std::max<Word>(swizzleBytes, kChunkBytes));
+      std::byte *to = memory.at(place, kChunkBytes, kChunkBytes);
+      memory.noteWriteByCopyEngine(place);
+      std::memset(to, 0, kChunkBytes);
       if (const std::int64_t column = (corner[0] * element) + byte; column >= 0 && column < length)
-        std::memcpy(to, data + start + column, std::min<std::int64_t>(kChunk, length - column));
+        std::memcpy(to, data + start + column, std::min<std::int64_t>(kChunkBytes, length - column));
     }
   }
 }
