@@ -4,8 +4,8 @@
 // settings while the other stays at one.
 
 #include "runtime/moe/sources.h"
+#include "runtime/support/parallel.h"
 #include "tuner/cli/commands.h"
-#include "tuner/parallel.h"
 #include "tuner/session/recording.h"
 #include "tuner/session/rig_meter.h"
 
@@ -78,7 +78,7 @@ int main(int argc, char **argv) try {
   app.add_flag("--count", counts, "Only say how many kernels there are");
   CLI11_PARSE(app, argc, argv);
 
-  Workload workload{options.shard().layer(), options.gpu(), tokens};
+  Workload workload{options.shard().layer(options.gpu()), options.gpu(), tokens};
   for (const std::string &restriction : restrictions)
     restrict(workload, restriction);
   std::vector<Config> configs;

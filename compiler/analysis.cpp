@@ -46,20 +46,26 @@ void visitUses(Value value, function_ref<void(Operation *)> visit) {
 
 } // namespace
 
+const Target &targetOf(Operation *op) {
+  KernelOp kernel = isa<KernelOp>(op) ? cast<KernelOp>(op) : op->getParentOfType<KernelOp>();
+  return targetNamed(kernel.getTarget().value_or(kHopper.name));
+}
+
 int64_t knownDivisor(Value value) { return divisor(value, /*budget=*/12); }
 
 int64_t vectorWidth(WindowOp window) {
   const int64_t rowLength = shapeOf(window.getSource()).back(), span = window.getSpans().back();
   if (span == 0 || ShapedType::isDynamic(rowLength))
     return 1;
-  const int64_t widest = kVectorBytes / elementBytes(window.getType());
+  const ArrayRef<int32_t> limits = window->getParentOfType<KernelOp>().getWidest();
+  const int64_t widest = (limits.empty() ? kVectorBytes : limits[argumentOf(window).getArgNumber()]) /
+                         elementBytes(window.getType());
   return std::gcd(std::gcd(widest, rowLength), std::gcd(span, knownDivisor(window.getIndices().back())));
 }
 
 Layout copyLayout(WindowOp window, int64_t threads) {
   // Each row of a thread costs it an address, and a producer has few registers. So threads spread over one
-  // cache
-  // line of a row, and over more only if the rows run out.
+  // cache line of a row, and over more only if the rows run out.
   constexpr int64_t kLineBytes = 128;
   Shape part(shapeOf(window));
   const int64_t columns = part.back(), run = vectorWidth(window),

@@ -1,11 +1,15 @@
 #pragma once
 
+#include "compiler/target.h"
 #include "dialect/tile.h"
 
 namespace moejit::compiler {
 
 /// The widest access of one thread, in bytes.
 inline constexpr int64_t kVectorBytes = 16;
+
+/// The architecture of a kernel, or of the kernel around an op. Hopper unless it names another.
+const Target &targetOf(mlir::Operation *op);
 
 /// A power of two that divides an integer on every run.
 int64_t knownDivisor(mlir::Value value);

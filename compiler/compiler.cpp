@@ -37,7 +37,8 @@ void dump(const Options &options, size_t stage, std::string_view name, ModuleOp 
   options.dump(fmt::format("{}-{}.mlir", stage, name), text);
 }
 
-void runPasses(ModuleOp module, const Options &options) {
+void runPasses(ModuleOp module, const Target &target, const Options &options) {
+  kernelOf(module).setTarget(StringRef(target.name));
   const ErrorCollector errors(module.getContext());
   dump(options, 0, "source", module);
   for (auto [i, pass] : llvm::enumerate(kPasses)) {
@@ -49,24 +50,25 @@ void runPasses(ModuleOp module, const Options &options) {
 
 } // namespace
 
-Compiled compile(const Template &source, const Parameters &parameters, const Options &options) {
+Compiled compile(const Template &source, const Parameters &parameters, const Target &target,
+                 const Options &options) {
   Unit unit(source, parameters);
-  runPasses(*unit.module, options);
+  runPasses(*unit.module, target, options);
   const ErrorCollector errors(&unit.context);
   FailureOr<Signature> signature = lowerToNvvm(kernelOf(*unit.module), options);
   errors.check(signature);
   dump(options, kPasses.size() + 1, "lower-to-nvvm", *unit.module);
 
   std::string llvmIr;
-  FailureOr<std::string> ptx = emitPtx(*unit.module, options.dump ? &llvmIr : nullptr);
+  FailureOr<std::string> ptx = emitPtx(*unit.module, target, options.dump ? &llvmIr : nullptr);
   errors.check(ptx);
   if (options.dump)
     options.dump("ll", llvmIr);
   return {std::move(*signature), std::move(*ptx)};
 }
 
-void check(const Template &source, const Parameters &parameters) {
-  runPasses(*Unit(source, parameters).module, {});
+void check(const Template &source, const Parameters &parameters, const Target &target) {
+  runPasses(*Unit(source, parameters).module, target, {});
 }
 
 std::string_view fingerprint() {
@@ -84,9 +86,9 @@ struct Interpreter::Program : Unit {
   Signature signature = declaredSignature(kernelOf(*module));
 };
 
-Interpreter::Interpreter(const Template &source, const Parameters &parameters)
+Interpreter::Interpreter(const Template &source, const Parameters &parameters, const Target &target)
     : program(std::make_unique<Program>(source, parameters)) {
-  runPasses(*OwningOpRef<ModuleOp>(program->module->clone()), {});
+  runPasses(*OwningOpRef<ModuleOp>(program->module->clone()), target, {});
 }
 
 Interpreter::~Interpreter() = default;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/signature.h"
+#include "compiler/target.h"
 #include "compiler/template.h"
 
 #include <memory>
@@ -23,11 +24,12 @@ struct Compiled {
   std::string ptx;
 };
 
-/// Compiles a template for sm_90a. Throws TemplateError.
-Compiled compile(const Template &source, const Parameters &parameters, const Options &options = {});
+/// Throws TemplateError.
+Compiled compile(const Template &source, const Parameters &parameters, const Target &target,
+                 const Options &options = {});
 
 /// Throws what `compile` would for layouts or shared memory, in a small part of the time.
-void check(const Template &source, const Parameters &parameters);
+void check(const Template &source, const Parameters &parameters, const Target &target);
 
 /// Changes whenever the compiler's source or its LLVM does.
 std::string_view fingerprint();
@@ -39,7 +41,7 @@ std::string digest(std::string_view bytes);
 class Interpreter {
 public:
   /// Refuses what `check` does.
-  Interpreter(const Template &source, const Parameters &parameters);
+  Interpreter(const Template &source, const Parameters &parameters, const Target &target);
   Interpreter(const Interpreter &) = delete;
   Interpreter &operator=(const Interpreter &) = delete;
   ~Interpreter();

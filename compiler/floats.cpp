@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <vector>
 
 namespace moejit::compiler {
@@ -35,6 +36,9 @@ float decodeFloat(DType dtype, std::uint32_t bits) {
 std::uint32_t encodeFloat(DType dtype, float value) {
   if (dtype == DType::F32)
     return std::bit_cast<std::uint32_t>(value);
+  // The commonest case, for which APFloat is slow.
+  if (const auto bits = std::bit_cast<std::uint32_t>(value); dtype == DType::BF16 && !std::isnan(value))
+    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
   llvm::APFloat result(dtype == DType::E4M3 ? std::clamp(value, -448.0F, 448.0F) : value);
   bool inexact = false;
   result.convert(semanticsOf(dtype), llvm::APFloat::rmNearestTiesToEven, &inexact);

@@ -1,5 +1,6 @@
 // tile-opt: runs the compiler's stages one at a time, on a template or on MLIR text.
 
+#include "compiler/analysis.h"
 #include "compiler/frontend/evaluator.h"
 #include "compiler/lowering/lower_to_nvvm.h"
 #include "compiler/passes/passes.h"
@@ -21,7 +22,7 @@ using namespace moejit::compiler;
 namespace {
 
 struct Request {
-  std::string input;
+  std::string input, architecture;
   std::vector<std::string> definitions;
   std::array<bool, kPasses.size()> passes{};
   bool allPasses = false, lower = false, ptx = false, split = false, verifyDiagnostics = false;
@@ -29,7 +30,11 @@ struct Request {
 
 LogicalResult transform(ModuleOp module, const Request &request) {
   const bool lowers = request.lower || request.ptx;
-  for (const tile::KernelOp kernel : llvm::make_early_inc_range(module.getOps<tile::KernelOp>())) {
+  const Target *target = &kHopper;
+  for (tile::KernelOp kernel : llvm::make_early_inc_range(module.getOps<tile::KernelOp>())) {
+    if (!request.architecture.empty())
+      kernel.setTarget(StringRef(request.architecture));
+    target = &targetOf(kernel);
     for (auto [pass, asked] : llvm::zip(kPasses, request.passes))
       if ((asked || request.allPasses || lowers) && (failed(pass.run(kernel)) || failed(verify(kernel))))
         return failure();
@@ -40,7 +45,7 @@ LogicalResult transform(ModuleOp module, const Request &request) {
     llvm::outs() << module << "\n";
     return success();
   }
-  const FailureOr<std::string> ptx = emitPtx(module);
+  const FailureOr<std::string> ptx = emitPtx(module, *target);
   llvm::outs() << ptx.value_or("");
   return ptx;
 }
@@ -92,6 +97,7 @@ int main(int argc, char **argv) try {
       "Runs the tile compiler's stages on a template (.tile) or on MLIR text, and prints the result.");
   app.add_option("input", request.input)->required()->check(CLI::ExistingFile);
   app.add_option("-D", request.definitions, "NAME=VALUE for a template's parameter")->allow_extra_args(false);
+  app.add_option("--arch", request.architecture, "The GPU architecture, if not sm_90a");
   for (auto [pass, asked] : llvm::zip(kPasses, request.passes))
     app.add_flag("--" + pass.name.str(), asked)->group("Passes, which run in this order");
   app.add_flag("--all-passes", request.allPasses, "Run every pass");
@@ -102,6 +108,9 @@ int main(int argc, char **argv) try {
                "Compare errors with MLIR's expected-error comments");
   CLI11_PARSE(app, argc, argv);
 
+  // The last pass reads the layouts that an earlier one assigns.
+  if (request.passes.back() && !request.passes[2] && request.input.ends_with(".tile"))
+    throw Error("--allocate-shared needs --assign-layouts");
   std::string error;
   std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(request.input, &error);
   if (!input)

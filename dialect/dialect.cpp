@@ -114,6 +114,11 @@ Type elementOf(Type type) {
 
 int64_t elementBytes(Type type) { return (elementOf(type).getIntOrFloatBitWidth() + 7) / 8; }
 
+Type sumOf(Type element) {
+  Builder types(element.getContext());
+  return element.isInteger() ? Type(types.getI32Type()) : types.getF32Type();
+}
+
 Type registersOf(ArrayRef<int64_t> shape, Type element) {
   return shape.empty() ? element : RankedTensorType::get(shape, element);
 }

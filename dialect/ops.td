@@ -20,7 +20,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, SingleBlock, NoTermina
     The block's arguments are the kernel's, and `names` names them. `warpgroups` groups of 128 threads
     share each tile. `teams` such sets take turns at the items of the persistent loop. `extents` names
     the run-time extents of each argument; those of one name must agree at launch. `evict_first` numbers
-    the arguments that L2 should give up first.
+    the arguments that L2 should give up first. `widest` limits each argument's accesses to some bytes.
+    `target` names the architecture.
 
     ```mlir
     tile.kernel "copy" ["x"] attributes {warpgroups = 2} {
@@ -33,7 +34,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, SingleBlock, NoTermina
       DefaultValuedAttr<I64Attr, "1">:$warpgroups, DefaultValuedAttr<I64Attr, "1">:$teams,
       DefaultValuedAttr<I64Attr, "1">:$blocks_per_sm, DefaultValuedAttr<I64Attr, "1">:$cluster,
       DefaultValuedAttr<I64Attr, "0">:$shared_bytes, OptionalAttr<ArrayAttr>:$extents,
-      DefaultValuedAttr<DenseI32ArrayAttr, "{}">:$evict_first);
+      DefaultValuedAttr<DenseI32ArrayAttr, "{}">:$evict_first,
+      DefaultValuedAttr<DenseI32ArrayAttr, "{}">:$widest, OptionalAttr<StrAttr>:$target);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$kernel_name $names attr-dict-with-keyword $region";
   let hasVerifier = 1;
@@ -220,6 +222,11 @@ def Tile_ReshapeOp : Tile_UnaryOp<"reshape", Tile_AnyTile, Tile_AnyTile> {
   }];
 }
 
+def Tile_SplitBitsOp : Tile_UnaryOp<"split_bits", Tile_Registers, Tile_Registers> {
+  let summary = "Reads each element's bits as several narrower elements along the last axis, low bits first";
+  let description = [{ `%r = tile.split_bits %t : tensor<64x8xi32> -> tensor<64x16xbf16>` }];
+}
+
 def Tile_TransposeOp : Tile_UnaryOp<"transpose", Tile_Registers, Tile_Registers> {
   let summary = "Swaps the axes of a matrix. No data moves";
   let description = [{ `%r = tile.transpose %t : tensor<64x8xf32> -> tensor<8x64xf32>` }];
@@ -246,14 +253,14 @@ def Tile_ConcatOp : Tile_Op<"concat", [Pure]> {
 //===--- Arithmetic ---===//
 
 def Tile_DotOp : Tile_Op<"dot", [Pure]> {
-  let summary = "`addend + lhs * transpose(rhs)`, in f32";
+  let summary = "`addend + lhs * transpose(rhs)`, in f32, or in i32 for integers";
   let description = [{
     Both operands have the reduction axis last, as weights are stored.
 
     `%c = tile.dot %a, %b : (!tile.shared<64x32xbf16>, !tile.shared<8x32xbf16>) -> tensor<64x8xf32>`
   }];
-  let arguments = (ins Tile_AnyTile:$lhs, Tile_AnyTile:$rhs, Optional<2DTensorOf<[F32]>>:$addend);
-  let results = (outs 2DTensorOf<[F32]>:$result);
+  let arguments = (ins Tile_AnyTile:$lhs, Tile_AnyTile:$rhs, Optional<2DTensorOf<[F32, I32]>>:$addend);
+  let results = (outs 2DTensorOf<[F32, I32]>:$result);
   let assemblyFormat = "$lhs `,` $rhs (`,` $addend^)? attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }

@@ -38,6 +38,9 @@ inline mlir::Type elementOf(mlir::Value value) { return elementOf(value.getType(
 /// Bytes per element.
 int64_t elementBytes(mlir::Type type);
 
+/// The type in which a product adds up operands of a type.
+mlir::Type sumOf(mlir::Type element);
+
 /// A tile in registers, or the element type itself for an empty shape.
 mlir::Type registersOf(llvm::ArrayRef<int64_t> shape, mlir::Type element);
 

@@ -78,6 +78,8 @@ LogicalResult KernelOp::verify() {
                          << " names";
   if (getExtents() && getExtentsAttr().size() != getNames().size())
     return emitOpError("needs a list of extents for each argument");
+  if (!getWidest().empty() && getWidest().size() != getNames().size())
+    return emitOpError("needs the widest access of each argument, or of none");
   for (const Type type : getBody()->getArgumentTypes())
     if (!isa<GlobalType>(type) && !type.isInteger(32) && !type.isF32())
       return emitOpError() << "takes only tensors, i32 and f32, but takes " << type;
@@ -198,6 +200,17 @@ LogicalResult ReshapeOp::verify() {
   return verifyResult(*this, to);
 }
 
+LogicalResult SplitBitsOp::verify() {
+  const unsigned from = elementOf(getSource()).getIntOrFloatBitWidth(),
+                 to = elementOf(getResult()).getIntOrFloatBitWidth();
+  if (to < 8 || to >= from)
+    return emitOpError() << "needs a narrower type of whole bytes, but turns " << getSource().getType()
+                         << " into " << getType();
+  Shape shape(shapeOf(getSource()));
+  shape.back() *= from / to;
+  return verifySameTile(*this, registersOf(shape, elementOf(getResult())), getType());
+}
+
 LogicalResult TransposeOp::verify() {
   const ArrayRef<int64_t> shape = shapeOf(getSource());
   if (shape.size() != 2)
@@ -238,10 +251,11 @@ LogicalResult DotOp::verify() {
     return emitOpError() << "needs two matrices with equal last axes, but got " << getLhs().getType()
                          << " and " << getRhs().getType();
   const Type element = elementOf(getLhs());
-  if (element != elementOf(getRhs()) || !isa<Float16Type, BFloat16Type, Float8E4M3FNType>(element))
-    return emitOpError() << "needs both operands in f16, bf16 or e4m3, but got " << element << " and "
+  if (element != elementOf(getRhs()) ||
+      !(isa<Float16Type, BFloat16Type, Float8E4M3FNType>(element) || element.isInteger(8)))
+    return emitOpError() << "needs both operands in f16, bf16, e4m3 or i8, but got " << element << " and "
                          << elementOf(getRhs());
-  const Type expected = registersOf({lhs[0], rhs[0]}, elementOf(getResult()));
+  const Type expected = registersOf({lhs[0], rhs[0]}, sumOf(element));
   if (getAddend() && failed(verifySameTile(*this, expected, getAddend().getType())))
     return failure();
   return verifySameTile(*this, expected, getType());

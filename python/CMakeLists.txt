@@ -1,14 +1,13 @@
 execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir OUTPUT_VARIABLE pybind11_folder
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_folder})
-pybind11_add_module(_core NO_EXTRAS dlpack.cpp module.cpp torch.cpp)
+pybind11_add_module(_core NO_EXTRAS call.cpp dlpack.cpp module.cpp torch.cpp)
 target_link_libraries(_core PRIVATE moejit fmt::fmt-header-only)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MOEJIT_PACKAGE_DIR} INSTALL_RPATH $ORIGIN
                                        BUILD_WITH_INSTALL_RPATH ON)
-install(TARGETS _core DESTINATION moejit)
-install(FILES _moejit_cli.py DESTINATION .)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/moejit moejit/*.py moejit/*.pyi moejit/py.typed)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/moejit moejit/*)
+list(REMOVE_ITEM sources __pycache__)
 file(MAKE_DIRECTORY ${MOEJIT_PACKAGE_DIR})
 foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/moejit/${source} ${MOEJIT_PACKAGE_DIR}/${source} SYMBOLIC)

@@ -10,8 +10,8 @@ namespace {
 constexpr std::uint8_t kBoolCode = 6, kE4M3Code = 10;
 
 /// In the order of `DType`.
-constexpr std::array<std::uint8_t, 8> kCodes{kBoolCode, kDLInt,    kDLInt,   kDLInt,
-                                             kDLFloat,  kDLBfloat, kDLFloat, kE4M3Code};
+constexpr std::array<std::uint8_t, 9> kCodes{kBoolCode, kDLInt,   kDLInt,    kDLInt, kDLFloat,
+                                             kDLBfloat, kDLFloat, kE4M3Code, kDLUInt};
 
 std::optional<DType> dtypeOf(DLDataType type) {
   for (size_t i = 0; i < kCodes.size(); ++i)

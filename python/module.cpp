@@ -2,10 +2,12 @@
 
 #include "moejit/kernel.h"
 #include "moejit/moe.h"
-#include "python/torch.h"
+#include "python/call.h"
 #include "runtime/kernels/program.h"
+#include "runtime/moe/operands.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/tensors.h"
+#include "runtime/tables/store.h"
 
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
@@ -15,74 +17,65 @@ namespace py = pybind11;
 namespace moejit::python {
 namespace {
 
-using runtime::refuse;
-
-std::optional<Tensor> toOptionalTensor(py::handle object, std::string_view name) {
-  return object.is_none() ? std::nullopt : std::optional(toTensor(object, name));
-}
-
-template <typename Value>
-Value castOrRefuse(py::handle object, std::string_view name, std::string_view kind) try {
-  return object.cast<Value>();
-} catch (const py::cast_error &) {
-  refuse("{} must be {}, but is {}", name, kind, std::string(py::repr(object)));
-}
-
-/// Routers give slices of larger tensors, and weights in the activations' type. `object` keeps any copy
-/// alive.
-Tensor toRouting(py::object &object, std::string_view name) {
-  const Tensor given = toTensor(object, name);
-  if (given.dtype == DType::BF16 || given.dtype == DType::F16)
-    object = object.attr("float")();
-  else if (runtime::isContiguous(given))
-    return given;
-  return toTensor(object = object.attr("contiguous")(), name);
-}
-
-/// The C++ API reads these two from the tensors, so here they only have to agree with them.
-void checkImplied(const MoeArguments &arguments, bool fp8, std::int64_t experts) {
-  if (fp8 != (arguments.w1.dtype == DType::E4M3))
-    refuse("use_fp8_w8a8 is {}, but w1 is {}", fp8 ? "True" : "False", nameOf(arguments.w1.dtype));
-  if (const std::int64_t actual = arguments.expertMap.value_or(arguments.w1).shape[0];
-      experts != -1 && experts != actual)
-    refuse("global_num_experts is {}, but {} has {}", experts,
-           arguments.expertMap ? "expert_map" : "there is no expert_map and w1", actual);
-}
-
-py::object runLayer(py::handle hiddenStates, py::handle w1, py::handle w2, py::object topkWeights,
-                    py::object topkIds, py::object out, py::handle activation, py::handle weightOnInput,
-                    py::handle globalExperts, py::handle expertMap, py::handle fp8, py::handle perChannel,
-                    py::handle w1Scale, py::handle w2Scale, py::handle a1Scale, py::handle a2Scale,
-                    py::handle blockShape) {
-  const MoeArguments arguments{
-      .hiddenStates = toTensor(hiddenStates, "hidden_states"),
-      .w1 = toTensor(w1, "w1"),
-      .w2 = toTensor(w2, "w2"),
-      .topkWeights = toRouting(topkWeights, "topk_weights"),
-      .topkIds = toRouting(topkIds, "topk_ids"),
-      .out = toTensor(out.is_none() ? out = emptyLike(hiddenStates) : out, "out"),
-      .activation = castOrRefuse<std::string>(activation, "activation", "a string"),
-      .applyRouterWeightOnInput = castOrRefuse<bool>(weightOnInput, "apply_router_weight_on_input", "a bool"),
-      .expertMap = toOptionalTensor(expertMap, "expert_map"),
-      .w1Scale = toOptionalTensor(w1Scale, "w1_scale"),
-      .w2Scale = toOptionalTensor(w2Scale, "w2_scale"),
-      .a1Scale = toOptionalTensor(a1Scale, "a1_scale"),
-      .a2Scale = toOptionalTensor(a2Scale, "a2_scale"),
-      .perChannelQuant = castOrRefuse<bool>(perChannel, "per_channel_quant", "a bool"),
-      .blockShape =
-          castOrRefuse<decltype(MoeArguments::blockShape)>(blockShape, "block_shape", "two integers")};
-  checkImplied(arguments, castOrRefuse<bool>(fp8, "use_fp8_w8a8", "a bool"),
-               castOrRefuse<std::int64_t>(globalExperts, "global_num_experts", "an integer"));
-
-  const std::size_t bytes = workspaceBytes(arguments);
+py::object runLayer(const py::args &values) {
+  const Call call(values);
+  const MoeArguments &arguments = call.arguments;
   Stream stream = currentStream(arguments.out.device);
-  const Workspace workspace(hiddenStates, arguments.out.device, stream, bytes);
-  void *memory = workspace.data();
+  std::optional<Workspace> own;
+  Tensor memory = call.workspace.value_or(Tensor());
+  const std::size_t bytes =
+      call.workspace ? runtime::elementCount(memory) * sizeOf(memory.dtype) : workspaceBytes(arguments);
+  if (!call.workspace)
+    memory.data = own.emplace(values[0], arguments.out.device, stream, bytes).data();
   {
     const py::gil_scoped_release released;
-    fusedExperts(arguments, memory, bytes, stream);
+    fusedExperts(arguments, memory.data, bytes, stream);
   }
-  return out;
+  return call.out;
+}
+
+std::vector<std::string> warmUp(py::handle maxTokens, const py::args &values) {
+  const Call call(values);
+  const auto tokens = castOrRefuse<std::int64_t>(maxTokens, "max_tokens", "an integer");
+  const py::gil_scoped_release released;
+  return warmup(call.arguments, tokens);
+}
+
+void route(py::handle logits, bool sigmoid, py::handle renormalize, py::handle bias, py::handle groups,
+           py::handle topGroups, py::handle factor, int shared, py::handle weights, py::handle ids) {
+  const Router router{toTensor(logits, "gating_output"),
+                      sigmoid ? Scoring::Sigmoid : Scoring::Softmax,
+                      castOrRefuse<bool>(renormalize, "renormalize", "a bool"),
+                      toOptionalTensor(bias, "e_score_correction_bias"),
+                      castOrRefuse<int>(groups, "num_expert_group", "an integer"),
+                      castOrRefuse<int>(topGroups, "topk_group", "an integer"),
+                      castOrRefuse<float>(factor, "routed_scaling_factor", "a number"),
+                      shared};
+  const Tensor topkWeights = toTensor(weights, "topk_weights"), topkIds = toTensor(ids, "topk_ids");
+  Stream stream = currentStream(topkIds.device);
+  const py::gil_scoped_release released;
+  selectExperts(router, topkWeights, topkIds, stream);
+}
+
+/// For a caller that must reserve memory before it knows the format.
+std::size_t mostWorkspaceBytes(std::int64_t tokens, std::int64_t experts, std::int64_t topk,
+                               std::int64_t hidden, std::int64_t intermediate) {
+  auto bytes = [&](Quantization quantization) {
+    return runtime::workspaceBytes({.experts = experts,
+                                    .topk = topk,
+                                    .hidden = hidden,
+                                    .intermediate = intermediate,
+                                    .quantization = quantization},
+                                   tokens);
+  };
+  return std::max(bytes(Quantization::Fp8W8A8), bytes(Quantization::Int4W4A16));
+}
+
+void logWarning(const std::string &message) {
+  const py::gil_scoped_acquire acquired;
+  // A path in the message may be any bytes.
+  py::module_::import("logging").attr("getLogger")("moejit").attr("warning")(
+      "%s", py::bytes(message).attr("decode")("utf-8", "replace"));
 }
 
 Parameters toParameters(const py::dict &values) {
@@ -133,7 +126,13 @@ PYBIND11_MODULE(_core, module) {
                                         py::make_tuple(error, py::handle(PyExc_ValueError)));
   py::register_exception<TemplateError>(module, "TemplateError", error);
 
+  runtime::redirectWarnings(logWarning);
+
   module.def("fused_experts", &runLayer);
+  module.def("warmup", &warmUp);
+  module.def("select_experts", &route);
+  module.def("workspace_bytes", &mostWorkspaceBytes);
+  module.def("has_measured_tables", &runtime::hasMeasuredTables);
   py::class_<Kernel>(module, "Kernel")
       .def(py::init([](const std::filesystem::path &file, const py::dict &values) {
         return Kernel(file, toParameters(values));

@@ -20,9 +20,10 @@ struct Torch {
   py::object tensor = module.attr("Tensor");
   Exchange exchange{tensor};
   /// In the order of `DType`.
-  std::array<py::object, 8> dtypes{
-      module.attr("bool"),    module.attr("int8"),     module.attr("int32"),   module.attr("int64"),
-      module.attr("float16"), module.attr("bfloat16"), module.attr("float32"), module.attr("float8_e4m3fn")};
+  std::array<py::object, 9> dtypes{
+      module.attr("bool"),    module.attr("int8"),          module.attr("int32"),
+      module.attr("int64"),   module.attr("float16"),       module.attr("bfloat16"),
+      module.attr("float32"), module.attr("float8_e4m3fn"), module.attr("uint8")};
   py::str dataPtr = interned("data_ptr"), dtype = interned("dtype"), shape = interned("shape"),
           stride = interned("stride"), getDevice = interned("get_device"), isCuda = interned("is_cuda"),
           isCpu = interned("is_cpu");
@@ -92,7 +93,10 @@ Tensor toTensor(py::handle object, std::string_view name) {
   return tensor;
 }
 
-py::object emptyLike(py::handle tensor) { return torch().emptyLike(tensor); }
+py::object resultFor(py::handle input, DType dtype) {
+  return sizeOf(dtype) == 1 ? torch().emptyLike(input, py::arg("dtype") = torch().module.attr("bfloat16"))
+                            : torch().emptyLike(input);
+}
 
 Stream currentStream(int device) {
   return device == kCpu ? nullptr : PyLong_AsVoidPtr(torch().rawStream(device).ptr());

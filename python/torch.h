@@ -3,6 +3,7 @@
 #pragma once
 
 #include "moejit/tensor.h"
+#include "runtime/support/messages.h"
 
 #include <optional>
 #include <pybind11/pybind11.h>
@@ -12,11 +13,23 @@ namespace moejit::python {
 /// Throws ArgumentError with the name.
 Tensor toTensor(pybind11::handle object, std::string_view name);
 
+inline std::optional<Tensor> toOptionalTensor(pybind11::handle object, std::string_view name) {
+  return object.is_none() ? std::nullopt : std::optional(toTensor(object, name));
+}
+
+template <typename Value>
+Value castOrRefuse(pybind11::handle object, std::string_view name, std::string_view kind) try {
+  return object.cast<Value>();
+} catch (const pybind11::cast_error &) {
+  runtime::refuse("{} must be {}, but is {}", name, kind, std::string(pybind11::repr(object)));
+}
+
 std::optional<DType> toDType(pybind11::handle object);
 
 bool isTensor(pybind11::handle object);
 
-pybind11::object emptyLike(pybind11::handle tensor);
+/// A new tensor like the input, which has that dtype. A quantised one gets bf16.
+pybind11::object resultFor(pybind11::handle input, DType dtype);
 
 Stream currentStream(int device);
 

@@ -20,5 +20,3 @@ set_target_properties(
              BUILD_WITH_INSTALL_RPATH ON
              INSTALL_RPATH
              "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cuda_nvrtc/lib;${nvrtc_root}/lib;/usr/local/cuda/lib64")
-install(TARGETS moejit DESTINATION moejit)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION moejit)

@@ -4,7 +4,8 @@
 // order within an expert varies from run to run. No result depends on it, since a route's row never meets
 // another.
 //
-// The runtime defines EXPERTS, GLOBAL_EXPERTS (0 without a map), BLOCK_M, THREADS, Id and FOLLOWS_OWN_LAUNCH.
+// The runtime defines EXPERTS, GLOBAL_EXPERTS (0 without a map), BLOCK_M, THREADS, Id, DEPENDENT_LAUNCH and
+// FOLLOWS_OWN_LAUNCH.
 
 constexpr int kWarps = THREADS / 32;
 constexpr int kBatch = 8; // loads in flight per thread
@@ -67,9 +68,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   for (int i = threadIdx.x; i < 2 * EXPERTS; i += THREADS)
     counters[i] = 0;
   // The layer's previous launch has waited for the ids, and makes nothing that is needed here.
+#if DEPENDENT_LAUNCH
   if (!FOLLOWS_OWN_LAUNCH)
     asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
+#endif
   __syncthreads();
 
   const int share = (routeCount + gridDim.x - 1) / gridDim.x;
@@ -104,6 +107,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   visitRoutes(ids, expertMap, begin, end,
               [&](int route, int expert) { routes[atomicAdd(earlier + expert, 1)] = route; });
   // The next launch waits only for this one, so this one must outlast the one before it.
-  if (FOLLOWS_OWN_LAUNCH)
-    asm volatile("griddepcontrol.wait;" ::: "memory");
+#if DEPENDENT_LAUNCH && FOLLOWS_OWN_LAUNCH
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/moe/layer.h"
+#include "tuner/testbed/formats.h"
 
 #include <cstdlib>
 #include <filesystem>
@@ -23,24 +23,7 @@ public:
   }
 };
 
-inline const std::vector<std::string> kFormats{"bf16",    "f16",      "tensor",  "static",
-                                               "channel", "block128", "block64", "block32"};
-
-/// A layer in one of `kFormats`.
-inline runtime::Layer makeLayer(const std::string &format, int experts, int topk, int hidden,
-                                int intermediate) {
-  using runtime::Scaling;
-  runtime::Layer layer{.experts = experts, .topk = topk, .hidden = hidden, .intermediate = intermediate};
-  layer.activations = format == "f16" ? DType::F16 : DType::BF16;
-  layer.staticInputScale = layer.staticHiddenScale = format == "static";
-  if (format.starts_with("block")) {
-    layer.scaling = Scaling::Block;
-    layer.blockRows = layer.blockColumns = std::stoi(format.substr(5));
-  } else if (!format.ends_with("f16")) {
-    layer.scaling = format == "channel" ? Scaling::Channel : Scaling::Tensor;
-  }
-  return layer;
-}
+using tuner::formatNames, tuner::makeLayer;
 
 } // namespace moejit::tests
 

@@ -1,5 +1,6 @@
 #include "compiler/frontend/builtins.h"
 
+#include "compiler/analysis.h"
 #include "compiler/template.h"
 
 #include <cmath>
@@ -138,11 +139,28 @@ Object awaited(const Call &call) {
   });
 }
 
-Object evictFirst(const Call &call) {
+BlockArgument tensorArgument(const Call &call) {
   const Value tensor = call[0].value();
   if (!tensor || !isa<GlobalType>(tensor.getType()))
-    reject("evict_first takes a tensor, but got {}", call[0].describe());
-  const BlockArgument argument = argumentOf(tensor);
+    reject("{} takes a tensor, but got {}", call.name, call[0].describe());
+  return argumentOf(tensor);
+}
+
+Object aligned(const Call &call) {
+  const BlockArgument argument = tensorArgument(call);
+  const int64_t bytes = call[1].integer("an alignment");
+  if (!llvm::is_contained({1, 2, 4, 8, 16}, bytes) || bytes < elementBytes(argument.getType()))
+    reject("an alignment is a power of two from an element's size to 16 bytes, but got {}", bytes);
+  auto kernel = cast<KernelOp>(argument.getOwner()->getParentOp());
+  SmallVector<int32_t> widest(kernel.getWidest());
+  widest.resize(kernel.getNames().size(), kVectorBytes);
+  widest[argument.getArgNumber()] = static_cast<int32_t>(bytes);
+  kernel.setWidest(widest);
+  return {};
+}
+
+Object evictFirst(const Call &call) {
+  const BlockArgument argument = tensorArgument(call);
   auto kernel = cast<KernelOp>(argument.getOwner()->getParentOp());
   SmallVector<int32_t> numbers(kernel.getEvictFirst());
   numbers.push_back(static_cast<int32_t>(argument.getArgNumber()));
@@ -168,7 +186,7 @@ Object shared(const Call &call) {
 Object dot(const Call &call) {
   Builder &ir = call.ir();
   const Value lhs = ir.tile(call[0], "a dot's operand"), rhs = ir.tile(call[1], "a dot's operand");
-  const Type type = registersOf({shapeOf(lhs)[0], shapeOf(rhs)[0]}, ir.getF32Type());
+  const Type type = registersOf({shapeOf(lhs)[0], shapeOf(rhs)[0]}, sumOf(elementOf(lhs)));
   return Value(ir.make<DotOp>(type, lhs, rhs,
                               call[2].isNone() ? Value() : ir.registers(ir.tile(call[2], "a dot's addend"))));
 }
@@ -208,11 +226,16 @@ Object reduce(const Call &call) {
 
 Object bitcast(const Call &call) {
   const Value value = call.ir().registers(call[0]);
-  const Type type =
-      registersOf(shapeOf(value), typeOf(call[1].dtype("bitcast's target"), value.getContext()));
-  if (elementOf(type).getIntOrFloatBitWidth() != elementOf(value).getIntOrFloatBitWidth())
-    reject("bitcast keeps the width, so it cannot turn {} into {}", call[0].describe(), call[1].describe());
-  return Value(call.ir().make<arith::BitcastOp>(type, value));
+  const Type to = typeOf(call[1].dtype("bitcast's target"), value.getContext());
+  const unsigned bits = to.getIntOrFloatBitWidth(), given = elementOf(value).getIntOrFloatBitWidth();
+  Shape shape(shapeOf(value));
+  if (bits == given)
+    return Value(call.ir().make<arith::BitcastOp>(registersOf(shape, to), value));
+  if (bits > given || bits == 1 || shape.empty())
+    reject("bitcast keeps the width or splits a tile's elements, so it cannot turn {} into {}",
+           call[0].describe(), call[1].describe());
+  shape.back() *= given / bits;
+  return Value(call.ir().make<SplitBitsOp>(registersOf(shape, to), value));
 }
 
 Object where(const Call &call) {
@@ -245,6 +268,7 @@ const Builtin kBuiltins[] = {
     {"cluster_rank()", query<ClusterRankOp>},
     {"awaited(*tensors)", awaited},
     {"evict_first(tensor)", evictFirst},
+    {"aligned(tensor, bytes)", aligned},
     {"load(window, mask=None)", load},
     {"store(window, value, mask=None)", store},
     {"atomic_add(window, value)", atomic},

@@ -77,6 +77,8 @@ Object Evaluator::declaration(const std::string &name, const Node &call) {
   const auto given = parameters.find(name);
   if (given == parameters.end() && choices.empty())
     reject("the parameter {} has no default and was not given", name);
+  if (given != parameters.end() && given->second == Constant(DType::U8))
+    reject("the language has no u8, but {} is; use i8", name);
   if (given != parameters.end() && tunable && !llvm::is_contained(choices, given->second))
     throw Violation(fmt::format("{} must be one of {}, but is {}", name,
                                 fmt::join(llvm::map_to_vector(choices, toString), ", "),
@@ -212,7 +214,7 @@ OwningOpRef<ModuleOp> Evaluator::build(MLIRContext &context) {
     ir.setInsertionPointToEnd(module->getBody());
     auto kernel = KernelOp::create(ir, definition.text, ir.getArrayAttr({}), /*warpgroups=*/1, /*teams=*/1,
                                    /*blocks_per_sm=*/1, /*cluster=*/1, /*shared_bytes=*/0, ArrayAttr(),
-                                   ArrayRef<int32_t>());
+                                   ArrayRef<int32_t>(), ArrayRef<int32_t>(), StringAttr());
     ir.createBlock(&kernel.getRegion());
     setOptions(kernel, definition[2]);
     SmallVector<Attribute> extents;

@@ -157,23 +157,35 @@ Cells tabulate(Operation *op, function_ref<Cell(Shape &)> elementAt) {
   return result;
 }
 
+/// `Number` is float, or unsigned for integers that wrap.
+template <typename Number>
 Cells multiply(DotOp op, ArrayRef<const Cells *> operands) {
+  auto numberOf = [](Cell cell) { return std::bit_cast<Number>(static_cast<int32_t>(cell.integer)); };
   const int64_t depth = shapeOf(op.getLhs())[1], columns = shapeOf(op)[1];
   // With the right operand transposed, the inner loop vectorises and still adds in the order of K.
-  std::vector<float> right(depth * columns), row(columns);
+  std::vector<Number> right(depth * columns), row(columns);
   for (auto [i, cell] : llvm::enumerate(*operands[1]))
-    right[(i % depth * columns) + (i / depth)] = cell.real();
+    right[(i % depth * columns) + (i / depth)] = numberOf(cell);
   Cells result = op.getAddend() ? *operands[2] : Cells(product(shapeOf(op)));
   for (int64_t i = 0; i < shapeOf(op)[0]; ++i) {
     const auto sums = MutableArrayRef(result).slice(i * columns, columns);
-    std::ranges::transform(sums, row.begin(), &Cell::real);
+    std::ranges::transform(sums, row.begin(), numberOf);
     for (int64_t k = 0; k < depth; ++k) {
-      const float left = (*operands[0])[(i * depth) + k].real();
+      const Number left = numberOf((*operands[0])[(i * depth) + k]);
       for (int64_t j = 0; j < columns; ++j)
         row[j] += left * right[(k * columns) + j];
     }
-    std::ranges::transform(row, sums.begin(), Cell::of);
+    std::ranges::transform(row, sums.begin(), [](Number sum) { return Cell{std::bit_cast<int32_t>(sum)}; });
   }
+  return result;
+}
+
+Cells splitBits(SplitBitsOp op, const Cells &source) {
+  const DType from = dtypeOf(op.getSource().getType()), to = dtypeOf(op.getType());
+  Cells result;
+  for (const Cell cell : source)
+    for (int byte = 0; byte < sizeOf(from); byte += sizeOf(to))
+      result.push_back(decode(to, encode(from, cell) >> (8 * byte)));
   return result;
 }
 
@@ -249,7 +261,11 @@ Cells compute(Operation *op, ArrayRef<const Cells *> operands) {
       .Case<ReshapeOp, StageOp, ReadOp>([&](auto) { return *operands[0]; })
       .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { return rearrange(op, operands); })
       .Case([&](ViewOp known) { return view(known, operands); })
-      .Case([&](DotOp known) { return multiply(known, operands); })
+      .Case([&](SplitBitsOp known) { return splitBits(known, *operands[0]); })
+      .Case([&](DotOp known) {
+        return elementOf(known).isF32() ? multiply<float>(known, operands)
+                                        : multiply<uint32_t>(known, operands);
+      })
       .Case([&](ReduceOp known) { return reduce(known, *operands[0]); })
       .Default([&](Operation *) { return Elementwise(op, operands).run(); });
 }

@@ -9,6 +9,8 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -25,7 +27,7 @@ constexpr llvm::StringLiteral kOptimisations =
     "function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
     "early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,adce)";
 
-std::unique_ptr<llvm::TargetMachine> createMachine() {
+std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
   const llvm::Triple triple("nvptx64-nvidia-cuda");
   static const llvm::Target *const kTarget = [&] {
     LLVMInitializeNVPTXTargetInfo();
@@ -37,8 +39,18 @@ std::unique_ptr<llvm::TargetMachine> createMachine() {
   }();
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Fast;
-  return std::unique_ptr<llvm::TargetMachine>(
-      kTarget->createTargetMachine(triple, "sm_90a", "+ptx83", options, std::nullopt));
+  return std::unique_ptr<llvm::TargetMachine>(kTarget->createTargetMachine(
+      triple, target.chip, "+ptx" + std::to_string(target.ptxVersion), options, std::nullopt));
+}
+
+/// A whole warp must reach such an instruction together, so LLVM may not copy it into the arms of a branch.
+void markConvergent(llvm::Module &module) {
+  for (llvm::Function &function : module)
+    for (llvm::Instruction &instruction : llvm::instructions(function))
+      if (auto *call = llvm::dyn_cast<llvm::CallInst>(&instruction))
+        if (const auto *text = llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand());
+            text && text->getAsmString().contains(".sync"))
+          call->setConvergent();
 }
 
 void optimise(llvm::Module &module, llvm::TargetMachine &machine) {
@@ -59,7 +71,7 @@ void optimise(llvm::Module &module, llvm::TargetMachine &machine) {
 
 } // namespace
 
-mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module, std::string *llvmIr) {
+mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module, const Target &target, std::string *llvmIr) {
   mlir::MLIRContext &context = *module.getContext();
   mlir::registerBuiltinDialectTranslation(context);
   mlir::registerLLVMDialectTranslation(context);
@@ -77,9 +89,10 @@ mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module, std::string *llvmIr)
   const std::unique_ptr<llvm::Module> translated = mlir::translateModuleToLLVMIR(module, llvmContext);
   if (!translated)
     return mlir::failure();
-  const std::unique_ptr<llvm::TargetMachine> machine = createMachine();
+  const std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
   translated->setTargetTriple(machine->getTargetTriple());
   translated->setDataLayout(machine->createDataLayout());
+  markConvergent(*translated);
   optimise(*translated, *machine);
   if (llvmIr)
     llvm::raw_string_ostream(*llvmIr) << *translated;

@@ -1,5 +1,7 @@
 #include "compiler/lowering/instructions.h"
 
+#include "compiler/lowering/e4m3.h"
+
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 #include <fmt/format.h>
@@ -22,6 +24,12 @@ const char *constraintOf(Type type) {
 std::string operandList(size_t first, size_t count) {
   return fmt::format("{{${}}}", fmt::join(llvm::to_vector(llvm::seq(first, first + count)), ", $"));
 }
+
+const char *operandType(Type element) {
+  return element.isBF16() ? "bf16" : element.isF16() ? "f16" : element.isInteger() ? "s8" : "e4m3";
+}
+
+const char *sumType(Type element) { return element.isInteger() ? "s32" : "f32"; }
 
 std::string accessType(size_t bits) {
   return bits > 32 ? fmt::format("v{}.b32", bits / 32) : fmt::format("b{}", bits);
@@ -95,7 +103,10 @@ Value Instructions::shuffleXor(Value value, int64_t lanes) {
                               NVVM::ShflKind::bfly, UnitAttr());
 }
 
-Value Instructions::elect() { return NVVM::ElectSyncOp::create(*this, getI1Type(), Value()); }
+Value Instructions::elect() {
+  return target.copyEngine ? NVVM::ElectSyncOp::create(*this, getI1Type(), Value())
+                           : equals(NVVM::LaneIdOp::create(*this, getI32Type()), 0);
+}
 
 void Instructions::syncWarp() { NVVM::SyncWarpOp::create(*this, i32(-1)); }
 
@@ -112,18 +123,23 @@ void Instructions::setRegisterLimit(int64_t registers, bool raise) {
 }
 
 void Instructions::awaitPreviousLaunch() {
-  NVVM::GriddepcontrolOp::create(*this, NVVM::GridDepActionKind::wait);
+  if (target.copyEngine)
+    NVVM::GriddepcontrolOp::create(*this, NVVM::GridDepActionKind::wait);
 }
 
 void Instructions::allowNextLaunch() {
-  NVVM::GriddepcontrolOp::create(*this, NVVM::GridDepActionKind::launch_dependents);
+  if (target.copyEngine)
+    NVVM::GriddepcontrolOp::create(*this, NVVM::GridDepActionKind::launch_dependents);
 }
 
 void Instructions::initBarrier(Offset barrier, int64_t arrivals) {
   NVVM::MBarrierInitOp::create(*this, sharedPointer(barrier), i32(arrivals), Value());
 }
 
-void Instructions::publishBarriers() { NVVM::FenceMbarrierInitOp::create(*this); }
+void Instructions::publishBarriers() {
+  if (target.copyEngine)
+    NVVM::FenceMbarrierInitOp::create(*this);
+}
 
 void Instructions::arrive(Offset barrier, Value predicate) {
   ptx("@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", {flatten(barrier), orTrue(predicate)});
@@ -145,8 +161,11 @@ void Instructions::arriveAfterCopies(Offset barrier) {
 
 void Instructions::wait(Offset barrier, Value parity, bool watchdog, bool acrossCluster) {
   const std::string attempt =
-      fmt::format("mbarrier.try_wait.parity.acquire.{}.shared::cta.b64 done, [$0], $1;",
-                  acrossCluster ? "cluster" : "cta");
+      target.copyEngine
+          ? fmt::format("mbarrier.try_wait.parity.acquire.{}.shared::cta.b64 done, [$0], $1;",
+                        acrossCluster ? "cluster" : "cta")
+          // Without the nap, a waiting warp would take issue slots from those that work.
+          : "mbarrier.test_wait.parity.shared::cta.b64 done, [$0], $1; @!done nanosleep.u32 20;";
   const std::string text =
       watchdog ? fmt::format("{{ .reg .pred done, late; .reg .b64 start, now; mov.u64 start, %globaltimer;\n"
                              "again: mov.u64 now, %globaltimer; sub.u64 now, now, start;\n"
@@ -205,9 +224,11 @@ void Instructions::copyBox(Offset to, Value map, ArrayRef<Value> coordinates, Of
   Registers operands{flatten(to), map, flatten(barrier)};
   llvm::append_range(operands, coordinates);
   const auto [hint, policy] = addEvictFirst(operands, evictFirst);
-  ptx(fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [$0], [$1, "
+  // The form that names the block's own memory came with PTX 8.6.
+  ptx(fmt::format("cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{} [$0], [$1, "
                   "{}], [$2]{};",
-                  coordinates.size(), hint, operandList(3, coordinates.size()), policy),
+                  coordinates.size(), target.ptxVersion >= 86 ? "cta" : "cluster", hint,
+                  operandList(3, coordinates.size()), policy),
       operands);
 }
 
@@ -223,21 +244,36 @@ void Instructions::storeMatrices(Offset row, ArrayRef<Value> words, bool transpo
                            NVVM::LdStMatrixShapeAttr::get(context, 8, 8), NVVM::LdStMatrixEltType::B16);
 }
 
+Registers Instructions::loadMatrices(Offset row, int64_t count) {
+  return ptx(fmt::format("ldmatrix.sync.aligned.m8n8.x{0}.shared.b16 {1}, [${0} + {2}];", count,
+                         operandList(0, count), row.constant),
+             row.base, SmallVector<Type>(count, getI32Type()));
+}
+
 void Instructions::fenceAsyncProxy() {
   NVVM::FenceProxyOp::create(*this, NVVM::ProxyKind::async_shared,
                              NVVM::SharedSpaceAttr::get(context, NVVM::SharedSpace::shared_cta));
 }
 
 Registers Instructions::toE4m3(Value low, Value high) {
+  if (!target.fp8)
+    return {narrowToE4m3(*this, low), narrowToE4m3(*this, high)};
   return unpack(ptx("cvt.rn.satfinite.e4m3x2.f32 $0, $1, $2;", {high, low}, getI16Type(), 0, true),
                 getI8Type());
 }
 
 Registers Instructions::fromE4m3(Value low, Value high) {
-  const Registers halves = ptx("cvt.rn.f16x2.e4m3x2 $0, $1;", pack({low, high}), getI32Type(), 0, true);
+  const Value halves = target.fp8
+                           ? ptx("cvt.rn.f16x2.e4m3x2 $0, $1;", pack({low, high}), getI32Type(), 0, true)[0]
+                           : widenE4m3(*this, pack({low, zero(getI8Type()), high, zero(getI8Type())})[0])[0];
   return llvm::map_to_vector(unpack(halves, getF16Type()), [&](Value half) -> Value {
     return arith::ExtFOp::create(*this, getF32Type(), half);
   });
+}
+
+Value Instructions::maskThen(Value value, Value mask, Value bits, bool flips) {
+  return ptx(fmt::format("lop3.b32 $0, $1, $2, $3, {};", flips ? 0x6A : 0xEA), {value, mask, bits},
+             getI32Type(), 0, true)[0];
 }
 
 Value Instructions::callPure(StringRef intrinsic, ArrayRef<Value> operands) {
@@ -262,10 +298,9 @@ Registers Instructions::mma(Type element, int64_t columns, ArrayRef<MmaStep> ste
                             bool overwrites) {
   const bool wide = element.getIntOrFloatBitWidth() == 16;
   const size_t results = columns / 2;
-  const char *narrowOrHalf = wide ? "f16" : "e4m3";
   const std::string opcode =
-      fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}", columns, wide ? 16 : 32,
-                  element.isBF16() ? "bf16" : narrowOrHalf, operandList(0, results));
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3} {4}", columns, wide ? 16 : 32,
+                  sumType(element), operandType(element), operandList(0, results));
   Registers operands(initial);
   auto nextOperand = [&] { return results + operands.size() - initial.size(); };
   std::string accumulates = overwrites ? "0" : "1", text;
@@ -277,23 +312,45 @@ Registers Instructions::mma(Type element, int64_t columns, ArrayRef<MmaStep> ste
   }
   for (const MmaStep &step : steps) {
     const size_t first = nextOperand(), count = step.left.size();
-    // Last come the signs of both operands and, for 16-bit ones in shared memory, whether each is transposed.
+    // Last come the signs of floats and, for 16-bit ones in shared memory, whether each is transposed.
     const char *transposes = count == 1 ? ", 0, 0" : ", 0";
-    text += fmt::format("{}, {}, ${}, {}, 1, 1{};\n", opcode,
+    text += fmt::format("{}, {}, ${}, {}{}{};\n", opcode,
                         count == 1 ? fmt::format("${}", first) : operandList(first, count), first + count,
-                        std::exchange(accumulates, "1"), wide ? transposes : "");
+                        std::exchange(accumulates, "1"), element.isInteger() ? "" : ", 1, 1",
+                        wide ? transposes : "");
     operands.append(step.left);
     operands.push_back(step.right);
   }
-  return ptx(text, operands, SmallVector<Type>(results, getF32Type()), initial.size());
+  return ptx(text, operands, SmallVector<Type>(results, tile::sumOf(element)), initial.size());
 }
 
 void Instructions::mmaCommit() { NVVM::WgmmaGroupSyncAlignedOp::create(*this); }
 
 Registers Instructions::mmaWait(ArrayRef<Value> accumulators, int64_t pending) {
+  if (!target.wgmma)
+    return Registers(accumulators);
   // NVVM's wait takes no operands, so LLVM would move uses of the accumulators above it.
   return ptx(fmt::format("wgmma.wait_group.sync.aligned {};", pending), accumulators,
-             SmallVector<Type>(accumulators.size(), getF32Type()), accumulators.size());
+             SmallVector<Type>(accumulators.size(), accumulators[0].getType()), accumulators.size());
+}
+
+Registers Instructions::warpMma(Type element, ArrayRef<Value> left, ArrayRef<Value> right,
+                                ArrayRef<Value> sums) {
+  Registers operands(sums);
+  if (isa<Float8E4M3FNType>(element) && !target.fp8) {
+    // Widening reorders K, but alike in both operands.
+    for (const size_t half : {0, 1}) {
+      const auto upper = widenE4m3(*this, left[2 * half]), lower = widenE4m3(*this, left[(2 * half) + 1]);
+      operands = warpMma(getF16Type(), {upper[0], lower[0], upper[1], lower[1]},
+                         widenE4m3(*this, right[half]), operands);
+    }
+    return operands;
+  }
+  llvm::append_range(operands, llvm::concat<const Value>(left, right));
+  return ptx(fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{2}.{1} {3}, {4}, {5}, {3};",
+                         256 / element.getIntOrFloatBitWidth(), sumType(element), operandType(element),
+                         operandList(0, 4), operandList(4, 4), operandList(8, 2)),
+             operands, SmallVector<Type>(4, tile::sumOf(element)), 4);
 }
 
 } // namespace moejit::compiler

@@ -1,14 +1,18 @@
 #pragma once
 
 #include "compiler/lowering/emitter.h"
+#include "compiler/target.h"
 
 namespace moejit::compiler {
 
 /// The GPU's own instructions: an NVVM op where that dialect has a fitting one, else inline PTX.
-/// A null predicate is true.
+/// A null predicate is true. What only orders asynchronous work is left out on a target that has none.
 class Instructions : public Emitter {
 public:
-  using Emitter::Emitter;
+  /// Inserts before `op`.
+  Instructions(mlir::Operation *op, const Target &target) : Emitter(op->getLoc(), op), target(target) {}
+
+  const Target &target;
 
   // Threads and blocks.
   Value threadIndex(int64_t threads);
@@ -51,6 +55,7 @@ public:
   void storeAtPeer(Offset address, Value value, Offset barrier, Value rank);
   /// Stores 8x8 matrices of 16-bit elements, one per word. Each lane gives the address of one row.
   void storeMatrices(Offset row, llvm::ArrayRef<Value> words, bool transposed);
+  Registers loadMatrices(Offset row, int64_t count);
   /// Lets the tensor cores see what threads wrote to shared memory.
   void fenceAsyncProxy();
 
@@ -58,6 +63,9 @@ public:
   /// Saturates.
   Registers toE4m3(Value low, Value high);
   Registers fromE4m3(Value low, Value high);
+  /// `value & mask`, ORed or XORed with `bits`. Given two constants, the assembler would take two
+  /// instructions.
+  Value maskThen(Value value, Value mask, Value bits, bool flips);
   Value callPure(llvm::StringRef intrinsic, llvm::ArrayRef<Value> operands);
   /// Saturates, and turns NaN into 0.
   Value toInteger(Value value, mlir::Type type);
@@ -78,6 +86,9 @@ public:
                 llvm::ArrayRef<Value> initial, bool overwrites);
   void mmaCommit();
   Registers mmaWait(llvm::ArrayRef<Value> accumulators, int64_t pending);
+  /// One warp adds a 16 by 8 product over 32 bytes of K to `sums`.
+  Registers warpMma(mlir::Type element, llvm::ArrayRef<Value> left, llvm::ArrayRef<Value> right,
+                    llvm::ArrayRef<Value> sums);
 
 private:
   /// Operands are numbered from $0, the results first. The first `tied` operands start out in the results.

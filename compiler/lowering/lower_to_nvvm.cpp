@@ -84,7 +84,9 @@ std::optional<std::pair<int64_t, int64_t>> registerLimits(KernelState &state) {
   const int64_t producer =
       llvm::any_of(state.kernel.getOps<RingOp>(), isGathered) ? state.gatherRegisters : 40;
   const int64_t consumer = std::min(kMostRegisters, ((atEntry * groups) - producer) / (groups - 1) / 8 * 8);
-  return consumer > atEntry ? std::optional(std::pair(producer, consumer)) : std::nullopt;
+  return consumer > atEntry && targetOf(state.kernel).copyEngine
+             ? std::optional(std::pair(producer, consumer))
+             : std::nullopt;
 }
 
 LogicalResult lowerRoles(Instructions &emit, KernelState &state, Value thread, Value warp) {
@@ -143,7 +145,7 @@ FailureOr<Signature> lowerToNvvm(KernelOp kernel, const Options &options) {
   signature.sharedBytes = static_cast<int>(kernel.getSharedBytes());
   signature.threads = static_cast<int>(kWarpgroup * ((kernel.getWarpgroups() * kernel.getTeams()) +
                                                      (kernel.getOps<RingOp>().empty() ? 0 : 1)));
-  kernel.walk([&](AwaitOp) { signature.startsEarly = true; });
+  kernel.walk([&](AwaitOp) { signature.startsEarly = targetOf(kernel).copyEngine; });
   kernel.walk([&](FillOp fill) {
     for (const Value value : fill.getWindows())
       if (auto window = value.getDefiningOp<WindowOp>();
@@ -151,7 +153,7 @@ FailureOr<Signature> lowerToNvvm(KernelOp kernel, const Options &options) {
         signature.tensorMaps.push_back(tensorMapOf(window));
   });
 
-  Instructions emit(kernel.getLoc(), kernel);
+  Instructions emit(kernel, targetOf(kernel));
   declareFunction(emit, state);
   const Value thread = emit.threadIndex(signature.threads), warp = emit.uniform(emit.div(thread, kWarp));
   setUp(emit, state, warp);

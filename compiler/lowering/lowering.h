@@ -6,6 +6,9 @@
 
 namespace moejit::compiler {
 
+/// One product instruction gives a warpgroup this many rows, over this many bytes of K.
+inline constexpr int64_t kMmaRows = 64, kMmaDepthBytes = 32;
+
 /// What all roles of a kernel share while it is lowered.
 struct KernelState {
   /// A tensor's address, and by axis its extent and its stride in bytes.
@@ -84,9 +87,10 @@ private:
 
   // registers.cpp
   mlir::LogicalResult lowerElementwise(mlir::Operation *op);
-  Registers convertPairs(mlir::Operation *op);
+  Registers lowerInPairs(mlir::Operation *op);
   Value floorDivide(Value a, Value b);
   void lower(tile::IotaOp op);
+  void lower(tile::SplitBitsOp op);
   void lowerRearrangement(mlir::Operation *op);
 
   // collectives.cpp
@@ -130,7 +134,12 @@ private:
 
   // products.cpp
   mlir::LogicalResult lowerDot(tile::DotOp op);
+  Registers leftFragment(tile::DotOp op, int64_t row, int64_t byte);
   Value descriptor(const View &view, int64_t row, int64_t byte);
+  void multiplyByWarpgroups(tile::DotOp op);
+
+  // warp_products.cpp
+  void multiplyByWarps(tile::DotOp op);
 
   Instructions &emit;
   KernelState &state;

@@ -6,8 +6,7 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-// One instruction multiplies 64 rows by up to 256 columns over 32 bytes of K.
-constexpr int64_t kRows = 64, kMaxColumns = 256, kDepthBytes = 32;
+constexpr int64_t kMaxColumns = 256;
 
 // The assembler (13.0 to 13.5 at least) overlooks that a product changes its registers in place: it merges
 // equal instructions that read them before and after, which gives wrong numbers. So registers that have been
@@ -68,25 +67,41 @@ Value RoleLowering::descriptor(const View &view, int64_t row, int64_t byte) {
 }
 
 LogicalResult RoleLowering::lowerDot(DotOp op) {
-  const Layout layout = layoutOf(op);
-  const Type element = elementOf(op.getLhs());
-  const int64_t bytes = elementBytes(element), depthBytes = shapeOf(op.getLhs())[1] * bytes;
-  if (depthBytes % kDepthBytes != 0)
-    return op.emitOpError() << "needs a depth that is a multiple of " << kDepthBytes << " bytes, but has "
+  const int64_t depthBytes = shapeOf(op.getLhs())[1] * elementBytes(op.getLhs().getType());
+  if (depthBytes % kMmaDepthBytes != 0)
+    return op.emitOpError() << "needs a depth that is a multiple of " << kMmaDepthBytes << " bytes, but has "
                             << depthBytes;
   for (const Value operand : {op.getLhs(), op.getRhs()})
     if (const auto found = views.find(operand); found != views.end()) {
       const View &view = found->second;
       if (!view.format.swizzled || (view.row.bits | view.row.offset.constant) % 8 != 0 ||
-          (view.byte.bits | view.byte.offset.constant) % kDepthBytes != 0)
+          (view.byte.bits | view.byte.offset.constant) % kMmaDepthBytes != 0)
         return op.emitOpError()
                << "needs an operand, and the tile that it is cut from, to be known to start and "
-               << "end at multiples of 8 rows and " << kDepthBytes << " bytes";
+               << "end at multiples of 8 rows and " << kMmaDepthBytes << " bytes";
     }
+  emit.target.wgmma ? multiplyByWarpgroups(op) : multiplyByWarps(op);
+  return success();
+}
 
+Registers RoleLowering::leftFragment(DotOp op, int64_t row, int64_t byte) {
+  const int64_t bytes = elementBytes(op.getLhs().getType());
+  Registers words;
+  for (const int64_t half : {0, 16})
+    for (const int64_t lower : {0, 8}) {
+      const int64_t first = layoutOf(op.getLhs()).registerAt({row + lower, (byte + half) / bytes});
+      words.append(emit.pack(ArrayRef(registers.at(op.getLhs())).slice(first, 4 / bytes)));
+    }
+  return words;
+}
+
+void RoleLowering::multiplyByWarpgroups(DotOp op) {
+  const Layout layout = layoutOf(op);
+  const Type element = elementOf(op.getLhs());
+  const int64_t bytes = elementBytes(element), depthBytes = shapeOf(op.getLhs())[1] * bytes;
   // Descriptors live in uniform registers, so they start from the warp's index and not the thread's.
   const ArrayRef<int64_t> shape = shapeOf(op);
-  const int64_t down = layout.period(0) / kRows, columns = shape[1] / (threads / kWarpgroup / down);
+  const int64_t down = layout.period(0) / kMmaRows, columns = shape[1] / (threads / kWarpgroup / down);
   const Value group = emit.div(warp, kWarpgroup / kWarp);
   auto ownPart = [&](Value operand, Value index, int64_t rows) {
     return shifted(views.at(operand), 0, bytes, {{emit.mul(index, rows)}, ~uint64_t{7}});
@@ -94,28 +109,23 @@ LogicalResult RoleLowering::lowerDot(DotOp op) {
   const View right = ownPart(op.getRhs(), emit.div(group, down), columns);
   auto leftOperand = [&](int64_t row, int64_t byte) -> Registers {
     if (inShared(op.getLhs()))
-      return {descriptor(ownPart(op.getLhs(), emit.rem(group, down), kRows), row, byte)};
-    Registers words;
-    for (const int64_t half : {0, 16})
-      for (const int64_t lower : {0, 8}) {
-        const int64_t first = layoutOf(op.getLhs()).registerAt({row + lower, (byte + half) / bytes});
-        words.append(emit.pack(ArrayRef(registers.at(op.getLhs())).slice(first, 4 / bytes)));
-      }
-    return emit.pin(words);
+      return {descriptor(ownPart(op.getLhs(), emit.rem(group, down), kMmaRows), row, byte)};
+    return emit.pin(leftFragment(op, row, byte));
   };
 
   int64_t width = std::min(columns, kMaxColumns);
-  while (columns % width != 0)
+  // Past 32 columns, the integer instructions come only in multiples of 16.
+  while (columns % width != 0 || (element.isInteger() && width > 32 && width % 16 != 0))
     width -= 8;
   struct Block {
     SmallVector<Instructions::MmaStep> steps;
     SmallVector<int64_t> indices; ///< Of the instruction's accumulators, among the tile's registers.
   };
   SmallVector<Block> blocks;
-  for (int64_t row = 0; row < shape[0]; row += kRows * down)
+  for (int64_t row = 0; row < shape[0]; row += kMmaRows * down)
     for (int64_t column = 0; column < columns; column += width) {
       Block &block = blocks.emplace_back();
-      for (int64_t byte = 0; byte < depthBytes; byte += kDepthBytes)
+      for (int64_t byte = 0; byte < depthBytes; byte += kMmaDepthBytes)
         block.steps.push_back({leftOperand(row, byte), descriptor(right, column, byte)});
       for (int64_t i = 0; i < width / 2; ++i)
         block.indices.push_back(layout.registerAt({row + (i / 2 % 2 * 8), column + (i / 4 * 8) + (i % 2)}));
@@ -140,7 +150,6 @@ LogicalResult RoleLowering::lowerDot(DotOp op) {
   }
   emit.mmaCommit();
   registers[op] = std::move(result);
-  return success();
 }
 
 } // namespace moejit::compiler

@@ -44,8 +44,8 @@ Value RoleLowering::floorDivide(Value a, Value b) {
   return emit.add(arith::DivSIOp::create(emit, a, b), correction);
 }
 
-/// Narrow floats convert two at a time. Pairing neighbours leaves them packed as their next user wants.
-Registers RoleLowering::convertPairs(Operation *op) {
+/// Narrow floats go two at a time. Pairing neighbours leaves them packed as their next user wants.
+Registers RoleLowering::lowerInPairs(Operation *op) {
   const Value source = op->getOperand(0), target = op->getResult(0);
   const Layout layout = layoutOf(source);
   Shape neighbour(layout.axes().size());
@@ -55,17 +55,23 @@ Registers RoleLowering::convertPairs(Operation *op) {
       break;
     }
   const int64_t distance = layout.registerAt(neighbour);
-  const Registers from = registers.at(source);
-  Registers to(from.size());
-  for (int64_t i = 0; i < std::ssize(from); ++i) {
+  Registers to(layout.registerCount());
+  for (int64_t i = 0; i < std::ssize(to); ++i) {
     if (to[i])
       continue;
-    const Value low = from[i], high = from[i + distance];
-    const Registers pair =
-        isE4m3(source)   ? emit.fromE4m3(low, high)
-        : isE4m3(target) ? emit.toE4m3(low, high)
-                         : emit.elementsOf(arith::TruncFOp::create(
-                               emit, VectorType::get(2, elementOf(target)), emit.vectorOf({low, high})));
+    auto pairOf = [&](Value operand) {
+      return Registers{registers.at(operand)[i], registers.at(operand)[i + distance]};
+    };
+    Registers pair = pairOf(source);
+    if (isE4m3(source) || isE4m3(target)) {
+      pair = isE4m3(source) ? emit.fromE4m3(pair[0], pair[1]) : emit.toE4m3(pair[0], pair[1]);
+    } else {
+      const Registers operands = llvm::map_to_vector(
+          op->getOperands(), [&](Value operand) { return emit.vectorOf(pairOf(operand)); });
+      OperationState copy(op->getLoc(), op->getName(), operands, {VectorType::get(2, elementOf(target))},
+                          op->getAttrs());
+      pair = emit.elementsOf(emit.OpBuilder::create(copy)->getResult(0));
+    }
     to[i] = pair[0];
     to[i + distance] = pair[1];
   }
@@ -80,8 +86,9 @@ LogicalResult RoleLowering::lowerElementwise(Operation *op) {
     return op->emitOpError("has no lowering");
   const Value result = op->getResult(0);
   const Type type = emit.registerType(result.getType());
-  if (isa<arith::TruncFOp>(op) || (isa<arith::ExtFOp>(op) && isE4m3(op->getOperand(0)))) {
-    Registers converted = convertPairs(op);
+  if (isa<arith::TruncFOp>(op) || (isa<arith::ExtFOp>(op) && isE4m3(op->getOperand(0))) ||
+      (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) && !type.isF32())) {
+    Registers converted = lowerInPairs(op);
     registers[result] = std::move(converted);
     return success();
   }
@@ -91,6 +98,10 @@ LogicalResult RoleLowering::lowerElementwise(Operation *op) {
       return emit.callPure("llvm.nvvm.rcp.approx.ftz.f", operands[1]);
     if (!intrinsic.empty())
       return emit.callPure(intrinsic, operands);
+    if (isa<arith::OrIOp, arith::XOrIOp>(op) && type.isInteger(32) && getConstantIntValue(operands[1]))
+      if (auto masked = operands[0].getDefiningOp<arith::AndIOp>();
+          masked && getConstantIntValue(masked.getRhs()))
+        return emit.maskThen(masked.getLhs(), masked.getRhs(), operands[1], isa<arith::XOrIOp>(op));
     if (isa<arith::FloorDivSIOp>(op))
       return floorDivide(operands[0], operands[1]);
     if (isa<arith::FPToSIOp>(op))
@@ -121,6 +132,11 @@ void RoleLowering::lower(IotaOp op) {
   const Value start = threadPosition(layout, 0);
   registers[op] = llvm::map_to_vector(layout.registerPositions(),
                                       [&](const Shape &position) { return emit.add(start, position[0]); });
+}
+
+void RoleLowering::lower(SplitBitsOp op) {
+  Registers parts = emit.unpack(registers.at(op.getSource()), emit.registerType(op.getType()));
+  registers[op] = std::move(parts);
 }
 
 /// The layouts were chosen so that these ops only rename registers.

@@ -16,7 +16,8 @@ constexpr int64_t kBarrierBytes = 8;
 /// every fill, since a barrier's count is fixed.
 int64_t fillArrivals(RingOp ring) {
   Operation *fill = *llvm::find_if(ring->getUsers(), llvm::IsaPred<FillOp>);
-  return 1 + (isGathered(ring) ? fill->getParentOfType<RoleOp>().getThreadsAttr().getInt() : 0);
+  return (targetOf(ring).copyEngine ? 1 : 0) +
+         (isGathered(ring) ? fill->getParentOfType<RoleOp>().getThreadsAttr().getInt() : 0);
 }
 
 } // namespace
@@ -107,20 +108,25 @@ void RoleLowering::lower(FillOp op) {
   for (WindowOp window : windows)
     boxBytes += window.getTma() ? SharedFormat(window.getType()).bytes() : 0;
 
-  // On a fresh barrier the phase before the first counts as complete, so the first round does not wait.
-  emit.wait(slot.empty, emit.bitXor(slot.phase, emit.i32(1)), state.watchdog);
-  emit.when(emit.equals(warp, 0), [&] {
-    emit.when(emit.elect(), [&] {
-      emit.arriveExpecting(slot.full, boxBytes);
-      for (auto [value, offset] : llvm::zip(windows, offsets))
-        if (WindowOp window = value; window.getTma())
-          copyBoxes(window, slot.start + offset, slot.full);
+  // On a fresh barrier the phase before the first counts as complete, so the first round does not wait. Only
+  // a warp that arrives may wait: nothing keeps another from falling two phases behind, and then it would
+  // wait forever.
+  const bool gathered = isGathered(op.getRing().getDefiningOp<RingOp>());
+  emit.when(gathered || threads == kWarp ? Value() : emit.equals(warp, 0),
+            [&] { emit.wait(slot.empty, emit.bitXor(slot.phase, emit.i32(1)), state.watchdog); });
+  if (emit.target.copyEngine)
+    emit.when(emit.equals(warp, 0), [&] {
+      emit.when(emit.elect(), [&] {
+        emit.arriveExpecting(slot.full, boxBytes);
+        for (auto [value, offset] : llvm::zip(windows, offsets))
+          if (WindowOp window = value; window.getTma())
+            copyBoxes(window, slot.start + offset, slot.full);
+      });
     });
-  });
   for (auto [value, offset] : llvm::zip(windows, offsets))
     if (WindowOp window = value; !window.getTma())
       copyByThreads(window, slot.start + offset);
-  if (isGathered(op.getRing().getDefiningOp<RingOp>()))
+  if (gathered)
     emit.arriveAfterCopies(slot.full);
 }
 

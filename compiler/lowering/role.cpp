@@ -53,8 +53,8 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
   const bool clustered = state.signature.cluster > 1;
   auto define = [&](Value value) { registers[op->getResult(0)] = {value}; };
   llvm::TypeSwitch<Operation *>(op)
-      .Case<IotaOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, StoreOp, StageOp, ReadOp, ViewOp, FillOp,
-            AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>([&](auto known) { lower(known); })
+      .Case<IotaOp, SplitBitsOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, StoreOp, StageOp, ReadOp, ViewOp,
+            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp>([&](auto known) { lower(known); })
       .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { lowerRearrangement(op); })
       .Case([&](ReshapeOp reshape) {
         inShared(reshape) ? lowerSharedReshape(reshape) : lowerRearrangement(op);

@@ -165,7 +165,7 @@ void RoleLowering::lower(StageOp op) {
   views.insert({op, view});
 
   syncRole(); // The buffer's previous tile may still be read.
-  if (!stageMatrices(view, layout, elements))
+  if (!emit.target.copyEngine || !stageMatrices(view, layout, elements))
     emit.when(isFirstCopy(layout), [&] {
       const View own = threadView(view, layout, bytes);
       const int64_t width = sharedWidth(layout, view.format, 0, bytes);
@@ -173,7 +173,7 @@ void RoleLowering::lower(StageOp op) {
       for (int64_t i = 0; i < std::ssize(positions); i += width)
         emit.storeShared(addressOf(own, positions[i], bytes), ArrayRef(elements).slice(i, width));
     });
-  if (!llvm::all_of(op->getUsers(), llvm::IsaPred<ReadOp>))
+  if (emit.target.wgmma && !llvm::all_of(op->getUsers(), llvm::IsaPred<ReadOp>))
     emit.fenceAsyncProxy();
   syncRole();
 }

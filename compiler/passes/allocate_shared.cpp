@@ -10,7 +10,6 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-constexpr int64_t kSharedPerSm = 228 * 1024L, kReservedPerBlock = 1024;
 /// What "as many as fit" stops at. More only lengthens the set-up.
 constexpr int64_t kAmpleSlots = 16;
 constexpr int64_t kBarrierBytesPerSlot = 16;
@@ -130,7 +129,7 @@ LogicalResult allocateShared(KernelOp kernel) {
     rings.push_back(*size);
     total += size->slots * size->bytesPerSlot();
   }
-  const int64_t limit = (kSharedPerSm / static_cast<int64_t>(kernel.getBlocksPerSm())) - kReservedPerBlock;
+  const int64_t limit = targetOf(kernel).sharedBytesPerBlock(static_cast<int64_t>(kernel.getBlocksPerSm()));
   if (total > limit)
     return kernel.emitError() << "with " << kernel.getBlocksPerSm() << " per SM a block has " << limit
                               << " bytes of shared memory, but this needs " << total;

@@ -57,6 +57,11 @@ public:
       if (auto dot = dyn_cast<DotOp>(op); dot && failed(anchor(dot)))
         return failure();
     spread();
+    // A left operand that nothing else has decided can stay in registers.
+    for (Operation *op : ops)
+      if (auto dot = dyn_cast<DotOp>(op); dot && inRegisters(dot.getLhs()))
+        offer(dot.getLhs(), demand(dot->getOpOperand(0)));
+    spread();
     // A reduction of what comes straight from memory knows best how that is read.
     for (Operation *op : ops)
       if (isa<ReduceOp>(op) && !bound.contains(op->getOperand(0)))

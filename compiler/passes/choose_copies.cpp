@@ -24,7 +24,7 @@ LogicalResult chooseCopies(KernelOp kernel) {
   const WalkResult result = kernel.walk([](FetchOp fetch) -> WalkResult {
     for (const Value value : fetch.getWindows()) {
       auto window = value.getDefiningOp<WindowOp>();
-      window.setTma(fitsTensorMap(window));
+      window.setTma(targetOf(fetch).copyEngine && fitsTensorMap(window));
       if (const int64_t bytes = vectorWidth(window) * elementBytes(value.getType());
           bytes < kNarrowestAsyncCopy)
         return fetch.emitOpError() << "copies at least " << kNarrowestAsyncCopy

@@ -21,12 +21,28 @@ std::optional<Layout> across(Operation *op, const Layout &layout, ArrayRef<int64
   return std::nullopt;
 }
 
+/// The parts of an element are neighbours in one thread.
+std::optional<Layout> acrossSplit(SplitBitsOp op, const Layout &layout, bool forward) {
+  const int64_t parts = shapeOf(op).back() / shapeOf(op.getSource()).back();
+  const unsigned last = layout.axes().size() - 1;
+  Layout::Axis digits = layout.axes()[last];
+  if (forward)
+    digits.insert(digits.begin(), {parts});
+  else if (layout.run(last) % parts == 0)
+    digits.front().size /= parts;
+  else
+    return std::nullopt;
+  return layout.with(last, digits);
+}
+
 } // namespace
 
 std::optional<Layout> resultLayout(OpOperand &operand, const Layout &layout) {
   Operation *op = operand.getOwner();
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return layout.without(reduce.getAxis());
+  if (auto split = dyn_cast<SplitBitsOp>(op))
+    return acrossSplit(split, layout, /*forward=*/true);
   return across(op, layout, shapeOf(op->getResult(0)));
 }
 
@@ -37,6 +53,8 @@ std::optional<Layout> operandLayout(OpOperand &operand, const Layout &layout) {
                                      [&](unsigned axis) { return window.extent(axis) > 0; });
     return Layout(layout.axes()[kept]);
   }
+  if (auto split = dyn_cast<SplitBitsOp>(op))
+    return acrossSplit(split, layout, /*forward=*/false);
   if (isa<BroadcastOp>(op)) {
     Layout source = layout;
     for (auto [axis, extent] : llvm::enumerate(shapeOf(operand.get())))

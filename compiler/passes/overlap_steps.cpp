@@ -3,6 +3,7 @@
 //
 // The assembler accepts a product in flight across a back edge only if nothing but the next one touches it.
 
+#include "compiler/analysis.h"
 #include "compiler/passes/passes.h"
 
 #include "mlir/IR/PatternMatch.h"
@@ -68,7 +69,7 @@ void overlap(scf::ForOp loop, DrainOp drain) {
 
 LogicalResult overlapSteps(KernelOp kernel) {
   kernel.walk([](scf::ForOp loop) {
-    if (const DrainOp drain = accumulation(loop))
+    if (const DrainOp drain = accumulation(loop); drain && targetOf(loop).wgmma)
       overlap(loop, drain);
   });
   return success();

@@ -106,7 +106,7 @@ private:
     }
     bool fence = false;
     for (auto [window, tile] : llvm::zip(fetch.getWindows(), fetch.getTiles()))
-      fence |= !window.getDefiningOp<WindowOp>().getTma() && feedsDot(tile);
+      fence |= !window.getDefiningOp<WindowOp>().getTma() && feedsDot(tile) && targetOf(fetch).wgmma;
     auto acquire = AcquireOp::create(builder, fetch.getLoc(), SlotType::get(fetch.getContext()),
                                      fetch.getResultTypes(), fetch.getRing(), fence);
     mapping.map(fetch.getTiles(), acquire.getTiles());
@@ -179,10 +179,14 @@ LogicalResult specializeRoles(KernelOp kernel) {
   const auto consumers = static_cast<int64_t>(kernel.getWarpgroups()) * kWarpgroup;
   int64_t next = consumers * static_cast<int64_t>(kernel.getTeams());
   const int64_t threads = next + (producers.empty() ? 0 : kWarpgroup);
-  if (threads > kMaxThreads || threads * kernel.getBlocksPerSm() > 2 * kMaxThreads)
-    return kernel.emitError() << "a block has at most " << kMaxThreads
-                              << " threads and an SM twice as many, but "
-                              << "this asks for " << kernel.getBlocksPerSm() << " blocks of " << threads;
+  const Target &target = targetOf(kernel);
+  if (threads > kMaxThreads || threads * static_cast<int64_t>(kernel.getBlocksPerSm()) > target.threadsPerSm)
+    return kernel.emitError() << "a block has at most " << kMaxThreads << " threads and an SM "
+                              << target.threadsPerSm << ", but this asks for " << kernel.getBlocksPerSm()
+                              << " blocks of " << threads;
+  if (kernel.getCluster() > 1 && !target.copyEngine)
+    return kernel.emitError() << StringRef(target.name) << " has no clusters, but this asks for "
+                              << kernel.getCluster() << " blocks in each";
 
   Dependence effects;
   kernel.walk([&](Operation *op) {

@@ -8,17 +8,18 @@
 
 namespace moejit {
 
-enum class DType : std::uint8_t { Bool, I8, I32, I64, F16, BF16, F32, E4M3 };
+/// `U8` is for packed weights and their scales. The tile language reads such bytes as `I8`.
+enum class DType : std::uint8_t { Bool, I8, I32, I64, F16, BF16, F32, E4M3, U8 };
 
 /// The name that the tile language gives the type, such as "bf16".
 constexpr std::string_view nameOf(DType dtype) {
-  constexpr std::array kNames{"bool", "i8", "i32", "i64", "f16", "bf16", "f32", "e4m3"};
+  constexpr std::array kNames{"bool", "i8", "i32", "i64", "f16", "bf16", "f32", "e4m3", "u8"};
   return kNames.at(static_cast<std::size_t>(dtype));
 }
 
 /// Bytes per element.
 constexpr int sizeOf(DType dtype) {
-  constexpr std::array kSizes{1, 1, 4, 8, 2, 2, 4, 1};
+  constexpr std::array kSizes{1, 1, 4, 8, 2, 2, 4, 1, 1};
   return kSizes.at(static_cast<std::size_t>(dtype));
 }
 

@@ -1,66 +1,93 @@
+import inspect
+import textwrap
 from collections.abc import Sequence
 from enum import Enum
+from typing import Any
 
 import torch
 
 from moejit import _core
+from moejit._quant_config import options_of
 
 
 def fused_experts(
     hidden_states: torch.Tensor,
     w1: torch.Tensor,
     w2: torch.Tensor,
-    topk_weights: torch.Tensor,
+    topk_weights: torch.Tensor | None,
     topk_ids: torch.Tensor,
     *,
     out: torch.Tensor | None = None,
-    inplace: bool = False,
+    workspace: torch.Tensor | None = None,
     activation: str | Enum = "silu",
+    gemm1_alpha: float | None = None,
+    gemm1_beta: float | None = None,
+    gemm1_clamp_limit: float | None = None,
     apply_router_weight_on_input: bool = False,
     global_num_experts: int = -1,
     expert_map: torch.Tensor | None = None,
+    w1_bias: torch.Tensor | None = None,
+    w2_bias: torch.Tensor | None = None,
     use_fp8_w8a8: bool = False,
+    use_int8_w8a8: bool = False,
+    use_fp8_w8a16: bool = False,
+    use_int8_w8a16: bool = False,
+    use_int4_w4a16: bool = False,
+    use_mxfp4_w4a16: bool = False,
     per_channel_quant: bool = False,
+    block_shape: Sequence[int] | None = None,
     w1_scale: torch.Tensor | None = None,
     w2_scale: torch.Tensor | None = None,
+    w1_zp: torch.Tensor | None = None,
+    w2_zp: torch.Tensor | None = None,
     a1_scale: torch.Tensor | None = None,
     a2_scale: torch.Tensor | None = None,
-    block_shape: Sequence[int] | None = None,
+    a1q_scale: torch.Tensor | None = None,
+    power_of_two_scales: bool = False,
+    batch_invariant: bool = False,
+    inplace: bool = False,
+    quant_config: object = None,
 ) -> torch.Tensor:
     """Runs a Mixture-of-Experts layer. Arguments mean what they mean in vLLM's `fused_experts`.
 
     CUDA tensors run in their device's current stream and nothing waits for it, so a CUDA graph can capture the
-    call. CPU tensors run in the interpreter. There is no backward pass.
+    call. CPU tensors run in the interpreter. There is no backward pass. docs/formats.md has each layout.
 
     Args:
-        hidden_states: [M, H], bfloat16 or float16.
-        w1: [E, 2 * I, H], gate rows first. Of the activations' dtype, or float8_e4m3fn.
+        hidden_states: [M, H], bfloat16 or float16; or 8 bits wide, with `a1q_scale`.
+        w1: [E, 2 * I, H], gate rows first; [E, I, H] without a gate.
         w2: [E, H, I].
-        topk_weights: [M, k].
+        topk_weights: [M, k]. None means 1, for an input that already carries them.
         topk_ids: [M, k], int32 or int64. An id that names no local expert adds nothing.
-        out: Where the result goes, if not in a new tensor.
-        inplace: Write the result over `hidden_states`.
-        activation: "silu".
+        out: Where the result goes, if not in a new tensor. That of a quantised input is bfloat16.
+        workspace: Scratch memory that may hold anything, if not from torch's allocator.
+        activation: One of vLLM's names, or a `def activation` in the tile language.
+        gemm1_alpha: The factor inside swigluoai's sigmoid.
+        gemm1_beta: What swigluoai adds to the up half.
+        gemm1_clamp_limit: The limit of silu, swiglustep or swigluoai.
         apply_router_weight_on_input: Weight the first product instead of the second.
         global_num_experts: The length of `expert_map`, or E without one. -1 takes it from there.
         expert_map: int32: for each global expert, its local index or -1.
-        use_fp8_w8a8: The weights are FP8.
-        per_channel_quant: FP8 weights have a scale per row, [E, rows, 1], rather than per expert, [E].
-        w1_scale: float32 scales of FP8 weights.
-        w2_scale: Likewise.
+        w1_bias: [E, rows of w1], float32 or like the result.
+        w2_bias: [E, H], likewise.
+        use_fp8_w8a8: This or one of the next five flags names the format of quantised weights.
+        per_channel_quant: W8A8 weights have a scale per row, [E, rows, 1], rather than per expert, [E].
+        block_shape: Rows and columns of weights per scale; [0, g] for groups of g columns.
+        w1_scale: The scales of quantised weights, as is `w2_scale`.
+        w1_zp: The zero points of unsigned weights, as is `w2_zp`.
         a1_scale: One static scale for the input, with weights that have one per expert.
         a2_scale: Likewise for the intermediate.
-        block_shape: Rows and columns of FP8 weights per scale. Columns are 32, 64 or 128.
+        a1q_scale: The scales that `hidden_states` was quantised with.
+        power_of_two_scales: Round the dynamic scales of activations up to a power of two.
+        batch_invariant: Give a token's result the same bits in every batch.
+        inplace: Write the result over `hidden_states`.
+        quant_config: vLLM's `FusedMoEQuantConfig`, in place of the arguments that it holds.
 
     Raises:
         ArgumentError: It names the argument, and nothing has been launched.
     """
-    if inplace:
-        if out is not None and out is not hidden_states:
-            raise _core.ArgumentError("out cannot go with inplace=True")
-        out = hidden_states
-    if not isinstance(activation, str):
-        activation = getattr(activation, "value", activation)
+    if inplace or quant_config is not None or type(activation) is not str or activation[:1].isspace():
+        return fused_experts(**_plain(locals()))
     return _core.fused_experts(
         hidden_states,
         w1,
@@ -68,15 +95,62 @@ def fused_experts(
         topk_weights,
         topk_ids,
         out,
+        workspace,
         activation,
+        gemm1_alpha,
+        gemm1_beta,
+        gemm1_clamp_limit,
         apply_router_weight_on_input,
         global_num_experts,
         expert_map,
+        w1_bias,
+        w2_bias,
         use_fp8_w8a8,
+        use_int8_w8a8,
+        use_fp8_w8a16,
+        use_int8_w8a16,
+        use_int4_w4a16,
+        use_mxfp4_w4a16,
         per_channel_quant,
+        block_shape,
         w1_scale,
         w2_scale,
+        w1_zp,
+        w2_zp,
         a1_scale,
         a2_scale,
-        block_shape,
+        a1q_scale,
+        power_of_two_scales,
+        batch_invariant,
     )
+
+
+_SIGNATURE = inspect.signature(fused_experts)
+_DEFAULTS = {name: parameter.default for name, parameter in _SIGNATURE.parameters.items()}
+
+
+def _plain(given: dict[str, Any]) -> dict[str, Any]:
+    """The same call in only the arguments that `_core` takes, in its order."""
+    call = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
+    if call.pop("inplace"):
+        if call["out"] is not None and call["out"] is not call["hidden_states"]:
+            raise _core.ArgumentError("out cannot go with inplace=True")
+        call["out"] = call["hidden_states"]
+    for name, value in options_of(call.pop("quant_config")).items():
+        if call[name] is not _DEFAULTS[name]:
+            raise _core.ArgumentError(f"{name} cannot go with a quant_config that sets it")
+        call[name] = value
+    activation = getattr(call["activation"], "value", call["activation"])
+    if not isinstance(activation, str):
+        raise _core.ArgumentError(f"activation must be a string, but is {activation!r}")
+    call["activation"] = textwrap.dedent(activation).lstrip()
+    return call
+
+
+def warmup(*arguments: Any, max_tokens: int, **options: Any) -> list[str]:
+    """Compiles and loads, in parallel, all that calls like this one need for 1 to `max_tokens` tokens.
+
+    It takes the arguments of `fused_experts`, with any number of tokens, and launches nothing. Dtypes matter,
+    that of `topk_ids` too. Returns the tables that the configs come from, or "the cost model".
+    """
+    return _core.warmup(max_tokens, *_plain(_SIGNATURE.bind(*arguments, **options).arguments).values())

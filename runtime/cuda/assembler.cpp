@@ -1,7 +1,6 @@
 #include "runtime/cuda/assembler.h"
 
 #include "moejit/error.h"
-#include "runtime/cuda/gpu.h"
 
 #include <array>
 #include <fmt/format.h>
@@ -24,13 +23,13 @@ std::string fetch(nvPTXCompilerHandle handle, Size size, Get get) {
 
 } // namespace
 
-Assembled assemble(const std::string &ptx) {
+Assembled assemble(const std::string &ptx, std::string_view chip) {
   nvPTXCompilerHandle handle = nullptr;
   if (nvPTXCompilerCreate(&handle, ptx.size(), ptx.c_str()) != NVPTXCOMPILE_SUCCESS)
     throw Error("cannot start the PTX assembler");
   const std::unique_ptr<nvPTXCompilerHandle, decltype(&nvPTXCompilerDestroy)> owner(&handle,
                                                                                     nvPTXCompilerDestroy);
-  const std::string target = fmt::format("--gpu-name={}", kArchitecture);
+  const std::string target = fmt::format("--gpu-name={}", chip);
   const std::array options{target.c_str(), "--verbose"};
   if (nvPTXCompilerCompile(handle, options.size(), options.data()) != NVPTXCOMPILE_SUCCESS)
     throw Error("the PTX assembler failed: " +

@@ -9,7 +9,7 @@ struct Assembled {
 };
 
 /// PTX to machine code, with NVIDIA's assembler. Needs no GPU.
-Assembled assemble(const std::string &ptx);
+Assembled assemble(const std::string &ptx, std::string_view chip);
 
 /// The CUDA release that the assembler is from: major and minor.
 std::pair<int, int> assemblerVersion();

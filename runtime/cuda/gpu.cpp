@@ -5,8 +5,10 @@
 #include "runtime/cuda/driver.h"
 #include "runtime/support/messages.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
+#include <vector>
 
 namespace moejit::runtime {
 namespace {
@@ -27,9 +29,17 @@ Opened open(int ordinal) {
   };
   std::array<char, 256> name{};
   check(cuda.cuDeviceGetName(name.data(), name.size(), device), "query the GPU");
-  if (const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR); major != 9)
-    refuse("moejit needs a Hopper GPU (compute capability 9.0), but {} has {}.{}", name.data(), major,
-           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  const int capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  const auto *target = std::ranges::find(compiler::kTargets, capability, &compiler::Target::capability);
+  if (target == compiler::kTargets.end()) {
+    std::vector<std::string> known;
+    known.reserve(compiler::kTargets.size());
+    for (const compiler::Target &other : compiler::kTargets)
+      known.push_back(fmt::format("{}.{}", other.capability / 10, other.capability % 10));
+    refuse("moejit needs a GPU of compute capability {}, but {} has {}.{}", fmt::join(known, ", "),
+           name.data(), capability / 10, capability % 10);
+  }
   int version = 0;
   check(cuda.cuDriverGetVersion(&version), "query the driver");
   if (version / 1000 < assemblerVersion().first)
@@ -38,7 +48,9 @@ Opened open(int ordinal) {
                     "driver, or build moejit with CUDAToolkit_ROOT set to an older CUDA",
                     assemblerVersion().first, version / 1000, version % 1000 / 10));
 
-  Opened opened{gpuNamed(name.data())};
+  Gpu gpu = gpuNamed(name.data(), *target);
+  gpu.target = &*target;
+  Opened opened{withForcedPath(gpu)};
   opened.gpu.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   check(cuda.cuDevicePrimaryCtxRetain(&opened.context, device), "create a CUDA context");
   return opened;
@@ -54,27 +66,8 @@ const Opened &opened(int device) {
 
 } // namespace
 
-Gpu gpuNamed(std::string_view name) {
-  struct Model {
-    std::string_view word;
-    int multiprocessors;
-    double terabytes, teraflops;
-  };
-  // The H200's and the last line are measured. The others scale them by NVIDIA's data sheets.
-  constexpr std::array<Model, 5> kModels{{
-      {"H200", 132, 4.40, 800},
-      {"H20", 78, 3.70, 140},
-      {"NVL", 132, 3.65, 670},
-      {"PCIe", 114, 1.90, 600},
-      {"", 132, 3.17, 800},
-  }};
-  const Model &model = *std::ranges::find_if(
-      kModels, [&](const Model &row) { return name.find(row.word) != std::string::npos; });
-  return {std::string(name), model.multiprocessors, model.terabytes * 1e6, model.teraflops * 1e6};
-}
-
 const Gpu &gpuOf(int device) {
-  static const Gpu kInterpreter = gpuNamed("NVIDIA H100 80GB HBM3");
+  static const Gpu kInterpreter = withForcedPath(typicalGpu(compiler::kHopper));
   return device == kCpu ? kInterpreter : opened(device).gpu;
 }
 

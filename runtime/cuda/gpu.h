@@ -1,22 +1,31 @@
 #pragma once
 
+#include "compiler/target.h"
+
+#include <optional>
 #include <string>
 
 namespace moejit::runtime {
-
-/// The architecture that kernels are compiled for.
-inline constexpr std::string_view kArchitecture = "sm_90a";
 
 /// What choosing a config needs to know of a GPU. It can be had without one.
 struct Gpu {
   std::string name;
   int multiprocessors = 0;
   double bytesPerMicrosecond = 0; ///< Of a long read from its memory.
-  double flopsPerMicrosecond = 0; ///< Of a large dense product in 16 bits. FP8 does twice as many.
+  double flopsPerMicrosecond = 0; ///< Of a large dense product in 16 bits. 8 bits do up to twice as many.
+  double cyclesPerMicrosecond = 0;
+  const compiler::Target *target = &compiler::kHopper;
 };
 
-/// The known figures of a Hopper GPU by its product name; an H100's for a name that is not known.
-Gpu gpuNamed(std::string_view name);
+/// The known figures of a GPU by its product name. None for a name that is not known.
+std::optional<Gpu> knownGpu(std::string_view name);
+/// The same, else those of the commonest GPU of `fallback`.
+Gpu gpuNamed(std::string_view name, const compiler::Target &fallback = compiler::kHopper);
+/// The commonest GPU of an architecture.
+Gpu typicalGpu(const compiler::Target &target);
+
+/// The GPU as MOEJIT_ARCH asks: running the code of another architecture, under that one's limits.
+Gpu withForcedPath(Gpu gpu);
 
 /// The GPU with a CUDA ordinal. The interpreter passes for an H100, so that it runs the configs that one
 /// would. Throws Error for a GPU or driver that cannot run moejit's kernels.

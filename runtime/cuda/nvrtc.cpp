@@ -1,7 +1,6 @@
 #include "runtime/cuda/nvrtc.h"
 
 #include "compiler/template.h"
-#include "runtime/cuda/gpu.h"
 #include "runtime/support/library.h"
 
 #include <memory>
@@ -30,9 +29,9 @@ struct Nvrtc {
 } // namespace
 
 Assembled compileCuda(const std::string &file, const std::string &source, const Parameters &macros,
-                      std::string *ptx) {
+                      const compiler::Target &target, std::string *ptx) {
   static const Nvrtc kNvrtc;
-  std::vector<std::string> options{fmt::format("--gpu-architecture={}", kArchitecture), "--std=c++17",
+  std::vector<std::string> options{fmt::format("--gpu-architecture={}", target.host), "--std=c++17",
                                    "--minimal", "--ptxas-options=--verbose"};
   // From 12.9 on, NVRTC would start the driver for a cache of its own, and a process that has cannot fork.
   if (std::pair version(0, 0);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/target.h"
 #include "moejit/parameters.h"
 #include "runtime/cuda/assembler.h"
 
@@ -7,6 +8,6 @@ namespace moejit::runtime {
 
 /// CUDA C++ to machine code, with `macros` defined. Loads NVRTC on first use; needs no GPU.
 Assembled compileCuda(const std::string &file, const std::string &source, const Parameters &macros,
-                      std::string *ptx = nullptr);
+                      const compiler::Target &target, std::string *ptx = nullptr);
 
 } // namespace moejit::runtime

@@ -10,8 +10,6 @@ namespace {
 
 using compiler::Signature;
 
-constexpr std::int64_t kWidestAlignment = 16;
-
 std::string describe(const Signature::Argument &argument) {
   std::vector<std::string> extents;
   extents.reserve(argument.shape.size());
@@ -73,10 +71,6 @@ void checkExtentsAgree(const Signature &signature, Arguments arguments) {
 }
 
 } // namespace
-
-std::int64_t strideBytes(const Tensor &tensor, int axis) {
-  return tensor.shape[axis] > 1 ? tensor.strides[axis] * sizeOf(tensor.dtype) : kWidestAlignment;
-}
 
 void checkArguments(const Signature &signature, Arguments arguments, int device) {
   if (arguments.size() != signature.arguments.size())

@@ -10,7 +10,4 @@ using Arguments = std::span<const KernelArgument>;
 /// Throws ArgumentError, naming the argument, unless a kernel can run on these on `device`.
 void checkArguments(const compiler::Signature &signature, Arguments arguments, int device);
 
-/// An axis's stride in bytes. One that is never stepped along gets a value that suits every alignment.
-std::int64_t strideBytes(const Tensor &tensor, int axis);
-
 } // namespace moejit::runtime

@@ -1,9 +1,9 @@
-// An entry is the digest of its content, then that content as CBOR.
+// An entry is a line that names its format, the digest of its content, and that content as CBOR.
 
 #include "runtime/kernels/cache.h"
 
 #include "compiler/compiler.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/kernels/cache_folder.h"
 #include "runtime/support/messages.h"
 
 #include <atomic>
@@ -23,55 +23,62 @@ namespace {
 
 using nlohmann::json;
 
+constexpr std::string_view kHeader = "moejit kernel 1\n";
 constexpr size_t kDigestLength = 64;
 
 } // namespace
 
-std::optional<fs::path> cacheFolder() {
-  if (const auto folder = environment("MOEJIT_CACHE_DIR"))
-    return *folder;
-  return userFolder("XDG_CACHE_HOME", ".cache");
-}
-
 const std::string &toolchain() {
-  static const std::string kToolchain =
-      fmt::format("{}, assembler {}.{}, {}", compiler::fingerprint(), assemblerVersion().first,
-                  assemblerVersion().second, kArchitecture);
+  static const std::string kToolchain = fmt::format("{}, assembler {}.{}", compiler::fingerprint(),
+                                                    assemblerVersion().first, assemblerVersion().second);
   return kToolchain;
 }
 
-std::optional<CacheEntry> readCacheEntry(const fs::path &path) try {
-  const std::string bytes = readFile(path);
-  const std::string_view content = std::string_view(bytes).substr(kDigestLength);
-  if (!bytes.starts_with(compiler::digest(content)))
+std::optional<CacheEntry> parseCacheEntry(std::string_view bytes) try {
+  const std::string_view content = bytes.substr(kHeader.size() + kDigestLength);
+  if (!bytes.starts_with(kHeader) || bytes.substr(kHeader.size(), kDigestLength) != compiler::digest(content))
     return std::nullopt;
   const json entry = json::from_cbor(content);
   const auto &cubin = entry.at("cubin").get_binary();
   return CacheEntry{
       {{{cubin.begin(), cubin.end()}, entry.at("log")}, entry.at("signature"), entry.at("title")},
-      entry.at("toolchain")};
+      entry.at("toolchain"),
+      entry.at("key")};
+} catch (const std::exception &) {
+  return std::nullopt;
+}
+
+std::optional<CacheEntry> readCacheEntry(const fs::path &path) try {
+  return fs::is_regular_file(path) ? parseCacheEntry(readFile(path)) : std::nullopt;
 } catch (const std::exception &) {
   return std::nullopt;
 }
 
 std::optional<Binary> findCached(const std::string &key) {
   const auto folder = cacheFolder();
-  auto entry = folder ? readCacheEntry(*folder / (key + kCacheSuffix.data())) : std::nullopt;
-  return entry ? std::optional(std::move(entry->binary)) : std::nullopt;
+  if (!folder)
+    return std::nullopt;
+  const fs::path path = entryPath(*folder, key);
+  auto entry = isTrusted(*folder) && isTrusted(path) ? readCacheEntry(path) : std::nullopt;
+  if (!entry || entry->key != key)
+    return std::nullopt;
+  markUsed(path);
+  return std::move(entry->binary);
 }
 
 void storeCached(const std::string &key, const Binary &binary) try {
-  const auto folder = cacheFolder();
-  if (!folder)
-    throw Error("neither MOEJIT_CACHE_DIR nor HOME is set");
+  const fs::path folder = writableCacheFolder();
   std::string content;
   json::to_cbor({{"cubin", json::binary({binary.cubin.begin(), binary.cubin.end()})},
                  {"log", binary.log},
                  {"signature", binary.signature},
                  {"title", binary.title},
-                 {"toolchain", toolchain()}},
+                 {"toolchain", toolchain()},
+                 {"key", key}},
                 content);
-  replaceFile(*folder / (key + kCacheSuffix.data()), compiler::digest(content) + content);
+  makeRoom(folder, content.size());
+  replaceFile(entryPath(folder, key), fmt::format("{}{}{}", kHeader, compiler::digest(content), content),
+              0644);
 } catch (const Error &error) {
   static std::atomic_flag warned;
   if (!warned.test_and_set())

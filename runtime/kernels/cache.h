@@ -4,7 +4,7 @@
 
 #include "compiler/signature.h"
 #include "runtime/cuda/assembler.h"
-#include "runtime/support/files.h"
+#include "runtime/kernels/cache_folder.h"
 
 namespace moejit::runtime {
 
@@ -14,18 +14,16 @@ struct Binary : Assembled {
   std::string title; ///< The template and its parameters.
 };
 
-inline constexpr std::string_view kCacheSuffix = ".kernel";
-
-/// $MOEJIT_CACHE_DIR, else the XDG cache folder. None if there is no home either.
-std::optional<fs::path> cacheFolder();
-
 /// Stands for the compiler and the assembler. Entries with another are of no use to this build.
 const std::string &toolchain();
 
 struct CacheEntry {
   Binary binary;
-  std::string toolchain;
+  std::string toolchain, key;
 };
+
+/// None if the bytes are damaged, or of another format.
+std::optional<CacheEntry> parseCacheEntry(std::string_view bytes);
 
 /// None if the file is missing or damaged.
 std::optional<CacheEntry> readCacheEntry(const fs::path &path);

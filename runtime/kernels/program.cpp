@@ -1,5 +1,6 @@
 #include "runtime/kernels/program.h"
 
+#include "moejit/error.h"
 #include "runtime/kernels/gpu_runner.h"
 
 #include <atomic>
@@ -8,13 +9,14 @@
 namespace moejit::runtime {
 namespace {
 
-std::atomic<std::int64_t> compiled;
+std::atomic<std::int64_t> compiled, compileScopes;
 std::atomic<std::unique_ptr<Runner> (*)(Program &)> replacement;
 
 class InterpretedTemplate final : public Runner {
 public:
-  InterpretedTemplate(const compiler::Template &source, const Parameters &parameters)
-      : interpreter(source, parameters) {}
+  InterpretedTemplate(const compiler::Template &source, const Parameters &parameters,
+                      const compiler::Target &target)
+      : interpreter(source, parameters, target) {}
 
   const compiler::Signature &signature() const override { return interpreter.signature(); }
   int residentPrograms() const override { return kInterpretedPrograms; }
@@ -28,8 +30,9 @@ private:
 
 class TileProgram final : public Program {
 public:
-  TileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters)
-      : Program(source->file(), allText(*source), std::move(parameters)), source(std::move(source)) {}
+  TileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters,
+              const compiler::Target &target)
+      : Program(source->file(), allText(*source), std::move(parameters), target), source(std::move(source)) {}
 
 private:
   static std::string allText(const compiler::Template &source) {
@@ -41,8 +44,8 @@ private:
 
   /// Only the assembler knows which role runs short of registers, so a spill makes it try other shares.
   Binary build(const compiler::Options &options) const override {
+    Binary best = buildWith(options);
     compiler::Options trial{.watchdog = options.watchdog, .dump = {}};
-    Binary best = buildWith(trial);
     int bestShare = trial.gatherRegisters;
     for (const int share : {40, 72}) {
       constexpr int kHopelessBytes = 128;
@@ -55,18 +58,20 @@ private:
         bestShare = share;
       }
     }
-    return options.dump ? buildWith({options.watchdog, bestShare, options.dump}) : best;
+    return options.dump && bestShare != options.gatherRegisters
+               ? buildWith({options.watchdog, bestShare, options.dump})
+               : best;
   }
 
   Binary buildWith(const compiler::Options &options) const {
-    compiler::Compiled result = compiler::compile(*source, parameters(), options);
+    compiler::Compiled result = compiler::compile(*source, parameters(), target(), options);
     if (options.dump)
       options.dump("ptx", result.ptx);
-    return {assemble(result.ptx), std::move(result.signature), {}};
+    return {assemble(result.ptx, target().host), std::move(result.signature), {}};
   }
 
   std::unique_ptr<Runner> interpret() const override {
-    return std::make_unique<InterpretedTemplate>(*source, parameters());
+    return std::make_unique<InterpretedTemplate>(*source, parameters(), target());
   }
 
   std::shared_ptr<const compiler::Template> source;
@@ -74,12 +79,17 @@ private:
 
 } // namespace
 
-Program::Program(std::string file, std::string_view source, Parameters parameters)
-    : fileName(std::move(file)), values(std::move(parameters)),
-      watchdog(environment("MOEJIT_WATCHDOG").value_or("0") != "0"), title(fileName + " " + describe(values)),
-      digest(compiler::digest(fmt::format("{}\n{}\n{}\n{}", toolchain(), watchdog, title, source))) {}
+Program::Program(std::string file, std::string_view source, Parameters parameters,
+                 const compiler::Target &target)
+    : fileName(std::move(file)), values(std::move(parameters)), architecture(target),
+      watchdog(isSet("MOEJIT_WATCHDOG")),
+      title(fmt::format("{} for {} {}", fileName, target.name, describe(values))),
+      digest(compiler::digest(
+          fmt::format("{} {}\n{}\n{}\n{}", toolchain(), target.host, watchdog, title, source))) {}
 
 Binary Program::compile(const Dump &dump) const {
+  if (compileScopes == 0 && isSet("MOEJIT_STRICT"))
+    throw Error(fmt::format("MOEJIT_STRICT is set, but no warm-up has compiled {}", title));
   Binary result = build({.watchdog = watchdog, .dump = dump});
   result.title = title;
   ++compiled;
@@ -123,10 +133,13 @@ std::shared_ptr<Program> share(std::shared_ptr<Program> program) {
   return program;
 }
 
-std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> source,
-                                     Parameters parameters) {
-  return share(std::make_shared<TileProgram>(std::move(source), std::move(parameters)));
+std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters,
+                                     const compiler::Target &target) {
+  return share(std::make_shared<TileProgram>(std::move(source), std::move(parameters), target));
 }
+
+CompileScope::CompileScope() { ++compileScopes; }
+CompileScope::~CompileScope() { --compileScopes; }
 
 std::int64_t compileCount() { return compiled; }
 

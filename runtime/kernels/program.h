@@ -19,7 +19,8 @@ public:
 
   /// The source's file name.
   const std::string &file() const { return fileName; }
-  /// A digest of the source, the parameters and the toolchain.
+  const compiler::Target &target() const { return architecture; }
+  /// A digest of the source, the parameters, the target and the toolchain.
   const std::string &key() const { return digest; }
 
   /// Compiles, whatever the cache holds. Needs no GPU.
@@ -29,7 +30,7 @@ public:
   const Runner &on(int device);
 
 protected:
-  Program(std::string file, std::string_view source, Parameters parameters);
+  Program(std::string file, std::string_view source, Parameters parameters, const compiler::Target &target);
 
   virtual Binary build(const compiler::Options &options) const = 0;
   virtual std::unique_ptr<Runner> interpret() const = 0;
@@ -38,6 +39,7 @@ protected:
 private:
   std::string fileName;
   Parameters values;
+  const compiler::Target &architecture;
   bool watchdog;
   std::string title, digest;
 
@@ -53,7 +55,17 @@ void replaceInterpreter(std::unique_ptr<Runner> (*load)(Program &));
 /// A live program with the same key if there is one, else this one. So a kernel is loaded once.
 std::shared_ptr<Program> share(std::shared_ptr<Program> program);
 
-std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters);
+std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters,
+                                     const compiler::Target &target);
+
+/// With MOEJIT_STRICT set, kernels compile only while one of these lives, on any thread.
+class CompileScope {
+public:
+  CompileScope();
+  CompileScope(const CompileScope &) = delete;
+  CompileScope &operator=(const CompileScope &) = delete;
+  ~CompileScope();
+};
 
 /// How many kernels this process has compiled.
 std::int64_t compileCount();

@@ -34,8 +34,12 @@ const std::vector<std::vector<std::string>> &variants() {
 
 bool isShared(std::string_view tunable) { return std::ranges::count(kSharedTunables, tunable) > 0; }
 
+std::shared_ptr<const compiler::Template> templateOf(const Layer &layer, const std::string &name) {
+  return builtInTemplate(name, layer.activation.source);
+}
+
 std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, const std::string &name) {
-  return compiler::inspect(*builtInTemplate(name), parametersOf(layer)).tunables;
+  return compiler::inspect(*templateOf(layer, name), parametersOf(layer)).tunables;
 }
 
 Parameters parametersOf(const Layer &layer, const Product &product) {
@@ -48,7 +52,7 @@ Parameters parametersOf(const Layer &layer, const Product &product) {
 }
 
 std::string obstacleTo(const Layer &layer, const Product &product) try {
-  const auto source = builtInTemplate(product.name);
+  const auto source = templateOf(layer, product.name);
   const Parameters parameters = parametersOf(layer, product);
   const compiler::Declarations declared = compiler::inspect(*source, parameters);
   if (!declared.violation.empty())
@@ -57,7 +61,7 @@ std::string obstacleTo(const Layer &layer, const Product &product) try {
       declared.tunables, [&](const auto &tunable) { return product.tunables.contains(tunable.name); });
   if (!complete || declared.tunables.size() != product.tunables.size())
     return product.name + " needs a value for each of its tunables, and no other";
-  compiler::check(*source, parameters);
+  compiler::check(*source, parameters, *layer.target);
   return {};
 } catch (const Error &error) {
   return error.what();

@@ -3,6 +3,8 @@
 #include "compiler/template.h"
 #include "runtime/moe/layer.h"
 
+#include <memory>
+
 namespace moejit::runtime {
 
 /// A template that multiplies, with a value for each of its tunables.
@@ -31,9 +33,18 @@ std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, cons
 
 /// Columns of the input per scale, or 0 for all. Small tiles wait for memory, so they can afford the weights'
 /// own groups, which keeps their few tokens as accurate as vLLM's.
-constexpr std::int64_t inputGroup(const Layer &layer, std::int64_t blockM) {
-  return blockM <= 32 ? layer.blockColumns : 0;
+inline std::int64_t inputGroup(const Layer &layer, std::int64_t blockM) {
+  const bool grouped = layer.input == Input::Plain ? blockM <= 32 : layer.input == Input::ScaledGroups;
+  return grouped && layer.quantizes() ? layer.blockColumns : 0;
 }
+
+/// Whether a launch between the products quantises or arranges the intermediate.
+inline bool preparesHidden(const Layer &layer, std::int64_t hiddenGroup) {
+  return layer.quantization != Quantization::None && !layer.staticHiddenScale && hiddenGroup == 0;
+}
+
+/// templates/`name`.tile with the layer's activation.
+std::shared_ptr<const compiler::Template> templateOf(const Layer &layer, const std::string &name);
 
 Parameters parametersOf(const Layer &layer, const Product &product);
 

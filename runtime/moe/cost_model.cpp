@@ -11,7 +11,10 @@ namespace moejit::runtime {
 namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
-constexpr double kSharedBytes = 227 * 1024, kStagingBytes = 32768, kFlopsPerCycle = 4096;
+constexpr double kStagingBytes = 32768;
+// These are counted from the instructions, and not fitted: cycles of an SM per weight that is widened, and
+// per byte that it reads from shared memory.
+constexpr double kPerWidened = 0.03, kPerSharedByte = 1.0 / 128;
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 bool divides(double part, double whole) { return static_cast<int>(whole) % static_cast<int>(part) == 0; }
@@ -23,9 +26,18 @@ double blend(double a, double b, double sharpness) {
 bool isAllowed(const Layer &layer, const Tiling &t) {
   if (t.blocksPerSm * t.teams * t.warpgroups > 2 || (t.sorted == 0 && t.blockM != 8))
     return false;
-  if (t.kind == Tiling::Fused && (layer.intermediate > 512 || t.teams > 1 || t.rings > 1))
+  if (t.overlap > 1 && !layer.target->wgmma)
+    return false;
+  if (t.kind == Tiling::Fused && (layer.widens() || layer.intermediate > 512 || t.teams > 1 || t.rings > 1))
     return false;
   return t.kind == Tiling::Down || t.hiddenGroup == 0 || divides(t.hiddenGroup, t.blockN);
+}
+
+/// And those of vector.tile.
+bool allowsVectors(const Layer &layer, const Tiling &t) {
+  return !layer.staticInputScale && !layer.staticHiddenScale && layer.input == Input::Plain &&
+         !layer.powerOfTwoScales && layer.weights() != DType::U8 && layer.scales == DType::F32 &&
+         divides(t.run, real(layer.blockColumns));
 }
 
 } // namespace
@@ -51,9 +63,10 @@ double Workload::activeExperts() const {
 CostModel::CostModel(const Workload &workload, const CostConstants &constants)
     : layer(workload.layer), c(constants), tokens(real(workload.tokens)), routes(workload.routes()),
       activeExperts(workload.activeExperts()), hidden(real(layer.hidden)), width(real(layer.intermediate)),
-      weightBytes(sizeOf(layer.weights())), multiprocessors(workload.gpu.multiprocessors),
-      bandwidth(workload.gpu.bytesPerMicrosecond),
-      clock(workload.gpu.flopsPerMicrosecond / multiprocessors / kFlopsPerCycle) {}
+      halves(real(layer.activation.halves)), weightBytes(real(layer.weightBits()) / 8),
+      operandBytes(sizeOf(layer.operands())), multiprocessors(workload.gpu.multiprocessors),
+      bandwidth(workload.gpu.bytesPerMicrosecond), clock(workload.gpu.cyclesPerMicrosecond),
+      flopsPerCycle(workload.gpu.flopsPerMicrosecond / multiprocessors / clock) {}
 
 double CostModel::tileCount(const Tiling &t) {
   if (t.sorted == 0)
@@ -75,41 +88,72 @@ struct CostModel::Gemm {
   double cycles = kNever, bytes = 0, slotBytes = 0;
 };
 
+/// For a product of `tall` by `wide`, whose instructions take `columns` at a time.
+double CostModel::tensorCycles(const Tiling &t, double tall, double wide, double columns,
+                               double depth) const {
+  const double steps = std::ceil(depth * operandBytes / 32);
+  // A product of 64 rows by n columns takes n / 2 cycles, unless reading its operands takes longer.
+  if (layer.target->wgmma)
+    return c.tensorFactor * tall / 64 * wide / columns * steps *
+           std::max(columns / 2, (layer.widens() ? 4 : 16) + columns / 4);
+  // Each warp reads its own rows, and all of its warpgroup's columns.
+  const double read =
+      32 * (tall * wide / columns + 4 * wide * (divides(64 * t.warpgroups, tall) ? t.warpgroups : 1));
+  const bool emulated = layer.operands() == DType::E4M3 && !layer.target->fp8;
+  return steps * std::max(32 * tall * wide / flopsPerCycle * (emulated ? 2 : 1),
+                          read * (emulated ? kPerWidened : kPerSharedByte));
+}
+
+/// Registers that a thread can spare for accumulators.
+double CostModel::registerRoom(const Tiling &t) const {
+  // `mma.sync` takes its operands from registers, and the producers keep their share where none can be moved.
+  const double warpgroups = t.warpgroups * t.teams;
+  const double room = layer.target->wgmma                           ? (t.blocksPerSm > 1 ? 160 : 192)
+                      : t.blocksPerSm > 1                           ? 48
+                      : warpgroups > 1 && !layer.target->copyEngine ? 80
+                                                                    : 128;
+  return room - (layer.widens() ? 32 : 0);
+}
+
 CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, double blockK, bool first) const {
   const auto blockM = static_cast<std::int64_t>(t.blockM);
   const std::int64_t ownGroup = first ? inputGroup(layer, blockM) : static_cast<std::int64_t>(t.hiddenGroup);
-  const double group = real(std::gcd(layer.blockColumns, ownGroup));
+  const std::int64_t weightGroup = layer.widens() ? 0 : layer.blockColumns;
+  const double group = real(std::gcd(weightGroup, ownGroup));
   const double tall = t.swap > 0 ? rows : t.blockM, wide = t.swap > 0 ? t.blockM : rows;
   const bool splitsTall = divides(64 * t.warpgroups, tall);
   if (!divides(64, tall) || (!splitsTall && (t.swap == 0 || !divides(16, wide))) ||
       (group == 0 && t.overlap > 2))
     return {};
-  for (const double size : {real(layer.blockColumns), real(ownGroup)})
+  if (layer.widens() && (!splitsTall || !divides(real(layer.chunk()), blockK)))
+    return {};
+  for (const double size : {real(weightGroup), real(ownGroup)})
     if (size > 0 && blockK < depth && !divides(size, blockK) && !divides(blockK, size))
       return {};
 
   // As in gemm.tile, products over scale groups go in the largest pieces that fit beside the total.
-  const double values = rows * t.blockM / 128, room = (t.blocksPerSm > 1 ? 160 : 192) * t.warpgroups;
+  const double values = rows * t.blockM / 128, room = registerRoom(t) * t.warpgroups;
   const double unit = t.swap == 0 ? 32 : splitsTall ? 64 * t.warpgroups : 64;
   double pieces = 1;
   while (group > 0 && pieces * unit <= rows &&
          (!divides(pieces * unit, rows) || values * (1 + t.overlap / pieces) > room))
     ++pieces;
   // The first product's epilogue needs more for the tokens' scales.
-  const double spare = room - values - (layer.fp8() && first && t.swap > 0 ? t.warpgroups * 8 : 0);
+  // Widened weights wait in registers until their step ends.
+  const double spare = room - values - (layer.quantizes() && first && t.swap > 0 ? t.warpgroups * 8 : 0) -
+                       (layer.widens() ? rows * std::min(blockK, real(2 * layer.chunk())) / 256 : 0);
   // One instruction's accumulators must fit the 128 registers that a thread of two blocks starts with.
   if (pieces * unit > rows || spare < 0 || (t.blocksPerSm > 1 && group == 0 && wide > 192))
     return {};
 
-  // A product of 64 rows by n columns takes n / 2 cycles, unless reading its operands takes longer.
   const double n = (splitsTall ? wide : wide / t.warpgroups) / (t.swap > 0 ? 1 : pieces);
-  const double tensor = c.tensorFactor * tall / 64 * wide / n * std::ceil(depth * weightBytes / 32) *
-                        std::max(n / 2, 16 + n / 4);
+  const double tensor = tensorCycles(t, tall, wide, n, depth);
   const double steps = std::ceil(depth / blockK),
                groups = group > 0 ? std::ceil(depth / std::min(group, blockK)) : 0;
   const double drains = group > 0 ? std::max(steps, groups * pieces / t.overlap) : t.overlap > 1 ? 1 : steps;
   const double scaling =
-      groups * values * (c.perScaling + (ownGroup > 0 && layer.blockColumns > 0 ? c.perSecondScale : 0));
+      groups * values * (c.perScaling + (ownGroup > 0 && weightGroup > 0 ? c.perSecondScale : 0)) +
+      (layer.widens() ? rows * depth * kPerWidened : 0);
   const double epilogue = c.perResult + values * (first ? c.perHiddenValue : c.perOutputValue) *
                                             (t.swap > 0 ? c.swapEpilogue : 1);
   const double between = scaling * (t.overlap > 1 ? c.overlapped : 1) + drains * c.perDrain +
@@ -122,19 +166,19 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
                           : tensor + (between + epilogue) * (t.warpgroups > 1 ? c.twoWarpgroups : 1);
 
   const double tileRows = !first && t.kind == Tiling::Fused ? 0 : t.blockM;
-  const double bytes = (rows + tileRows) * depth * weightBytes,
-               fetched = std::min(blockK, depth) * weightBytes;
+  const double perColumn = rows * weightBytes + tileRows * operandBytes;
+  const double bytes = perColumn * depth, fetched = std::min(blockK, depth) * weightBytes;
   const double loads = bytes * (c.perLoadedByte + (divides(128, fetched) ? 0 : c.perNarrowByte)) +
-                       (first ? t.blockM * depth * weightBytes * c.perGatheredByte : 0);
+                       (first ? t.blockM * depth * operandBytes * c.perGatheredByte : 0);
   return {blend(blend(tensor, serial, 2 * c.sharpness), loads, c.sharpness), bytes,
-          (rows + tileRows) * fetched + (group > 0 ? 1024 : 0)};
+          perColumn * std::min(blockK, depth) + (group > 0 ? 1024 : 0)};
 }
 
 double CostModel::ofTiles(const Tiling &t) {
   if (!isAllowed(layer, t))
     return kNever;
   const bool down = t.kind == Tiling::Down, fused = t.kind == Tiling::Fused;
-  const double rows = down ? t.blockN : 2 * t.blockN, depth = down ? width : hidden;
+  const double rows = down ? t.blockN : halves * t.blockN, depth = down ? width : hidden;
   Gemm item = gemm(t, rows, depth, t.blockK, !down);
   if (std::isinf(item.cycles))
     return kNever;
@@ -149,10 +193,11 @@ double CostModel::ofTiles(const Tiling &t) {
     item = {item.cycles + std::ceil(hidden / t.downN) * second.cycles,
             item.bytes + std::ceil(hidden / t.downN) * second.bytes,
             std::max(item.slotBytes, second.slotBytes)};
-    reserved += t.blockM * blocks * t.blockN * (layer.fp8() ? 3 : 2);
+    reserved += t.blockM * blocks * t.blockN * (layer.quantizes() ? 3 : 2);
   }
   const double fitting =
-      std::min(16.0, std::floor((kSharedBytes / t.blocksPerSm - reserved) / item.slotBytes));
+      std::min(16.0, std::floor((real(layer.target->sharedBytesPerBlock(1)) / t.blocksPerSm - reserved) /
+                                item.slotBytes));
   const double stages = t.stages > 0 ? t.stages : fitting;
   if (std::isinf(item.cycles) || stages > fitting || stages < 2)
     return kNever;
@@ -169,9 +214,10 @@ double CostModel::ofTiles(const Tiling &t) {
                         std::ceil(std::max(items - spread, 1.0) / multiprocessors)) /
                        3;
 
-  const double matrix = hidden * width * weightBytes * (fused ? 3 : down ? 1 : 2);
+  const double matrix = hidden * width * weightBytes * (fused ? halves + 1 : down ? 1 : halves);
   const double run = t.blockK >= depth ? rows * depth * weightBytes : t.blockK * weightBytes;
-  double traffic = activeExperts * matrix * (c.readFactor + c.shortRun / run) + routes * depth * weightBytes +
+  double traffic = activeExperts * matrix * (c.readFactor + c.shortRun / run) +
+                   routes * depth * operandBytes +
                    routes * (down || fused ? hidden : width) * 2 * c.writeFactor;
   // Tiles of one expert share its weights only if they run together, or if L2 keeps them for long enough.
   const double together = std::max(t.groupM, multiprocessors * t.blocksPerSm / parts),
@@ -182,7 +228,7 @@ double CostModel::ofTiles(const Tiling &t) {
   const double memory =
       traffic / bandwidth * (1 + t.stream * ((perExpert - 1) * c.streamLoss - c.streamGain));
 
-  const bool early = t.rings > 1 && (down || (t.sorted == 0 && layer.fp8()));
+  const bool early = t.rings > 1 && (down || (t.sorted == 0 && layer.preparesInput()));
   return c.launch - (early ? c.earlyWeights : 0) + blend(waves * itemTime, memory, c.sharpness) +
          c.tail * itemTime;
 }
@@ -190,12 +236,11 @@ double CostModel::ofTiles(const Tiling &t) {
 double CostModel::ofVectors(const Tiling &t) const {
   const bool up = t.kind == Tiling::GateUpVector;
   const double depth = up ? hidden : width, topk = real(layer.topk), threads = 128 * t.warpgroups;
-  const double rows = up ? 2 * t.blockN : t.blockN * t.choices, loaded = rows * t.blockK;
+  const double rows = up ? halves * t.blockN : t.blockN * t.choices, loaded = rows * t.blockK;
   const double activations = std::min(loaded, t.choices * std::max(t.blockK, threads * t.run));
-  if (layer.staticInputScale || layer.staticHiddenScale ||
-      !divides(threads * t.run, up ? loaded / 2 : loaded) ||
+  if (!allowsVectors(layer, t) || !divides(threads * t.run, up ? loaded / halves : loaded) ||
       loaded * weightBytes + 2 * activations + loaded / t.run * 4 >
-          (up || layer.fp8() ? 390 : 320) * threads ||
+          (up || weightBytes < 2 ? 390 : 320) * threads ||
       (!up && (t.choices >= 2 * topk || t.blockK >= 2 * std::max(width, 128.0))))
     return kNever;
   const double items = up ? routes * std::ceil(width / t.blockN) : tokens * std::ceil(hidden / t.blockN);
@@ -204,7 +249,7 @@ double CostModel::ofVectors(const Tiling &t) const {
   const double work = std::ceil(items / multiprocessors) * multiprocessors * loaded *
                       (steps * (1 + c.vectorRun / t.run) + c.vectorReduction / t.run) * c.vectorWeight;
   const double memory = (activeExperts * c.vectorRead + (routes - activeExperts) * c.vectorReread) * hidden *
-                        width * weightBytes * (up ? 2 : 1) / bandwidth *
+                        width * weightBytes * (up ? halves : 1) / bandwidth *
                         (1 + t.stream * ((routes / activeExperts - 1) * c.streamLoss - c.streamGain));
   return c.vectorLaunch +
          blend(blend(memory, work, c.sharpness), waves * (c.vectorItem + steps * c.vectorStep), 2);
@@ -220,11 +265,11 @@ double CostModel::ofGlue(const Tiling &first) const {
   auto pass = [&](bool runs, double launch, double bytes) {
     return runs ? launch + c.passFactor * bytes / bandwidth : 0;
   };
-  const bool quantizesHidden =
-      layer.fp8() && !layer.staticHiddenScale && first.kind == Tiling::GateUp && first.hiddenGroup == 0;
-  return pass(layer.fp8(), c.quantizeLaunch, 3 * tokens * hidden) +
+  const bool between =
+      first.kind == Tiling::GateUp && preparesHidden(layer, static_cast<std::int64_t>(first.hiddenGroup));
+  return pass(layer.preparesInput(), c.quantizeLaunch, 3 * tokens * hidden) +
          first.sorted * (c.sortLaunch + c.sortRoute * routes) +
-         pass(quantizesHidden, c.quantizeLaunch, 3 * routes * width) +
+         pass(between, c.quantizeLaunch, 3 * routes * width) +
          pass(layer.topk > 1, c.combineLaunch, 2 * (routes + tokens) * hidden);
 }
 

@@ -38,13 +38,16 @@ private:
   struct Gemm;
 
   Gemm gemm(const Tiling &tiling, double rows, double depth, double blockK, bool first) const;
+  double tensorCycles(const Tiling &tiling, double tall, double wide, double columns, double depth) const;
+  double registerRoom(const Tiling &tiling) const;
   double ofTiles(const Tiling &tiling);
   double ofVectors(const Tiling &tiling) const;
   double tileCount(const Tiling &tiling);
 
   Layer layer;
   CostConstants c;
-  double tokens, routes, activeExperts, hidden, width, weightBytes, multiprocessors, bandwidth, clock;
+  double tokens, routes, activeExperts, hidden, width, halves, weightBytes, operandBytes, multiprocessors,
+      bandwidth, clock, flopsPerCycle;
   std::map<double, double> tilesByBlockM;
 };
 

@@ -1,64 +1,69 @@
 #include "runtime/moe/launches.h"
 
 #include "runtime/moe/sort.h"
-#include "runtime/moe/sources.h"
 #include "runtime/support/tensors.h"
 
 namespace moejit::runtime {
 namespace {
 
 /// The names that most templates give their arguments.
-auto usualBindings(const Layer &layer) {
+auto usualBindings() {
   return decltype(Launch::bindings){
-      {"x", layer.fp8() ? &Operands::xQuantized : &Operands::x},
+      {"x", &Operands::xPrepared},
       {"x_scale", &Operands::xScale},
       {"w1", &Operands::w1Paired},
       {"w1_scale", &Operands::w1Scale},
+      {"w1_zero", &Operands::w1Zero},
+      {"w1_bias", &Operands::w1Bias},
       {"w2", &Operands::w2},
       {"w2_scale", &Operands::w2Scale},
+      {"w2_zero", &Operands::w2Zero},
+      {"w2_bias", &Operands::w2Bias},
       {"topk_weights", &Operands::routerWeights},
       {"ids", &Operands::ids},
       {"expert_map", &Operands::expertMap},
       {"tiles", &Operands::tiles},
       {"routes", &Operands::routes},
       {"h_static", &Operands::hStatic},
-      {"h", layer.fp8() ? &Operands::hQuantized : &Operands::h},
+      {"h", &Operands::hPrepared},
       {"h_scale", &Operands::hScale},
       {"y", &Operands::y},
       {"out", &Operands::out},
   };
 }
 
-Launch quantizeInput(const Layer &layer, std::int64_t group) {
-  return {tileProgram(builtInTemplate("quantize"), {{"T", layer.activations},
-                                                    {"WIDTH", layer.hidden},
-                                                    {"GROUP", group},
-                                                    {"STATIC", layer.staticInputScale}}),
+Launch prepareInput(const Layer &layer, std::int64_t group) {
+  const Product product =
+      layer.widens()
+          ? Product{"arrange", {{"WIDTH", layer.hidden}}}
+          : Product{"quantize",
+                    {{"WIDTH", layer.hidden}, {"GROUP", group}, {"STATIC", layer.staticInputScale}}};
+  return {programOf(layer, product),
           {{"source", &Operands::x},
            {"static", &Operands::xStatic},
-           {"target", &Operands::xQuantized},
+           {"target", &Operands::xPrepared},
            {"scales", &Operands::xScale}},
           [](std::int64_t tokens) { return tokens; },
           // The sort can start beside it only once all of its blocks have.
           true};
 }
 
-Launch quantizeHidden(const Layer &layer) {
+Launch prepareHidden(const Layer &layer) {
   const std::int64_t rows = layer.intermediate <= 512 ? 4 : layer.intermediate <= 1024 ? 2 : 1;
-  return {tileProgram(builtInTemplate("quantize"),
-                      {{"T", layer.activations}, {"WIDTH", layer.intermediate}, {"ROWS", rows}}),
-          {{"source", &Operands::h}, {"target", &Operands::hQuantized}, {"scales", &Operands::hScale}},
+  return {programOf(layer, {layer.widens() ? "arrange" : "quantize",
+                            {{"WIDTH", layer.intermediate}, {"ROWS", rows}}}),
+          {{"source", &Operands::h}, {"target", &Operands::hPrepared}, {"scales", &Operands::hScale}},
           [=](std::int64_t tokens) { return cdiv(tokens * layer.topk, rows); }};
 }
 
 Launch sort(const Layer &layer, std::int64_t blockM) {
-  return {sortProgram(layer, blockM, layer.fp8()), usualBindings(layer),
+  return {sortProgram(layer, blockM), usualBindings(),
           [=](std::int64_t tokens) { return sortBlocks(tokens * layer.topk); }};
 }
 
 Launch combine(const Layer &layer) {
   constexpr std::int64_t kRows = 2, kColumns = 512;
-  return {programOf(layer, {"combine", {{"ROWS", kRows}, {"COLUMNS", kColumns}}}), usualBindings(layer),
+  return {programOf(layer, {"combine", {{"ROWS", kRows}, {"COLUMNS", kColumns}}}), usualBindings(),
           [=](std::int64_t tokens) { return cdiv(tokens, kRows) * cdiv(layer.hidden, kColumns); }};
 }
 
@@ -68,11 +73,11 @@ Launch tiled(const Layer &layer, const Product &product, std::int64_t parts) {
     const std::int64_t routes = tokens * layer.topk;
     return std::min(routes, routes / blockM + layer.experts) * parts;
   };
-  return {programOf(layer, product), usualBindings(layer), items, true};
+  return {programOf(layer, product), usualBindings(), items, true};
 }
 
 Launch vector(const Layer &layer, const Product &product, std::int64_t itemsPerToken) {
-  auto bindings = usualBindings(layer);
+  auto bindings = usualBindings();
   bindings["x"] = &Operands::x;
   bindings["h"] = &Operands::h;
   bindings["w1"] = &Operands::w1Halves;
@@ -84,7 +89,7 @@ Launch vector(const Layer &layer, const Product &product, std::int64_t itemsPerT
 } // namespace
 
 std::shared_ptr<Program> programOf(const Layer &layer, const Product &product) {
-  return tileProgram(builtInTemplate(product.name), parametersOf(layer, product));
+  return tileProgram(templateOf(layer, product.name), parametersOf(layer, product), *layer.target);
 }
 
 std::vector<Launch> launchesOf(const Layer &layer, const Config &config) {
@@ -95,17 +100,17 @@ std::vector<Launch> launchesOf(const Layer &layer, const Config &config) {
     return {vector(layer, first, layer.topk * firstParts), vector(layer, last, lastParts)};
 
   std::vector<Launch> launches;
-  if (layer.fp8())
-    launches.push_back(quantizeInput(layer, inputGroup(layer, first("BLOCK_M"))));
+  if (layer.preparesInput())
+    launches.push_back(prepareInput(layer, inputGroup(layer, first("BLOCK_M"))));
   if (first("SORTED"))
     launches.push_back(sort(layer, first("BLOCK_M")));
   if (first.name == "fused") {
     launches.push_back(tiled(layer, first, 1));
   } else {
     launches.push_back(tiled(layer, first, firstParts));
-    if (layer.fp8() && !layer.staticHiddenScale && first("H_GROUP") == 0) {
+    if (preparesHidden(layer, first("H_GROUP"))) {
       launches.back().bindings["h"] = &Operands::h;
-      launches.push_back(quantizeHidden(layer));
+      launches.push_back(prepareHidden(layer));
     }
     launches.push_back(tiled(layer, last, lastParts));
   }

@@ -14,13 +14,17 @@ struct Operands {
 
   std::int64_t tokens;
   Tensor x, out, ids, routerWeights, expertMap;
-  Tensor w1Paired, w1Halves, w1Scale;
-  Tensor w2, w2Scale, w2ByRow, w2ScaleByRow;
+  Tensor w1Paired, w1Halves, w1Scale, w1Zero, w1Bias;
+  Tensor w2, w2Scale, w2Zero, w2Bias, w2ByRow, w2ScaleByRow;
   Tensor xStatic, hStatic;
-  Tensor xQuantized, xScale;
+  Tensor xPrepared, xScale; ///< As the tensor cores get it, which may be `x` itself.
   Tensor tiles, routes;
-  Tensor h, hQuantized, hScale;
+  Tensor h, hPrepared, hScale;
   Tensor y; ///< A row per route. With one route per token it is `out`.
+
+private:
+  void viewWeights(const Layer &layer, const MoeArguments &arguments);
+  void divide(const Layer &layer, void *workspace, std::int64_t inputGroup, std::int64_t hiddenGroup);
 };
 
 inline constexpr std::int64_t kWorkspaceAlignment = 256;

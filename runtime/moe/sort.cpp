@@ -21,7 +21,7 @@ Signature signatureFor(const Layer &layer, int blockM) {
   signature.name = "sort_routes";
   signature.threads = threadsFor(blockM);
   signature.sharedBytes = static_cast<int>(2 * layer.experts * sizeof(int));
-  signature.startsEarly = true;
+  signature.startsEarly = layer.target->copyEngine;
   signature.arguments.push_back({"ids", layer.ids, {kAny}, {"routes"}, sizeOf(layer.ids), false});
   if (layer.globalExperts > 0)
     signature.arguments.push_back({"expert_map", DType::I32, {layer.globalExperts}, {""}, 4, false});
@@ -71,14 +71,16 @@ private:
 
 class SortProgram final : public Program {
 public:
-  SortProgram(const Layer &layer, std::int64_t blockM, bool followsOwnLaunch)
+  SortProgram(const Layer &layer, std::int64_t blockM)
       : Program(kFile, source(),
                 {{"EXPERTS", layer.experts},
                  {"GLOBAL_EXPERTS", layer.globalExperts},
                  {"BLOCK_M", blockM},
                  {"THREADS", std::int64_t{threadsFor(blockM)}},
                  {"Id", std::string(layer.ids == DType::I64 ? "long long" : "int")},
-                 {"FOLLOWS_OWN_LAUNCH", std::int64_t{followsOwnLaunch}}}),
+                 {"DEPENDENT_LAUNCH", std::int64_t{layer.target->copyEngine}},
+                 {"FOLLOWS_OWN_LAUNCH", std::int64_t{layer.preparesInput()}}},
+                *layer.target),
         layer(layer), blockM(static_cast<int>(blockM)) {}
 
 private:
@@ -86,7 +88,7 @@ private:
 
   Binary build(const compiler::Options &options) const override {
     std::string ptx;
-    Assembled assembled = compileCuda(kFile, source(), parameters(), &ptx);
+    Assembled assembled = compileCuda(kFile, source(), parameters(), target(), &ptx);
     if (options.dump)
       options.dump("ptx", ptx);
     return {std::move(assembled), signatureFor(layer, blockM), {}};
@@ -100,8 +102,8 @@ private:
 
 } // namespace
 
-std::shared_ptr<Program> sortProgram(const Layer &layer, std::int64_t blockM, bool followsOwnLaunch) {
-  return share(std::make_shared<SortProgram>(layer, blockM, followsOwnLaunch));
+std::shared_ptr<Program> sortProgram(const Layer &layer, std::int64_t blockM) {
+  return share(std::make_shared<SortProgram>(layer, blockM));
 }
 
 // Every block counts all routes, so more blocks speed up only the placing.

@@ -5,8 +5,8 @@
 
 namespace moejit::runtime {
 
-/// templates/sort.cu. `followsOwnLaunch` says that the launch before it is the same call's.
-std::shared_ptr<Program> sortProgram(const Layer &layer, std::int64_t blockM, bool followsOwnLaunch);
+/// templates/sort.cu.
+std::shared_ptr<Program> sortProgram(const Layer &layer, std::int64_t blockM);
 
 /// How many blocks should sort this many routes.
 std::int64_t sortBlocks(std::int64_t routes);

@@ -25,13 +25,15 @@ std::optional<std::string> builtInText(const std::string &file) {
   return found == kFiles.end() ? std::nullopt : std::optional(std::string(found->second));
 }
 
-std::shared_ptr<const compiler::Template> builtInTemplate(const std::string &name) {
+std::shared_ptr<const compiler::Template> builtInTemplate(const std::string &name,
+                                                          const std::string &custom) {
   static std::mutex mutex;
-  static std::map<std::string, std::shared_ptr<const compiler::Template>> parsed;
+  static std::map<std::pair<std::string, std::string>, std::shared_ptr<const compiler::Template>> parsed;
   const std::scoped_lock lock(mutex);
-  auto &source = parsed[name];
+  auto &source = parsed[{name, custom}];
+  auto import = [&](const std::string &file) { return file == "custom.tile" ? custom : builtInText(file); };
   if (const std::string file = name + ".tile"; !source)
-    source = std::make_shared<const compiler::Template>(file, builtInText(file).value_or(""), builtInText);
+    source = std::make_shared<const compiler::Template>(file, builtInText(file).value_or(""), import);
   return source;
 }
 

@@ -19,8 +19,9 @@ using File = std::unique_ptr<std::FILE, int (*)(std::FILE *)>;
 
 std::error_code lastError() { return {errno, std::generic_category()}; }
 
-std::error_code writeNew(const fs::path &path, std::string_view bytes) {
-  const File file(std::fopen(path.c_str(), "wxe"), std::fclose);
+std::error_code writeNew(const fs::path &path, std::string_view bytes, unsigned mode) {
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  const File file(descriptor < 0 ? nullptr : fdopen(descriptor, "w"), std::fclose);
   const bool written = file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
                        std::fflush(file.get()) == 0 && fdatasync(fileno(file.get())) == 0;
   return written ? std::error_code() : lastError();
@@ -28,18 +29,21 @@ std::error_code writeNew(const fs::path &path, std::string_view bytes) {
 
 } // namespace
 
-std::string readFile(const fs::path &path) {
+std::string readFile(const fs::path &path, std::size_t mostMebibytes) {
   const File file(std::fopen(path.c_str(), "re"), std::fclose);
   std::string bytes;
   std::array<char, 65536> buffer{};
   while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0)
-    bytes.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get()));
+    if (bytes.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get())).size() >
+        mostMebibytes << 20)
+      throw ArgumentError(
+          fmt::format("cannot read {}: it has more than {} MiB", path.string(), mostMebibytes));
   if (!file || std::ferror(file.get()) != 0)
     throw ArgumentError(fmt::format("cannot read {}: {}", path.string(), lastError().message()));
   return bytes;
 }
 
-void replaceFile(const fs::path &path, std::string_view bytes) {
+void replaceFile(const fs::path &path, std::string_view bytes, unsigned mode) {
   // A process id is not unique among the containers or hosts that share a folder.
   std::random_device random;
   const fs::path draft = fmt::format("{}.{:08x}{:08x}.tmp", path.string(), random(), random());
@@ -47,7 +51,7 @@ void replaceFile(const fs::path &path, std::string_view bytes) {
   if (path.has_parent_path())
     fs::create_directories(path.parent_path(), error);
   if (!error)
-    error = writeNew(draft, bytes);
+    error = writeNew(draft, bytes, mode);
   if (!error)
     fs::rename(draft, path, error);
   if (error) {

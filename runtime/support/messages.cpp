@@ -1,16 +1,33 @@
 #include "runtime/support/messages.h"
 
+#include <atomic>
 #include <mutex>
 #include <set>
 
 namespace moejit::runtime {
 
-void warn(const std::string &message) {
+namespace {
+
+void print(const std::string &message) {
+  std::fputs(fmt::format("moejit: warning: {}\n", message).c_str(), stderr);
+}
+
+std::atomic<void (*)(const std::string &)> report = print;
+
+bool isNew(const std::string &message) {
   static std::mutex mutex;
   static std::set<std::string> seen;
   const std::scoped_lock lock(mutex);
-  if (seen.insert(message).second)
-    std::fputs(fmt::format("moejit: warning: {}\n", message).c_str(), stderr);
+  return seen.insert(message).second;
 }
+
+} // namespace
+
+void warn(const std::string &message) {
+  if (isNew(message))
+    report.load()(message);
+}
+
+void redirectWarnings(void (*sink)(const std::string &message)) { report = sink; }
 
 } // namespace moejit::runtime

@@ -6,8 +6,11 @@
 
 namespace moejit::runtime {
 
-/// Prints a warning to stderr, the first time that this process meets its text.
+/// Reports a warning, the first time that this process meets its text.
 void warn(const std::string &message);
+
+/// Sends warnings to a function, which any thread may call, instead of stderr.
+void redirectWarnings(void (*sink)(const std::string &message));
 
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args &&...args) {

@@ -15,6 +15,10 @@ inline std::span<const std::int64_t> shapeOf(const Tensor &tensor) {
 
 std::int64_t elementCount(const Tensor &tensor);
 bool isContiguous(const Tensor &tensor);
+/// An axis's stride in bytes. One that is never stepped along gets a value that suits every alignment.
+inline std::int64_t strideBytes(const Tensor &tensor, int axis) {
+  return tensor.shape[axis] > 1 ? tensor.strides[axis] * sizeOf(tensor.dtype) : 16;
+}
 /// Bytes from the first element to the end of the last.
 std::int64_t spannedBytes(const Tensor &tensor);
 

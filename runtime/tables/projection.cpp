@@ -8,7 +8,8 @@
 namespace moejit::runtime {
 namespace {
 
-constexpr std::int64_t kTritonSharedBytes = 192L * 1024;
+/// What Triton needs beside its stages.
+constexpr std::int64_t kSpareSharedBytes = 35L * 1024;
 
 std::int64_t powerOfTwo(std::int64_t value, std::int64_t least, std::int64_t most) {
   return std::clamp<std::int64_t>(static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(value)), least,
@@ -31,22 +32,26 @@ std::vector<std::int64_t> choicesNear(const Layer &layer, const Product &product
 
 } // namespace
 
+std::int64_t sharedBytesOf(const Layer &layer, const TritonConfig &entry) {
+  return entry.stages * (entry.blockM + entry.blockN) * entry.blockK * sizeOf(layer.operands());
+}
+
 TritonConfig project(const Layer &layer, const Config &config) {
   const Product &first = config.front();
   const bool vector = first("BLOCK_M") == 0;
   TritonConfig entry{.blockM = powerOfTwo(first("BLOCK_M"), 16, 128),
-                     .blockN = powerOfTwo(2 * first("BLOCK_N"), 32, 256),
+                     .blockN = powerOfTwo(layer.activation.halves * first("BLOCK_N"), 32, 256),
                      .blockK = powerOfTwo(first("BLOCK_K"), 64, 256),
                      .groupM = first("GROUP_M", 1),
                      .warps = vector ? 4 : 4 * first("WARPGROUPS"),
                      .stages = first("STAGES") > 0 ? first("STAGES") : 4};
   // Triton reads one scale per step, and SGLang does not check that.
   if (layer.blockColumns > 0)
-    entry.blockK = std::min(entry.blockK, layer.blockColumns);
+    entry.blockK =
+        std::min(entry.blockK, std::max<std::int64_t>(layer.blockColumns & -layer.blockColumns, 16));
   if (entry.blockM * entry.blockN > 128L * 128)
     entry.warps = 8;
-  while (entry.stages * (entry.blockM + entry.blockN) * entry.blockK * sizeOf(layer.weights()) >
-         kTritonSharedBytes)
+  while (sharedBytesOf(layer, entry) > layer.target->sharedBytesPerBlock(1) - kSpareSharedBytes)
     if (entry.stages > 3)
       --entry.stages;
     else
@@ -74,7 +79,7 @@ Config realize(const Workload &workload, const TritonConfig &entry) {
   for (size_t i = 0; i < fixed.size(); ++i) {
     const auto one = std::span(fixed).subspan(i, 1);
     // Triton counts gate and up rows.
-    settle(one, "BLOCK_N", real(entry.blockN) / (i == 0 ? 2 : 1));
+    settle(one, "BLOCK_N", real(entry.blockN) / real(i == 0 ? layer.activation.halves : 1));
     settle(one, "WARPGROUPS", real(entry.warps) / 4);
     // Narrow scale blocks force this key's value, so it then says nothing.
     if (entry.blockK != layer.blockColumns || entry.blockK >= 128)

@@ -7,6 +7,9 @@
 
 namespace moejit::runtime {
 
+/// What the stages of an entry take.
+std::int64_t sharedBytesOf(const Layer &layer, const TritonConfig &entry);
+
 /// The nearest to a config that the servers' Triton kernel can run.
 TritonConfig project(const Layer &layer, const Config &config);
 

@@ -18,6 +18,13 @@ constexpr std::int64_t kReach = 2;
 
 } // namespace
 
+std::int64_t invariantTokens(const Layer &layer) {
+  // Tiles for this load still keep up with memory in a small batch, and lose little in a large one.
+  constexpr std::int64_t kRoutesPerExpert = 96;
+  return *std::ranges::lower_bound(
+      kLadder, std::min(kRoutesPerExpert * layer.routedExperts() / layer.topk, kLadder.back()));
+}
+
 Selector::Selector(const Layer &layer, Gpu gpu, const fs::path &preferred)
     : layer(layer), gpu(std::move(gpu)) {
   std::vector<StoredTable> tables = findTables(TableName::of(layer, this->gpu.name));
@@ -59,6 +66,8 @@ std::vector<Selector::Entry> Selector::entriesOf(const StoredTable &stored) cons
 }
 
 Selector::Point Selector::pointFor(std::int64_t tokens) const {
+  if (layer.batchInvariant)
+    tokens = invariantTokens(layer);
   for (int table = 0; table < std::ssize(sources); ++table) {
     const std::vector<Entry> &entries = sources[table].entries;
     const auto [least, most] = std::ranges::minmax_element(entries, {}, &Entry::tokens);
@@ -74,13 +83,18 @@ Selector::Point Selector::pointFor(std::int64_t tokens) const {
   return {-1, *std::ranges::lower_bound(kLadder, std::min(tokens, kLadder.back()))};
 }
 
-std::vector<Selector::Point> Selector::points() const {
-  std::set<Point> all;
-  for (std::int64_t tokens = 1; tokens <= kReach * kLadder.back() + 1; ++tokens)
-    all.insert(pointFor(tokens));
+std::string Selector::sourceOf(Point point) const {
+  return point.table < 0 ? "the cost model" : sources[point.table].path;
+}
+
+std::vector<Selector::Point> Selector::points(std::int64_t maxTokens) const {
+  // Past this, the choice no longer changes.
+  std::int64_t last = kLadder.back();
   for (const Source &source : sources)
-    for (const Entry &entry : source.entries)
-      all.insert(pointFor(entry.tokens));
+    last = std::max(last, std::ranges::max(source.entries, {}, &Entry::tokens).tokens);
+  std::set<Point> all;
+  for (std::int64_t tokens = 1; tokens <= std::min({maxTokens, kReach * last + 1, kMostRoutes}); ++tokens)
+    all.insert(pointFor(tokens));
   return {all.begin(), all.end()};
 }
 
@@ -114,6 +128,10 @@ Selector::Choice Selector::choose(Point point) const {
                        sidecarOf(source.path), point.tokens, error.what()));
     }
   }
+  if (!entry.exact && sharedBytesOf(layer, entry.keys) > layer.target->sharedBytesPerBlock(1))
+    warn(
+        fmt::format("{}: tiles that need more shared memory than {} has are replaced by the nearest that fit",
+                    source.path, layer.target->name));
   return {realize(workload, entry.keys), source.origin, source.path,
           fmt::format("{}, and this is the nearest to its keys that can run: {}", nearest,
                       toJson(entry.keys).dump())};

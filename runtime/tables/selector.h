@@ -5,6 +5,10 @@
 
 namespace moejit::runtime {
 
+/// The token count whose config serves all others of a batch-invariant layer, so that no sum changes its
+/// order.
+std::int64_t invariantTokens(const Layer &layer);
+
 /// Decides which config a layer gets at each token count. It reads the tables once, and a broken one costs
 /// only a warning.
 class Selector {
@@ -31,8 +35,10 @@ public:
   /// Fast enough for every call.
   Point pointFor(std::int64_t tokens) const;
   Choice choose(Point point) const;
-  /// Every point that some token count gets.
-  std::vector<Point> points() const;
+  /// The table's path, or "the cost model".
+  std::string sourceOf(Point point) const;
+  /// Every point that a token count up to `maxTokens` gets.
+  std::vector<Point> points(std::int64_t maxTokens = kMostRoutes) const;
 
 private:
   struct Entry {

@@ -15,7 +15,22 @@ double toHundredths(double value) { return std::round(value * 100) / 100; }
 } // namespace
 
 ModelKey ModelKey::of(const Layer &layer) {
-  return {layer.hidden, layer.topk, layer.routedExperts(), layer.staticInputScale || layer.staticHiddenScale};
+  const bool named = layer.quantization == Quantization::None || layer.quantization == Quantization::Fp8W8A8;
+  const bool foreign = layer.target->host != compiler::targetNamed(layer.target->name).chip;
+  std::vector<std::string> traits;
+  for (const auto &[has, word] :
+       {std::pair(!named, std::string(nameOf(layer.quantization))),
+        {layer.widens() && layer.blockColumns > 0, fmt::format("group-{}", layer.blockColumns)},
+        {layer.unsignedWeights, "unsigned"},
+        {layer.activation.halves == 1, "ungated"},
+        {layer.input != Input::Plain, "quantized-input"},
+        {layer.powerOfTwoScales, "power-of-two"},
+        {layer.batchInvariant, "batch-invariant"},
+        {foreign, fmt::format("as-{}", layer.target->name)}})
+    if (has)
+      traits.push_back(word);
+  return {layer.hidden, layer.topk, layer.routedExperts(), layer.staticInputScale || layer.staticHiddenScale,
+          fmt::format("{}", fmt::join(traits, " "))};
 }
 
 Sidecar parseSidecar(std::string_view bytes, std::string_view name) try {
@@ -36,7 +51,8 @@ Sidecar parseSidecar(std::string_view bytes, std::string_view name) try {
   }
   for (const Json &model : body.at("models")) {
     auto &entries = sidecar.models[{integer(model.at("hidden")), integer(model.at("topk")),
-                                    integer(model.at("global_experts")), model.at("static_scales")}];
+                                    integer(model.at("global_experts")), model.at("static_scales"),
+                                    model.value("traits", "")}];
     for (const auto &[tokens, entry] : model.at("entries").items())
       entries[integer(tokens)] = {entry.at("config"), entry.at("microseconds"),
                                   entry.at("default_microseconds"), entry.at("measured"),
@@ -54,8 +70,10 @@ Json toJson(const Sidecar &sidecar) {
     Json model{{"hidden", key.hidden},
                {"topk", key.topk},
                {"global_experts", key.globalExperts},
-               {"static_scales", key.staticScales},
-               {"entries", Json::object()}};
+               {"static_scales", key.staticScales}};
+    if (!key.traits.empty())
+      model["traits"] = key.traits;
+    model["entries"] = Json::object();
     for (const auto &[tokens, tuned] : entries)
       model["entries"][std::to_string(tokens)] = {
           {"config", tuned.config},

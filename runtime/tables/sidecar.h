@@ -18,6 +18,8 @@ struct Tuned {
 struct ModelKey {
   std::int64_t hidden = 0, topk = 0, globalExperts = 0;
   bool staticScales = false;
+  /// Words for all else that bears on a config, such as "mxfp4_w4a16 ungated". Empty for most layers.
+  std::string traits;
 
   static ModelKey of(const Layer &layer);
   auto operator<=>(const ModelKey &) const = default;

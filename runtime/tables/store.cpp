@@ -11,12 +11,13 @@ namespace {
 /// SGLang falls back on any version's folder, newest first.
 constexpr auto kSglangFolder = "triton_3_6_0";
 
-std::optional<std::string> shippedText(const std::string &file) {
-  static const std::map<std::string_view, std::string_view> kFiles{
+const std::map<std::string_view, std::string_view> kShipped{
 #include "runtime/tables.inc"
-  };
-  const auto found = kFiles.find(file);
-  return found == kFiles.end() ? std::nullopt : std::optional(std::string(found->second));
+};
+
+std::optional<std::string> shippedText(const std::string &file) {
+  const auto found = kShipped.find(file);
+  return found == kShipped.end() ? std::nullopt : std::optional(std::string(found->second));
 }
 
 /// vLLM's place in a folder, then SGLang's.
@@ -71,6 +72,39 @@ std::vector<StoredTable> findTables(const TableName &name) {
   if (const auto text = shippedText(file))
     tables.push_back({"shipped", file, *text, shippedText(sidecarOf(file))});
   return tables;
+}
+
+bool hasMeasuredTables(const std::string &device) {
+  auto isFor = [&](const std::string &file) {
+    std::optional<TableName> name =
+        file.ends_with(kSidecarSuffix)
+            ? TableName::parse(file.substr(0, file.size() - kSidecarSuffix.size()) + ".json")
+            : std::nullopt;
+    if (!name)
+      return false;
+    const std::string own = name->file(Server::Vllm);
+    name->device = device;
+    return name->file(Server::Vllm) == own;
+  };
+  if (std::ranges::any_of(kShipped, [&](const auto &file) { return isFor(std::string(file.first)); }))
+    return true;
+  auto isMeasured = [](const fs::path &path) {
+    try {
+      return std::ranges::any_of(parseSidecar(readFile(path), path.string()).models, [](const auto &model) {
+        return std::ranges::any_of(model.second, [](const auto &entry) { return entry.second.measured; });
+      });
+    } catch (const Error &error) {
+      warn(error.what());
+      return false;
+    }
+  };
+  std::error_code error;
+  for (const fs::path &folder :
+       {fs::path(environment("MOEJIT_CONFIG_DIR").value_or("")), userTableFolder().value_or("")})
+    for (fs::recursive_directory_iterator file(folder, error), end; file != end; file.increment(error))
+      if (isFor(file->path().filename().string()) && isMeasured(file->path()))
+        return true;
+  return false;
 }
 
 fs::path pathIn(const fs::path &folder, const TableName &name, Server server) {

@@ -21,6 +21,9 @@ std::optional<fs::path> userTableFolder();
 /// Every table with this name, in the order that they count. A file that cannot be read costs a warning.
 std::vector<StoredTable> findTables(const TableName &name);
 
+/// Whether any table that calls would find was measured on a GPU of this name.
+bool hasMeasuredTables(const std::string &device);
+
 /// Throws ArgumentError.
 StoredTable readTable(const fs::path &path);
 

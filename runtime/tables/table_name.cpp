@@ -6,13 +6,15 @@
 namespace moejit::runtime {
 
 TableName TableName::of(const Layer &layer, std::string device) {
+  // The servers name neither MXFP4 nor the groups of weights that meet 16-bit activations.
+  const bool blocks = isW8A8(layer.quantization) || layer.blockRows > 1;
   return {layer.experts,
           layer.intermediate,
           std::move(device),
-          layer.fp8() ? "fp8_w8a8" : "",
-          layer.blockRows,
-          layer.blockColumns,
-          layer.scaling == Scaling::Channel};
+          std::string(layer.quantization == Quantization::Mxfp4W4A16 ? "" : nameOf(layer.quantization)),
+          blocks ? layer.blockRows : 0,
+          blocks ? layer.blockColumns : 0,
+          layer.scaling == Scaling::Channel && isW8A8(layer.quantization)};
 }
 
 std::optional<TableName> TableName::parse(const std::string &file) {

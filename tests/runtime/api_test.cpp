@@ -57,11 +57,27 @@ TEST_F(Api, RefusesAWorkspaceThatIsShortOrOverlaps) {
               ThrowsMessage<ArgumentError>(HasSubstr("workspace overlaps")));
 }
 
+TEST_F(Api, RoutesAndRunsInOneCall) {
+  const Buffer logits(DType::F32, {kTokens, 2}, kCpu);
+  logits.fillFloats(std::array{0.0F, 1.0F});
+  Router router;
+  router.gatingOutput = logits.tensor();
+  router.scalingFactor = 3;
+  std::vector<char> memory(workspaceBytes(arguments));
+  fusedMoe(arguments, router, memory.data(), memory.size(), nullptr);
+  EXPECT_EQ(*static_cast<int *>(ids.tensor().data), 1);
+  const double expected = 4 / (1 + std::exp(-2.0)) * 16 * 0.125 * 3;
+  EXPECT_NEAR(compiler::decodeFloat(DType::BF16, out.readRows(2, 1)[0]), expected, expected / 128);
+  router.sharedExperts = 1;
+  EXPECT_THAT([&] { fusedMoe(arguments, router, memory.data(), memory.size(), nullptr); },
+              ThrowsMessage<ArgumentError>(HasSubstr("gating_output must have 1 experts")));
+}
+
 TEST_F(Api, WorkspaceNeverShrinksAsTokensGrow) {
   size_t previous = 0;
   for (std::int64_t tokens = 0; tokens < 20000; ++tokens) {
     for (Tensor *tensor :
-         {&arguments.hiddenStates, &arguments.out, &arguments.topkIds, &arguments.topkWeights})
+         {&arguments.hiddenStates, &arguments.out, &arguments.topkIds, &*arguments.topkWeights})
       tensor->shape[0] = tokens;
     const size_t bytes = workspaceBytes(arguments);
     ASSERT_GE(bytes, previous) << tokens;

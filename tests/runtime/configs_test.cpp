@@ -1,8 +1,11 @@
 // Configs drawn at random from the whole space, on ragged layers, against a plain reference.
 
 #include "runtime/moe/ranking.h"
+#include "tests/simulator/simulator.h"
 #include "tests/support.h"
 #include "tuner/testbed/testbed.h"
+
+#include <fmt/ranges.h>
 
 namespace moejit::tests {
 namespace {
@@ -15,11 +18,26 @@ Value pick(const std::vector<Value> &values, tuner::Random &random) {
 }
 
 Layer drawLayer(const std::string &format, tuner::Random &random) {
-  Layer layer = makeLayer(format, pick<int>({3, 5}, random), pick<int>({1, 2, 3}, random),
-                          pick<int>({208, 512, 592}, random), pick<int>({80, 160, 256, 320}, random));
-  layer.weightOnInput = random() % 3 == 0;
+  Layer layer =
+      makeLayer(format, pick<int>({3, 5}, random), pick<int>({1, 2, 3}, random),
+                pick<int>({208, 232, 512, 592}, random), pick<int>({80, 88, 160, 256, 320}, random));
+  layer.routerWeight =
+      pick<RouterWeight>({RouterWeight::OnOutput, RouterWeight::OnInput, RouterWeight::None}, random);
   layer.ids = pick<DType>({DType::I32, DType::I64}, random);
   layer.globalExperts = random() % 3 == 0 ? layer.experts + 2 : 0;
+  layer.activation =
+      activationOf(pick<std::string>({"silu", "silu", "gelu", "swigluoai", "swiglustep", "gelu_tanh_no_mul",
+                                      "def activation(gate, up):\n    return tanh(gate) * up + 0.25\n"},
+                                     random));
+  layer.w1Bias = pick<std::optional<DType>>({{}, {}, DType::F32, layer.activations}, random);
+  layer.w2Bias = pick<std::optional<DType>>({{}, {}, DType::F32, layer.activations}, random);
+  layer.w1Alignment = pick<int>({16, 16, 16, 8}, random);
+  if (layer.quantizes() && !layer.staticInputScale) {
+    layer.powerOfTwoScales = random() % 4 == 0;
+    layer.input = random() % 4 > 0         ? Input::Plain
+                  : layer.blockColumns > 0 ? Input::ScaledGroups
+                                           : Input::ScaledRows;
+  }
   return layer;
 }
 
@@ -44,20 +62,31 @@ Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, t
   return config;
 }
 
-using Case = std::tuple<int, std::string, int>;
+/// Where the kernels run: in the interpreter, on the GPU, or as an architecture's PTX in the simulator.
+using Case = std::tuple<std::string, std::string, int>;
 class DrawnConfigs : public testing::TestWithParam<Case> {};
 
 TEST_P(DrawnConfigs, MatchTheReference) {
-  const auto &[device, format, draw] = GetParam();
+  const auto &[place, format, draw] = GetParam();
+  const int device = place == "gpu" ? 0 : kCpu;
   SKIP_WITHOUT_GPU(device);
-  tuner::Random random(100L * draw + (std::ranges::find(kFormats, format) - kFormats.begin()));
-  // Half of the draws go to the first variant, which has the most tunables. Static scales rule out the last.
-  const size_t variant = std::array{0, 1, 0, format == "static" ? 1 : 2}.at(draw % 4);
+  std::optional<simulator::Scope> simulated;
+  if (place.starts_with("sm_"))
+    simulated.emplace();
+  const std::string seed = fmt::format("{} {} {}", place, format, draw);
+  std::seed_seq sequence(seed.begin(), seed.end());
+  tuner::Random random(sequence);
+  // Half of the draws go to the first variant, which has the most tunables, and which every layer can run.
+  size_t variant = std::array{0, 1, 0, 2}.at((draw + format.size() + place.size()) % 4);
   Layer layer;
   Config config;
   for (int attempt = 0; config.empty(); ++attempt) {
     ASSERT_LT(attempt, 50) << "no config can run";
     layer = drawLayer(format, random);
+    layer.target = simulated ? &compiler::targetNamed(place) : gpuOf(device).target;
+    if ((variant == 1 && layer.widens()) ||
+        (variant == 2 && (layer.staticInputScale || layer.weights() == DType::U8)))
+      variant = 0;
     config = drawConfig(layer, variants()[variant], random);
   }
   SCOPED_TRACE(describe(layer) + ": " + describe(config));
@@ -75,18 +104,21 @@ TEST_P(DrawnConfigs, MatchTheReference) {
   }
 }
 
-std::string nameOfCase(const testing::TestParamInfo<Case> &info) {
-  return std::get<1>(info.param) + "_" + std::to_string(std::get<2>(info.param));
+auto casesOf(const std::vector<std::string> &places, int draws) {
+  // A longer run draws more.
+  const int factor = std::stoi(environment("MOEJIT_TEST_DRAWS").value_or("1"));
+  return testing::Combine(testing::ValuesIn(places), testing::ValuesIn(formatNames()),
+                          testing::Range(0, draws * factor));
 }
 
-INSTANTIATE_TEST_SUITE_P(Interpreter, DrawnConfigs,
-                         testing::Combine(testing::Values(kCpu), testing::ValuesIn(kFormats),
-                                          testing::Range(0, 16)),
-                         nameOfCase);
-INSTANTIATE_TEST_SUITE_P(Gpu, DrawnConfigs,
-                         testing::Combine(testing::Values(0), testing::ValuesIn(kFormats),
-                                          testing::Range(0, 16)),
-                         nameOfCase);
+std::string nameOfCase(const testing::TestParamInfo<Case> &info) {
+  return fmt::format("{}", fmt::join(info.param, "_"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Interpreter, DrawnConfigs, casesOf({"cpu"}, 4), nameOfCase);
+INSTANTIATE_TEST_SUITE_P(Hopper, DrawnConfigs, casesOf({"sm_90a"}, 2), nameOfCase);
+INSTANTIATE_TEST_SUITE_P(Portable, DrawnConfigs, casesOf({"sm_80", "sm_89", "sm_120"}, 1), nameOfCase);
+INSTANTIATE_TEST_SUITE_P(Gpu, DrawnConfigs, casesOf({"gpu"}, 12), nameOfCase);
 
 } // namespace
 } // namespace moejit::tests

@@ -74,7 +74,7 @@ TEST(Projection, EveryKeyChangesTheLaunch) {
 }
 
 TEST(Projection, AnyEntryBecomesOneThatRunsOnBothSides) {
-  for (const std::string &format : kFormats) {
+  for (const std::string &format : formatNames()) {
     const Workload workload{makeLayer(format, 8, 2, 1024, 320), gpuOf(kCpu), 64};
     for (const TritonConfig &entry : {TritonConfig{256, 256, 256, 64, 16, 8}, {1, 16, 32, 1, 1, 1}}) {
       const Config config = realize(workload, entry);

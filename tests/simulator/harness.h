@@ -29,7 +29,7 @@ inline std::string kernelAround(std::string_view body) {
 /// Runs one block and gives its output. The assembler vouches for the PTX, as it does for the compiler's.
 inline Words simulate(std::string_view body, Words input = {0}, int outputs = 1, int threads = 1) {
   const std::string ptx = kernelAround(body);
-  runtime::assemble(ptx);
+  runtime::assemble(ptx, "sm_90a");
   Words output(outputs);
   const compiler::Signature signature{.name = "probe",
                                       .arguments = {{"in", DType::I32, {std::ssize(input)}, {""}, 4, false},

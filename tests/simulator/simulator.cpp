@@ -1,6 +1,7 @@
 #include "tests/simulator/simulator.h"
 
 #include "runtime/kernels/program.h"
+#include "runtime/support/tensors.h"
 #include "tests/simulator/machine.h"
 
 namespace moejit::simulator {

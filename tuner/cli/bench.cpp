@@ -38,22 +38,23 @@ private:
   }
 
   int run() override {
-    const Layer layer = options.shard().layer();
+    const Shard shard = options.shard();
     const Gpu gpu = options.gpu();
+    const Layer layer = shard.layer(gpu);
     const bool timed = gpuCount() > 0;
     const int device = timed ? 0 : kCpu;
     const auto counts = batches.tokens(timed ? std::vector<std::int64_t>{1, 8, 32, 256, 2048, 8192}
                                              : std::vector<std::int64_t>{1, 8});
     if (timed)
       options.expectGpu(gpuOf(device));
-    else if (static_cast<double>(std::max(layer.experts, counts.back() * layer.topk) * 3 * layer.hidden *
-                                 layer.intermediate) > kInterpretedWeights)
+    else if (static_cast<double>(std::max(layer.experts, counts.back() * layer.topk) *
+                                 layer.weightsPerExpert()) > kInterpretedWeights)
       refuse("there is no GPU, and this is too large for the interpreter; use fewer --tokens or --experts");
     fmt::print(stderr, "{} on {}\n", describe(layer),
                timed ? gpu.name : "the CPU interpreter, which checks and does not time");
 
     const Selector selector(layer, gpu);
-    Testbed testbed(layer, device, batches.routing(layer), batches.seed);
+    Testbed testbed(layer, device, batches.routing(shard), batches.seed);
     Json rows = Json::array();
     bool allCorrect = true;
     for (const std::int64_t tokens : counts)

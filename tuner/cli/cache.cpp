@@ -3,8 +3,6 @@
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
 
-#include <regex>
-
 namespace moejit::tuner {
 namespace {
 
@@ -22,24 +20,15 @@ class CacheCommand final : public Command {
     const std::optional<fs::path> folder = cacheFolder();
     if (!folder)
       refuse("there is no cache, since neither MOEJIT_CACHE_DIR nor HOME is set");
-    // The folder may hold the user's own files too.
-    const std::regex own(fmt::format(R"([0-9a-f]{{64}}\{})", kCacheSuffix));
-    std::vector<fs::path> files;
-    std::error_code ignored;
-    for (const fs::directory_entry &file : fs::directory_iterator(*folder, ignored))
-      if (std::regex_match(file.path().filename().string(), own))
-        files.push_back(file.path());
-    std::ranges::sort(files);
-
     Json kernels = Json::array();
     std::string text;
     std::uintmax_t total = 0;
-    for (const fs::path &file : files) {
+    for (const fs::path &file : entriesIn(*folder)) {
       const std::optional<CacheEntry> entry = readCacheEntry(file);
       const std::string state = !entry ? "damaged" : entry->toolchain == toolchain() ? "current" : "stale";
       if (action == "prune" && state == "current")
         continue;
-      const std::uintmax_t bytes = fs::file_size(file);
+      const std::uintmax_t bytes = entry || fs::is_regular_file(file) ? fs::file_size(file) : 0;
       const std::string title = entry ? entry->binary.title : "";
       total += bytes;
       kernels.push_back(

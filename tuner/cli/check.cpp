@@ -35,16 +35,21 @@ std::set<std::string> notesOn(const Sidecar &sidecar, const Table &table, const 
                       .topk = model.topk,
                       .hidden = model.hidden,
                       .intermediate = name.intermediate,
+                      .quantization = name.dtype.empty() ? Quantization::None : Quantization::Fp8W8A8,
                       .scaling = name.dtype.empty()   ? Scaling::None
                                  : name.blockRows > 0 ? Scaling::Block
                                                       : Scaling::Tensor,
                       .blockRows = name.blockRows,
                       .blockColumns = name.blockColumns,
                       .staticInputScale = model.staticScales,
-                      .staticHiddenScale = model.staticScales};
+                      .staticHiddenScale = model.staticScales,
+                      .target = gpuNamed(name.device).target};
     checkLayer(layer);
     for (const auto &[tokens, tuned] : entries) {
-      if (const std::string obstacle = obstacleTo(layer, parseConfig(layer, tuned.config)); !obstacle.empty())
+      // Traits do not say all that a layer is, so only a call can try those configs.
+      if (const std::string obstacle =
+              model.traits.empty() ? obstacleTo(layer, parseConfig(layer, tuned.config)) : "";
+          !obstacle.empty())
         notes.insert(
             fmt::format("the config for {} tokens cannot run, so the nearest does: {}", tokens, obstacle));
       if (tuned.versions != currentVersions())

@@ -34,8 +34,11 @@ std::vector<std::int64_t> BatchOptions::tokens(std::vector<std::int64_t> unlessG
   return given.empty() ? std::move(unlessGiven) : std::vector(unique.begin(), unique.end());
 }
 
-Routing BatchOptions::routing(const runtime::Layer &layer) const {
-  return {skew, routingFile.empty() ? std::vector<std::int64_t>() : readRecordedIds(routingFile, layer)};
+Routing BatchOptions::routing(const Shard &shard) const {
+  return {skew,
+          routingFile.empty() ? std::vector<std::int64_t>()
+                              : readRecordedIds(routingFile, shard.layer(runtime::Gpu())),
+          shard.sharedExperts};
 }
 
 } // namespace moejit::tuner

@@ -36,6 +36,7 @@ std::unique_ptr<Command> benchCommand(bool asVllm);
 std::unique_ptr<Command> shapeCommand();
 std::unique_ptr<Command> explainCommand();
 std::unique_ptr<Command> compileCommand();
+std::unique_ptr<Command> selftestCommand();
 std::unique_ptr<Command> checkCommand();
 std::unique_ptr<Command> cacheCommand();
 
@@ -44,7 +45,7 @@ struct BatchOptions {
   void addTo(CLI::App &command);
   /// Ascending, each once.
   std::vector<std::int64_t> tokens(std::vector<std::int64_t> unlessGiven) const;
-  Routing routing(const runtime::Layer &layer) const;
+  Routing routing(const Shard &shard) const;
 
   std::vector<std::int64_t> given;
   double skew = 0;

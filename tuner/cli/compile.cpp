@@ -1,7 +1,7 @@
 #include "runtime/moe/launches.h"
+#include "runtime/support/parallel.h"
 #include "runtime/tables/selector.h"
 #include "tuner/cli/commands.h"
-#include "tuner/parallel.h"
 
 #include <fmt/format.h>
 #include <set>
@@ -15,14 +15,13 @@ class CompileCommand final : public Command {
   void addOptions(CLI::App &app) override {
     options.addTo(app);
     addTokenCounts(app, tokens, "Only for these token counts");
-    app.add_option("--arch", "The GPU architecture")->check(CLI::IsMember({std::string(kArchitecture)}));
     app.add_flag("--int64-ids", wideIds, "For calls whose topk_ids are int64");
     app.add_option("--dump", dump,
                    "Also write each kernel's .mlir, .ptx, .cubin and assembler's log to this folder");
   }
 
-  std::vector<std::shared_ptr<Program>> programsOf(const Layer &layer) const {
-    const Selector selector(layer, options.gpu());
+  std::vector<std::shared_ptr<Program>> programsOf(const Layer &layer, const Gpu &gpu) const {
+    const Selector selector(layer, gpu);
     std::vector<Selector::Point> points = tokens.empty() ? selector.points() : std::vector<Selector::Point>();
     for (const std::int64_t count : tokens)
       points.push_back(selector.pointFor(count));
@@ -61,9 +60,11 @@ class CompileCommand final : public Command {
   }
 
   int run() override {
-    Layer layer = options.shard().layer();
+    const Shard shard = options.shard();
+    const Gpu gpu = options.gpu();
+    Layer layer = shard.layer(gpu);
     layer.ids = wideIds ? DType::I64 : DType::I32;
-    const auto programs = programsOf(layer);
+    const auto programs = programsOf(layer, gpu);
     std::vector<Json> kernels(programs.size());
     ParallelJobs compiling(programs.size(), coreCount(),
                            [&](size_t i) { kernels[i] = compile(*programs[i]); });

@@ -16,8 +16,9 @@ class ExplainCommand final : public Command {
   }
 
   int run() override {
-    const Layer layer = options.shard().layer();
+    const Shard shard = options.shard();
     const Gpu gpu = options.gpu();
+    const Layer layer = shard.layer(gpu);
     const Selector selector(layer, gpu);
     const Selector::Choice choice = selector.choose(selector.pointFor(tokens));
     const std::string table =

@@ -1,3 +1,4 @@
+#include "runtime/kernels/program.h"
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
 
@@ -57,6 +58,7 @@ int run(std::vector<std::string> words) {
   add("shape", "Print a rank's shape and its table's name", shapeCommand());
   add("explain", "Say which config a call gets, from where, and why", explainCommand());
   add("compile", "Fill the kernel cache ahead of time; needs no GPU", compileCommand());
+  add("selftest", "Check every format on this GPU, in about a minute", selftestCommand());
   add("check", "Validate tables", checkCommand());
   add("cache", "List, prune or clear the kernel cache", cacheCommand());
   try {
@@ -80,6 +82,7 @@ int main(int argc, char **argv) try {
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TOP_PAD, 64 << 20);
+  const moejit::runtime::CompileScope aheadOfTime;
   return moejit::tuner::run({argv + 1, argv + argc});
 } catch (const std::exception &error) {
   std::fprintf(stderr, "error: %s\n", error.what());

@@ -20,8 +20,12 @@ class ShapeCommand final : public Command {
                       {"intermediate", shard.intermediate},
                       {"dtype", shard.dtype},
                       {"block_shape", shard.blockShape ? Json(*shard.blockShape) : Json()},
+                      {"group_size", shard.groupSize > 0 ? Json(shard.groupSize) : Json()},
+                      {"zero_points", shard.zeroPoints},
                       {"per_channel", shard.perChannel},
                       {"static_scales", shard.staticScales},
+                      {"activation", shard.activation},
+                      {"bias", shard.biases},
                       {"file", name.file(Server::Vllm)},
                       {"sglang_file", name.file(Server::Sglang)}};
     std::string text;

@@ -1,19 +1,16 @@
 #include "tuner/cli/shape_options.h"
 
 #include "runtime/support/messages.h"
+#include "runtime/support/tensors.h"
 #include "tuner/cli/commands.h"
 #include "tuner/session/workers.h"
 
 #include <numeric>
-#include <regex>
-#include <set>
 
 namespace moejit::tuner {
 namespace {
 
 using namespace runtime;
-
-const std::set<std::string> kNamedFormats{"fp8_w8a8", "fp8_w8a16", "int8_w8a8", "int8_w8a16", "int4_w4a16"};
 
 bool isPlain(const std::string &dtype) { return dtype == "bf16" || dtype == "fp16"; }
 
@@ -25,48 +22,67 @@ void refineBlocks(Shard &shard) {
   if (shard.intermediate % rows == 0 && shard.intermediate % columns == 0)
     return;
   const std::int64_t size = std::gcd(std::gcd(rows, columns), std::gcd(shard.intermediate, shard.hidden));
-  if (size < 32)
-    refuse("a shard of {} columns cuts the {}x{} scale blocks into less than 32; use a smaller --tp-size, or "
+  if (size < 16)
+    refuse("a shard of {} columns cuts the {}x{} scale blocks into less than 16; use a smaller --tp-size, or "
            "--enable-expert-parallel",
            shard.intermediate, rows, columns);
   shard.blockShape = {size, size};
 }
 
-} // namespace
-
-TableName Shard::tableName(const std::string &device) const {
-  const auto [rows, columns] = blockShape.value_or(std::array<std::int64_t, 2>{});
-  return {experts, intermediate, device,    kNamedFormats.contains(dtype) ? dtype : "",
-          rows,    columns,      perChannel};
+/// All but the checks, so that it also names the table of a layer that cannot run.
+Layer formatOf(const Shard &shard) {
+  Layer layer{.experts = shard.experts,
+              .topk = shard.topk,
+              .hidden = shard.hidden,
+              .intermediate = shard.intermediate,
+              .activations = shard.halfActivations ? DType::F16 : DType::BF16,
+              .globalExperts = shard.globalExperts,
+              .quantization = quantizationNamed(shard.dtype).value_or(Quantization::None)};
+  const bool w8a8 = isW8A8(layer.quantization), mxfp4 = layer.quantization == Quantization::Mxfp4W4A16;
+  const bool grouped =
+      mxfp4 || layer.quantization == Quantization::Int4W4A16 || shard.groupSize > 0 || shard.zeroPoints;
+  if (grouped && !shard.blockShape) {
+    layer.blockRows = 1;
+    layer.blockColumns = mxfp4 ? 32 : shard.groupSize > 0 ? shard.groupSize : kWidestRow;
+    layer.scales = mxfp4 ? DType::U8 : w8a8 ? DType::F32 : layer.activations;
+    layer.unsignedWeights = layer.quantization == Quantization::Int8W8A16;
+    layer.zeroPoints = shard.zeroPoints;
+  } else if (shard.blockShape) {
+    layer.blockRows = (*shard.blockShape)[0];
+    layer.blockColumns = (*shard.blockShape)[1];
+  }
+  if (layer.quantization != Quantization::None)
+    layer.scaling = layer.blockRows > 0         ? Scaling::Block
+                    : shard.perChannel || !w8a8 ? Scaling::Channel
+                                                : Scaling::Tensor;
+  return layer;
 }
 
-Layer Shard::layer() const {
-  if (!isPlain(dtype) && dtype != "fp8_w8a8")
-    refuse("moejit cannot run {} weights; --dtype bf16, fp16 or fp8_w8a8 takes the same shape in a format "
-           "that it can",
-           dtype);
-  if (activation != "silu" && activation != "swiglu" && activation != "swish")
-    refuse("moejit runs SiLU-gated experts, but this model's activation is {}; the shape flags describe such "
-           "a layer",
-           activation);
-  if (topk > std::max(experts, globalExperts))
-    refuse("--topk is {}, but there are {} experts", topk, std::max(experts, globalExperts));
-  const auto [rows, columns] = blockShape.value_or(std::array<std::int64_t, 2>{});
-  const Layer layer{.experts = experts,
-                    .topk = topk,
-                    .hidden = hidden,
-                    .intermediate = intermediate,
-                    .activations = halfActivations ? DType::F16 : DType::BF16,
-                    .scaling = isPlain(dtype) ? Scaling::None
-                               : blockShape   ? Scaling::Block
-                               : perChannel   ? Scaling::Channel
-                                              : Scaling::Tensor,
-                    .blockRows = rows,
-                    .blockColumns = columns,
-                    .staticInputScale = staticScales,
-                    .staticHiddenScale = staticScales,
-                    .weightOnInput = weightOnInput,
-                    .globalExperts = globalExperts};
+} // namespace
+
+TableName Shard::tableName(const std::string &device) const { return TableName::of(formatOf(*this), device); }
+
+Layer Shard::layer(const Gpu &gpu) const {
+  Layer layer = formatOf(*this);
+  if (!isPlain(dtype) && layer.quantization == Quantization::None)
+    refuse("moejit cannot run {} weights; --dtype takes the same shape in a format that it can", dtype);
+  if (topk > layer.routedExperts())
+    refuse("--topk is {}, but there are {} experts", topk, layer.routedExperts());
+  if (zeroPoints && layer.quantization != Quantization::Int4W4A16 && !layer.unsignedWeights)
+    refuse("zero points need int4_w4a16 or int8_w8a16 weights, but these are {}", dtype);
+  layer.activation = activationOf(activation, alpha, beta, limit);
+  layer.routerWeight = weightedInput   ? RouterWeight::None
+                       : weightOnInput ? RouterWeight::OnInput
+                                       : RouterWeight::OnOutput;
+  layer.w1Bias = layer.w2Bias = biases ? std::optional(layer.activations) : std::nullopt;
+  layer.input = !quantizedInput          ? Input::Plain
+                : layer.blockColumns > 0 ? Input::ScaledGroups
+                                         : Input::ScaledRows;
+  layer.staticInputScale = staticScales && !quantizedInput;
+  layer.staticHiddenScale = staticScales;
+  layer.powerOfTwoScales = powerOfTwoScales;
+  layer.batchInvariant = batchInvariant;
+  layer.target = gpu.target;
   checkLayer(layer);
   return layer;
 }
@@ -79,41 +95,111 @@ void ShapeOptions::addTo(CLI::App &command, int impliedRanks) {
       group.add_option("--model", model, "A folder, a config.json, or a hub id in the Hugging Face cache");
   group.add_option("--model-prefix", prefix, "The object of the config to read, such as text_config")
       ->needs(config);
-  group.add_option("--experts", experts, "Routed experts of the whole model")->check(kPositive);
-  group.add_option("--topk", topk, "Experts per token")->check(kPositive);
-  group.add_option("--hidden", hidden, "Hidden size")->check(kPositive);
-  group.add_option("--intermediate", intermediate, "An expert's intermediate size, which --tp-size divides")
+  group.add_option("--experts", given.experts, "Routed experts of the whole model")->check(kPositive);
+  group.add_option("--topk", given.topk, "Experts per token")->check(kPositive);
+  group.add_option("--hidden", given.hidden, "Hidden size")->check(kPositive);
+  group
+      .add_option("--intermediate", given.intermediate,
+                  "An expert's intermediate size, which --tp-size divides")
       ->check(kPositive);
   group.add_option("--tp-size,--tensor-parallel-size", ranks, "Ranks that share the layer")
       ->check(kPositive)
       ->capture_default_str();
   group.add_flag("--enable-expert-parallel", expertParallel, "The ranks divide the experts, not their width");
+  group
+      .add_option("--shared-experts", given.sharedExperts,
+                  "Shared experts that are appended to the routed ones")
+      ->check(kPositive)
+      ->excludes("--enable-expert-parallel");
+  group.add_option("--activation", given.activation = "", "One of vLLM's names, or a `def activation`");
+  group.add_option("--gemm1-alpha", given.alpha, "Of swigluoai");
+  group.add_option("--gemm1-beta", given.beta, "Of swigluoai");
+  group.add_option("--gemm1-clamp-limit", given.limit, "Of a clamped activation");
+  group.add_flag("--bias", given.biases, "Both products have biases");
+  group.add_flag("--apply-router-weight-on-input", given.weightOnInput, "As in Llama-4");
+  group.add_flag("--weighted-input", given.weightedInput, "Calls have no topk_weights")
+      ->excludes("--apply-router-weight-on-input");
+  group.add_flag("--batch-invariant", given.batchInvariant, "One config serves all token counts");
+  group.add_option("--device-name", deviceName, "A GPU's product name, in place of this machine's");
+  group.add_option("--arch", architecture,
+                   "A GPU's architecture, such as sm_100, in place of this machine's");
+  addFormatOptions(command);
+}
+
+void ShapeOptions::addFormatOptions(CLI::App &command) {
+  CLI::App &group =
+      *command.add_option_group("Format", "Any of the first five replaces the model's whole format");
   group.add_option("--dtype", dtype, "The weights' format; auto is the model's, else bf16")
       ->check(CLI::IsMember({"auto", "bf16", "bfloat16", "fp16", "float16", "fp8_w8a8", "fp8_w8a16",
-                             "int8_w8a8", "int8_w8a16", "int4_w4a16"}));
-  auto *blocks =
+                             "int8_w8a8", "int8_w8a16", "int4_w4a16", "mxfp4_w4a16"}));
+  const std::array scalings{
       group.add_option("--block-shape", blockShape, "Rows and columns of weights per scale, such as 128,128")
           ->expected(2)
           ->delimiter(',')
-          ->check(kPositive);
-  auto *channels =
-      group.add_flag("--per-channel,--per-channel-quant", perChannel, "A scale per row of weights")
-          ->excludes(blocks);
-  group.add_flag("--static-scales", staticScales, "Activations have given scales")
-      ->excludes(blocks)
-      ->excludes(channels);
-  group.add_flag("--apply-router-weight-on-input", weightOnInput, "As in Llama-4");
-  group.add_option("--device-name", deviceName, "A GPU's product name, in place of this machine's");
+          ->check(kPositive),
+      group
+          .add_option("--group-size", given.groupSize,
+                      "Columns of a row per scale; 128 for int4_w4a16 unless given")
+          ->check(kPositive),
+      group.add_flag("--per-channel,--per-channel-quant", given.perChannel, "A scale per row of weights"),
+      group.add_flag("--static-scales", given.staticScales, "Activations have given scales")};
+  for (size_t i = 0; i < scalings.size(); ++i)
+    for (size_t earlier = 0; earlier < i; ++earlier)
+      scalings.at(i)->excludes(scalings.at(earlier));
+  group.add_flag("--zero-points", given.zeroPoints, "Integer weights have zero points")
+      ->excludes(scalings[0]);
+  group.add_flag("--power-of-two-scales", given.powerOfTwoScales,
+                 "Activations' scales are rounded up to one");
+  group.add_flag("--quantized-input", given.quantizedInput, "The input arrives in 8 bits, with its scales");
+}
+
+void ShapeOptions::overrideFormat(Shard &shard) const {
+  const std::string asked = dtype == "bfloat16" ? "bf16" : dtype == "float16" ? "fp16" : dtype;
+  const bool otherFormat = asked != "auto" && asked != shard.dtype;
+  const bool scaled = given.perChannel || given.staticScales || given.groupSize > 0 || !blockShape.empty();
+  if (otherFormat || scaled) {
+    shard.dtype = otherFormat ? asked : shard.dtype;
+    shard.halfActivations = isPlain(shard.dtype) ? shard.dtype == "fp16" : shard.halfActivations;
+    shard.perChannel = given.perChannel;
+    shard.staticScales = given.staticScales;
+    shard.groupSize = !scaled && shard.dtype == "int4_w4a16" ? 128 : given.groupSize;
+    shard.blockShape =
+        blockShape.empty() ? std::nullopt : std::optional(std::array{blockShape[0], blockShape[1]});
+    shard.zeroPoints = shard.powerOfTwoScales = false;
+  }
+  if (scaled && (isPlain(shard.dtype) || shard.dtype == "mxfp4_w4a16"))
+    refuse("--block-shape, --group-size, --per-channel and --static-scales need a --dtype such as fp8_w8a8");
+  if (given.staticScales && !shard.dtype.ends_with("w8a8"))
+    refuse("--static-scales needs --dtype fp8_w8a8 or int8_w8a8");
+  shard.staticScales = shard.staticScales && !shard.perChannel && !shard.blockShape && shard.groupSize == 0;
+  shard.zeroPoints |= given.zeroPoints;
+  shard.quantizedInput = given.quantizedInput;
+}
+
+void ShapeOptions::divide(Shard &shard) const {
+  std::int64_t &divided = expertParallel ? shard.experts : shard.intermediate;
+  if (divided % ranks != 0)
+    refuse("--tp-size {} does not divide the {} of {}", ranks,
+           expertParallel ? "expert count" : "intermediate size", divided);
+  shard.globalExperts = expertParallel && ranks > 1 ? shard.experts : 0;
+  divided /= ranks;
+  if (expertParallel || ranks == 1)
+    return;
+  refineBlocks(shard);
+  // A group that a shard cuts through is repeated like a block.
+  shard.groupSize = shard.groupSize > 0 ? std::gcd(shard.groupSize, shard.intermediate) : 0;
+  if (shard.dtype == "mxfp4_w4a16")
+    shard.intermediate = roundUp(shard.intermediate, 32);
 }
 
 Shard ShapeOptions::shard() const {
   const fs::path config = model.empty() ? "" : locateConfig(model);
   Shard shard{model.empty() ? Model() : readModel(config, prefix)};
-  for (const auto &[name, given, size] : {std::tuple("experts", experts, &shard.experts),
-                                          {"topk", topk, &shard.topk},
-                                          {"hidden", hidden, &shard.hidden},
-                                          {"intermediate", intermediate, &shard.intermediate}}) {
-    *size = given > 0 ? given : *size;
+  for (const auto &[name, flag, size] : {std::tuple("experts", given.experts, &shard.experts),
+                                         {"topk", given.topk, &shard.topk},
+                                         {"hidden", given.hidden, &shard.hidden},
+                                         {"intermediate", given.intermediate, &shard.intermediate}}) {
+    *size = flag > 0 ? flag : *size;
     if (*size == 0 && model.empty())
       refuse("--{} is missing; give --model, or all of --experts, --topk, --hidden and --intermediate", name);
     if (*size == 0)
@@ -121,42 +207,42 @@ Shard ShapeOptions::shard() const {
              size == &shard.experts ? "A dense model has nothing to tune; otherwise g" : "G", name);
   }
 
-  const std::string asked = dtype == "bfloat16" ? "bf16" : dtype == "float16" ? "fp16" : dtype;
-  const bool otherFormat = asked != "auto" && asked != shard.dtype;
-  if (otherFormat || perChannel || staticScales || !blockShape.empty()) {
-    shard.dtype = otherFormat ? asked : shard.dtype;
-    shard.halfActivations = isPlain(shard.dtype) ? shard.dtype == "fp16" : shard.halfActivations;
-    shard.perChannel = perChannel;
-    shard.staticScales = staticScales;
-    shard.blockShape =
-        blockShape.empty() ? std::nullopt : std::optional(std::array{blockShape[0], blockShape[1]});
+  if (!given.activation.empty()) {
+    shard.activation = given.activation;
+    shard.alpha = shard.beta = shard.limit = std::nullopt;
   }
-  if (isPlain(shard.dtype) && (perChannel || staticScales || !blockShape.empty()))
-    refuse("--block-shape, --per-channel and --static-scales need --dtype fp8_w8a8");
-  shard.staticScales = shard.staticScales && !shard.perChannel && !shard.blockShape;
-  shard.weightOnInput = weightOnInput;
-
-  std::int64_t &divided = expertParallel ? shard.experts : shard.intermediate;
-  if (divided % ranks != 0)
-    refuse("--tp-size {} does not divide the {} of {}", ranks,
-           expertParallel ? "expert count" : "intermediate size", divided);
-  shard.globalExperts = expertParallel && ranks > 1 ? shard.experts : 0;
-  divided /= ranks;
-  if (!expertParallel && ranks > 1)
-    refineBlocks(shard);
+  for (const auto member : {&Model::alpha, &Model::beta, &Model::limit})
+    shard.*member = given.*member ? given.*member : shard.*member;
+  shard.biases |= given.biases;
+  shard.weightOnInput |= given.weightOnInput;
+  shard.weightedInput = given.weightedInput;
+  shard.batchInvariant = given.batchInvariant;
+  shard.sharedExperts = given.sharedExperts;
+  shard.experts += given.sharedExperts;
+  shard.topk += given.sharedExperts;
+  overrideFormat(shard);
+  divide(shard);
+  shard.powerOfTwoScales = given.powerOfTwoScales || (shard.powerOfTwoScales && formatOf(shard).quantizes());
   return shard;
 }
 
 Gpu ShapeOptions::gpu(int ordinal) const {
+  const compiler::Target &target =
+      architecture.empty() ? compiler::kHopper : compiler::targetNamed(architecture);
+  auto isAsked = [&](const Gpu &gpu) { return architecture.empty() || gpu.target->name == target.name; };
   if (!deviceName.empty()) {
-    if (!std::regex_search(deviceName, std::regex("H200|^NVIDIA.(H100.|H800|H20)")))
-      warn(fmt::format(
-          R"("{}" is not the full name of a Hopper GPU, such as "{}", so no call would find its table)",
-          deviceName, gpuOf(kCpu).name));
-    return gpuNamed(deviceName);
+    if (!deviceName.starts_with("NVIDIA") || (!knownGpu(deviceName) && architecture.empty()))
+      warn(fmt::format(R"("{}" is not the full name of a known GPU, such as "{}"; it passes for {})",
+                       deviceName, typicalGpu(target).name, gpuNamed(deviceName, target).target->name));
+    const Gpu named = withForcedPath(gpuNamed(deviceName, target));
+    if (!isAsked(named))
+      refuse("--arch is {}, but {} is {}", architecture, deviceName, named.target->name);
+    return named;
   }
-  if (const auto found = probeGpu(ordinal))
+  if (const auto found = probeGpu(ordinal); found && isAsked(*found))
     return *found;
+  if (!architecture.empty())
+    return typicalGpu(target);
   warn(fmt::format("there is no GPU, so this is for an {}; --device-name names another", gpuOf(kCpu).name));
   return gpuOf(kCpu);
 }
@@ -167,19 +253,26 @@ void ShapeOptions::expectGpu(const Gpu &actual) const {
   };
   if (!deviceName.empty() && fileFor(deviceName) != fileFor(actual.name))
     refuse("--device-name is {}, but this would measure an {}", deviceName, actual.name);
+  if (!architecture.empty() && compiler::targetNamed(architecture).name != actual.target->name)
+    refuse("--arch is {}, but this would measure {}; MOEJIT_ARCH forces another code path", architecture,
+           actual.target->name);
 }
 
 std::optional<Gpu> probeGpu(int ordinal) {
   std::istringstream answer(inChildProcess([&] {
-    return gpuCount() == 0 ? "" : fmt::format("{} {}", gpuOf(ordinal).multiprocessors, gpuOf(ordinal).name);
+    if (gpuCount() == 0)
+      return std::string();
+    const Gpu &gpu = gpuOf(ordinal);
+    return fmt::format("{} {} {}", gpu.multiprocessors, gpu.target->host, gpu.name);
   }));
   int multiprocessors = 0;
-  std::string name;
-  if (!std::getline(answer >> multiprocessors >> std::ws, name))
+  std::string chip, name;
+  if (!std::getline(answer >> multiprocessors >> chip >> std::ws, name))
     return std::nullopt;
-  Gpu gpu = gpuNamed(name);
+  Gpu gpu = gpuNamed(name, compiler::targetNamed(chip));
+  gpu.target = &compiler::targetNamed(chip);
   gpu.multiprocessors = multiprocessors;
-  return gpu;
+  return withForcedPath(gpu);
 }
 
 } // namespace moejit::tuner

@@ -11,11 +11,12 @@ namespace moejit::tuner {
 /// One rank's share of a model, in a format that moejit may or may not run.
 struct Shard : Model {
   std::int64_t globalExperts = 0; ///< 0 without expert parallelism.
-  bool weightOnInput = false;
+  std::int64_t sharedExperts = 0; ///< Of `experts` and of `topk`.
+  bool weightedInput = false, quantizedInput = false, batchInvariant = false;
 
   runtime::TableName tableName(const std::string &device) const;
   /// Throws ArgumentError for what moejit cannot run.
-  runtime::Layer layer() const;
+  runtime::Layer layer(const runtime::Gpu &gpu) const;
 };
 
 /// The flags that say which layer is meant, and on which GPU.
@@ -25,17 +26,22 @@ public:
   void addTo(CLI::App &command, int impliedRanks = 1);
 
   Shard shard() const;
-  /// The GPU that --device-name names, else the one with this ordinal, else an H100. This process does not
-  /// touch CUDA for it.
+  /// The GPU that --device-name names, else the one with this ordinal, else a typical one of --arch. This
+  /// process does not touch CUDA for it.
   runtime::Gpu gpu(int ordinal = 0) const;
-  /// Refuses a --device-name that is not this GPU's, for commands that measure.
+  /// Refuses a --device-name or --arch that is not this GPU's, for commands that measure.
   void expectGpu(const runtime::Gpu &actual) const;
 
 private:
-  std::string model, prefix, dtype = "auto", deviceName;
-  std::int64_t experts = 0, topk = 0, hidden = 0, intermediate = 0, ranks = 1;
+  void addFormatOptions(CLI::App &command);
+  void overrideFormat(Shard &shard) const;
+  void divide(Shard &shard) const;
+
+  std::string model, prefix, dtype = "auto", deviceName, architecture;
+  std::int64_t ranks = 1;
   std::vector<std::int64_t> blockShape;
-  bool expertParallel = false, perChannel = false, staticScales = false, weightOnInput = false;
+  bool expertParallel = false;
+  Shard given; ///< What the other flags say.
 };
 
 /// None without a GPU. This process does not touch CUDA for it.

@@ -4,9 +4,9 @@
 #include "runtime/moe/ranking.h"
 #include "runtime/moe/sources.h"
 #include "runtime/support/messages.h"
+#include "runtime/support/parallel.h"
 #include "runtime/tables/selector.h"
 #include "tuner/cli/commands.h"
-#include "tuner/parallel.h"
 #include "tuner/report/page.h"
 #include "tuner/session/tuning.h"
 #include "tuner/session/workers.h"
@@ -112,16 +112,18 @@ private:
   }
 
   std::vector<Result> measure(Tuning &tuning) const {
-    const Routing routing = batches.routing(tuning.layer);
-    tuning.identity = {{"layer", describe(parametersOf(tuning.layer))},
-                       {"gpu", tuning.gpu.name},
-                       {"skew", routing.skew},
-                       {"recorded", compiler::digest(Json(routing.recorded).dump())},
-                       {"seed", batches.seed},
-                       {"build", compiler::digest(toolchain() + builtInDigest())}};
+    const Routing routing = batches.routing(options.shard());
+    tuning.identity = {
+        {"layer", describe(parametersOf(tuning.layer))},
+        {"gpu", tuning.gpu.name},
+        {"skew", routing.skew},
+        {"recorded", compiler::digest(Json(routing.recorded).dump())},
+        {"seed", batches.seed},
+        {"build", compiler::digest(toolchain() + builtInDigest() + tuning.layer.activation.source +
+                                   ModelKey::of(tuning.layer).traits)}};
     tuning.journal = !journal.empty()
                          ? fs::path(journal)
-                         : cacheFolder().value_or(fs::temp_directory_path()) / "journals" /
+                         : writableCacheFolder() / "journals" /
                                fmt::format("{:.16}.jsonl", compiler::digest(tuning.identity.dump() +
                                                                             Json(tuning.tokens).dump()));
     tuning.devices = static_cast<int>(devices.size());
@@ -145,9 +147,14 @@ private:
 
   int run() override {
     Tuning tuning;
-    tuning.layer = options.shard().layer();
+    const Shard shard = options.shard();
+    shard.layer(Gpu()); // A layer that cannot run is refused before a GPU is asked for.
     tuning.gpu = estimated ? options.gpu() : measuredGpu();
-    tuning.tokens = batches.tokens(kDefaultTokens);
+    tuning.layer = shard.layer(tuning.gpu);
+    if (shard.batchInvariant && !batches.given.empty())
+      refuse("--batch-invariant has one config for all token counts, so it cannot go with --tokens");
+    tuning.tokens =
+        batches.tokens(shard.batchInvariant ? std::vector{invariantTokens(tuning.layer)} : kDefaultTokens);
     const std::optional<fs::path> home = folder.empty() ? userTableFolder() : fs::path(folder);
     if (!home)
       refuse("HOME is not set, so --save-dir must be given");

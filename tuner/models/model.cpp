@@ -123,12 +123,14 @@ void readScheme(const Json &group, Model &model) {
   const std::int64_t bits = integerOf(weights["num_bits"]).value_or(8);
   const bool floats = textOf(weights["type"]) == "float";
   if (floats && bits == 4) {
-    model.dtype = integerOf(weights["group_size"]) == 16 ? "nvfp4" : "mxfp4";
+    model.dtype = integerOf(weights["group_size"]) == 16 ? "nvfp4" : "mxfp4_w4a16";
     return;
   }
   model.dtype = fmt::format("{}{}_w{}a{}", floats ? "fp" : "int", bits, bits,
                             integerOf(inputs["num_bits"]).value_or(16));
   model.perChannel = textOf(weights["strategy"]) == "channel";
+  model.groupSize = std::max<std::int64_t>(integerOf(weights["group_size"]).value_or(0), 0);
+  model.zeroPoints = textOf(weights["symmetric"]) == "false";
   model.staticScales = textOf(inputs["dynamic"]) == "false";
   readBlockShape(weights["block_structure"], model);
 }
@@ -145,8 +147,8 @@ void readFormat(const Scope &scope, Model &model) {
   const Scope quantization{"", {&fields}};
   const std::string method = textOf(quantization["quant_method"]),
                     algorithm = textOf(quantization["quant_algo"]);
-  if (textOf(scope["expert_dtype"]) == "fp4") {
-    model.dtype = "mxfp4";
+  if (textOf(scope["expert_dtype"]) == "fp4" || method == "mxfp4") {
+    model.dtype = "mxfp4_w4a16";
   } else if (const Json &groups = quantization["config_groups"]; groups.is_object() && !groups.empty()) {
     auto namesExperts = [](const Json &group) {
       return group.value("targets", Json()).dump().find("expert") != std::string::npos;
@@ -157,14 +159,45 @@ void readFormat(const Scope &scope, Model &model) {
              algorithm == "fp8_per_channel_per_token") {
     model.dtype = "fp8_w8a8";
     model.perChannel = method == "fbgemm_fp8" || algorithm == "fp8_per_channel_per_token";
-
+    model.powerOfTwoScales = textOf(quantization["scale_fmt"]) == "ue8m0";
     model.staticScales = algorithm == "fp8" || textOf(quantization["activation_scheme"]) == "static";
     readBlockShape(quantization["weight_block_size"], model);
   } else if (const auto bits = integerOf(quantization["bits"])) {
     model.dtype = fmt::format("int{0}_w{0}a16", *bits);
+    model.groupSize = std::max<std::int64_t>(integerOf(quantization["group_size"]).value_or(0), 0);
+    model.zeroPoints = textOf(quantization["zero_point"]) == "true" || textOf(quantization["sym"]) == "false";
   } else {
     model.dtype = algorithm == "null" ? method : algorithm;
   }
+}
+
+void readActivation(const Scope &scope, Model &model) {
+  static const std::map<std::string, std::string> kSpellings{
+      {"swiglu", "silu"},        {"swish", "silu"},
+      {"gelu_new", "gelu_tanh"}, {"gelu_pytorch_tanh", "gelu_tanh"},
+      {"relu2", "relu2_no_mul"}, {"swigluoai", "swigluoai_uninterleave"}};
+  auto number = [&](const char *key) {
+    return scope[key].is_number() && scope[key].get<double>() > 0 ? std::optional(scope[key].get<double>())
+                                                                  : std::nullopt;
+  };
+  for (const char *key : {"hidden_act", "hidden_activation", "mlp_hidden_act"})
+    model.activation = scope[key].is_string() ? textOf(scope[key]) : model.activation;
+  if (const auto found = kSpellings.find(model.activation); found != kSpellings.end())
+    model.activation = found->second;
+  if (model.activation == "situ") {
+    const std::optional<double> up = number("activation_situ_linear_beta");
+    model.activation = fmt::format(
+        "def activation(gate, up):\n    return {0:#} * tanh(gate / {0:#}) * sigmoid(gate) * {1}\n",
+        number("activation_situ_beta").value_or(1), up ? fmt::format("{0:#} * tanh(up / {0:#})", *up) : "up");
+  }
+  // These two families say what is special about their experts only by their name.
+  const std::string family = textOf(scope["model_type"]);
+  model.activation = family == "gpt_oss" ? "swigluoai" : model.activation;
+  model.biases = family == "gpt_oss" || textOf(scope["mlp_bias"]) == "true";
+  model.weightOnInput = family.starts_with("llama4");
+  model.alpha = number("swiglu_alpha");
+  model.beta = number("swiglu_beta");
+  model.limit = number("swiglu_limit");
 }
 
 } // namespace
@@ -179,8 +212,7 @@ Model readModel(const fs::path &config, const std::string &prefix) {
   model.topk = readSize(scope, kTopk, model.gaps["topk"]);
   model.hidden = readSize(scope, kHidden, model.gaps["hidden"]);
   model.intermediate = readSize(scope, kIntermediate, model.gaps["intermediate"]);
-  for (const char *key : {"hidden_act", "mlp_hidden_act"})
-    model.activation = scope[key].is_string() ? textOf(scope[key]) : model.activation;
+  readActivation(scope, model);
   try {
     readFormat(scope, model);
     // ModelOpt keeps the format in a file of its own.

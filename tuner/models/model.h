@@ -14,10 +14,14 @@ struct Model {
   std::int64_t experts = 0, topk = 0, hidden = 0, intermediate = 0;
   /// vLLM's name for the format, such as "bf16", "fp8_w8a8" or "int4_w4a16".
   std::string dtype = "bf16";
+  /// As `fused_experts` takes it, or the config's own word if there is no such activation.
   std::string activation = "silu";
+  std::optional<double> alpha, beta, limit;
+  bool biases = false, weightOnInput = false;
   bool halfActivations = false; ///< f16 rather than bf16.
   std::optional<std::array<std::int64_t, 2>> blockShape;
-  bool perChannel = false, staticScales = false;
+  std::int64_t groupSize = 0; ///< Columns of a row per scale, or 0 for all.
+  bool perChannel = false, staticScales = false, zeroPoints = false, powerOfTwoScales = false;
   /// For each size that is 0, why.
   std::map<std::string, std::string> gaps;
 };

@@ -7,14 +7,14 @@ namespace moejit::tuner {
 using namespace runtime;
 
 Rates::Rates(const Layer &layer, const Gpu &gpu, const Result &result) {
-  const auto weights = static_cast<double>(3 * layer.hidden * layer.intermediate);
-  const double bytes = result.load.experts * weights * sizeOf(layer.weights()) +
+  const auto weights = static_cast<double>(layer.weightsPerExpert());
+  const double bytes = result.load.experts * weights * static_cast<double>(layer.weightBits()) / 8 +
                        static_cast<double>(4 * result.tokens * layer.hidden);
   const double flops = 2 * result.load.routes * weights;
   terabytesPerSecond = bytes / result.microseconds / 1e6;
   teraflopsPerSecond = flops / result.microseconds / 1e6;
-  floorMicroseconds =
-      std::max(bytes / gpu.bytesPerMicrosecond, flops / gpu.flopsPerMicrosecond / (layer.fp8() ? 2 : 1));
+  floorMicroseconds = std::max(bytes / gpu.bytesPerMicrosecond,
+                               flops / gpu.flopsPerMicrosecond / (layer.quantizes() ? 2 : 1));
   shareOfFloor = floorMicroseconds / result.microseconds;
 }
 

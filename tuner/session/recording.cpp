@@ -13,17 +13,20 @@ Layer layerOf(const std::string &parameters) {
   for (std::string name, value; std::getline(words >> std::ws, name, '=') >> value;)
     values[name] = value;
   auto number = [&](const char *name) { return std::stol(values.at(name)); };
+  if ((values.contains("CODE") && values.at("CODE") != R"("")") || values.at("W") == "i8")
+    throw ArgumentError("only journals of 16-bit and FP8 W8A8 layers can be replayed");
   const bool blocks = number("SCALE_COLUMNS") > 0;
   return {.experts = number("E"),
           .topk = number("TOPK"),
           .hidden = number("H"),
           .intermediate = number("I"),
+          .globalExperts = number("GLOBAL_EXPERTS"),
+          .quantization = values.at("W") == "e4m3" ? Quantization::Fp8W8A8 : Quantization::None,
           .scaling = blocks                     ? Scaling::Block
                      : values.at("W") == "e4m3" ? Scaling::Channel
                                                 : Scaling::None,
           .blockRows = blocks ? number("SCALE_ROWS") : 0,
-          .blockColumns = number("SCALE_COLUMNS"),
-          .globalExperts = number("GLOBAL_EXPERTS")};
+          .blockColumns = number("SCALE_COLUMNS")};
 }
 
 } // namespace

@@ -1,6 +1,6 @@
 #include "tuner/session/rig_meter.h"
 
-#include "tuner/parallel.h"
+#include "runtime/support/parallel.h"
 #include "tuner/session/workers.h"
 
 #include <sys/resource.h>
@@ -50,7 +50,7 @@ std::vector<double> RigMeter::measure(std::span<const Config> configs) {
   if (isOutOfTime())
     return times;
 
-  ParallelJobs compiling(missing.size(), limits.threads, [&](size_t job) {
+  runtime::ParallelJobs compiling(missing.size(), limits.threads, [&](size_t job) {
     const Suspect suspect(journal, describe(configs[missing[job]]));
     setpriority(PRIO_PROCESS, gettid(), kCompilingNiceness); // The thread that holds the GPU goes first.
     rig.compile(configs[missing[job]]);

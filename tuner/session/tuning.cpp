@@ -1,8 +1,8 @@
 #include "tuner/session/tuning.h"
 
+#include "runtime/support/parallel.h"
 #include "runtime/support/tensors.h"
 #include "runtime/tables/selector.h"
-#include "tuner/parallel.h"
 #include "tuner/session/rig_meter.h"
 #include "tuner/session/workers.h"
 

@@ -4,6 +4,8 @@
 #include "runtime/cuda/driver.h"
 #include "runtime/support/tensors.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 namespace moejit::tuner {
@@ -29,7 +31,15 @@ std::shared_ptr<void> allocate(std::int64_t bytes, int device) {
   return {std::bit_cast<void *>(address), [](void *pointer) { driver().cuMemFree(addressOf(pointer)); }};
 }
 
+bool isByte(DType dtype) { return dtype == DType::I8 || dtype == DType::U8; }
+
 } // namespace
+
+float rounded(DType dtype, float value) {
+  const float least = dtype == DType::I8 ? -128 : 0;
+  return isByte(dtype) ? std::clamp(std::nearbyint(value), least, least + 255)
+                       : compiler::decodeFloat(dtype, compiler::encodeFloat(dtype, value));
+}
 
 Buffer::Buffer(DType dtype, std::initializer_list<std::int64_t> shape, int device)
     : view(nullptr, dtype, shape, device), memory(allocate(bytes(), device)) {
@@ -50,7 +60,8 @@ void Buffer::fillFloats(std::span<const float> pattern) const {
   const size_t size = sizeOf(view.dtype);
   std::vector<std::byte> encoded(std::min<size_t>(pattern.size(), elementCount(view)) * size);
   for (size_t i = 0; i * size < encoded.size(); ++i) {
-    const std::uint32_t bits = compiler::encodeFloat(view.dtype, pattern[i]);
+    const std::uint32_t bits = isByte(view.dtype) ? static_cast<int>(rounded(view.dtype, pattern[i]))
+                                                  : compiler::encodeFloat(view.dtype, pattern[i]);
     std::memcpy(&encoded[i * size], &bits, size);
   }
   fill(encoded);

@@ -3,9 +3,13 @@
 #include "moejit/tensor.h"
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 namespace moejit::tuner {
+
+/// The nearest value that a dtype of floats or bytes holds.
+float rounded(DType dtype, float value);
 
 /// A contiguous tensor that owns its memory, on a GPU or the CPU. A GPU's context must be current.
 class Buffer {
@@ -14,6 +18,8 @@ public:
   Buffer(DType dtype, std::initializer_list<std::int64_t> shape, int device);
 
   const Tensor &tensor() const { return view; }
+  /// None for a buffer that was made without a shape.
+  std::optional<Tensor> ifAny() const { return memory ? std::optional(view) : std::nullopt; }
   std::int64_t bytes() const;
 
   /// Fills it with `pattern`, over and over.

@@ -3,6 +3,7 @@
 #include "runtime/moe/layer.h"
 #include "tuner/testbed/buffer.h"
 
+#include <functional>
 #include <optional>
 #include <random>
 
@@ -10,10 +11,12 @@ namespace moejit::tuner {
 
 using Random = std::mt19937_64;
 
-/// Normal values that a dtype holds exactly, repeating with a period that no row length divides. So gigabytes
-/// of them take no time to make, and the host knows each without a copy.
+/// Values that repeat with a period that no row length divides. So gigabytes of them take no time to make,
+/// and the host knows each without a copy.
 class Pattern {
 public:
+  Pattern(std::int64_t rowLength, const std::function<float()> &draw);
+  /// Normal values that a dtype holds exactly.
   Pattern(DType dtype, float deviation, std::int64_t rowLength, Random &random);
 
   std::span<const float> period() const { return std::span(values).first(kPeriod); }
@@ -28,26 +31,31 @@ private:
   std::vector<float> values;
 };
 
-/// One of a layer's two stacks of weights, with its scales. Its products keep the size of their inputs.
+/// One of a layer's two stacks of weights, with its scales, zero points and bias. Its products keep the size
+/// of their inputs.
 class RandomWeights {
 public:
-  RandomWeights(const runtime::Layer &layer, std::int64_t rows, std::int64_t columns, int device,
-                Random &random);
+  RandomWeights(const runtime::Layer &layer, std::int64_t rows, std::int64_t columns,
+                std::optional<DType> bias, int device, Random &random);
 
   /// The copies are equal, and differ only in what L2 holds of them.
   const Tensor &copy(size_t index);
-  /// None unless the layer is FP8.
-  std::optional<Tensor> scale() const;
-  /// An expert's matrix times a vector, computed plainly on the host.
+  std::optional<Tensor> scale() const { return scaleBuffer.ifAny(); }
+  std::optional<Tensor> zeroPoints() const { return zeroBuffer.ifAny(); }
+  std::optional<Tensor> bias() const { return biasBuffer.ifAny(); }
+  /// An expert's matrix times a vector, plus its bias, computed plainly on the host.
   std::vector<float> times(std::int64_t expert, std::span<const float> vector) const;
 
 private:
+  void drawScales(Random &random);
+  void drawZeroPoints(Random &random);
+
   runtime::Layer layer;
   std::int64_t rows, columns, blockRows, blockColumns;
   int device;
   Pattern pattern;
-  std::vector<float> scales;
-  Buffer scaleBuffer;
+  std::vector<float> scales, zeros, biases; ///< The first two by block.
+  Buffer scaleBuffer, zeroBuffer, biasBuffer;
   std::vector<Buffer> copies;
 };
 

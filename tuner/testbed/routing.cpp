@@ -30,6 +30,17 @@ std::vector<std::int64_t> Routing::draw(const runtime::Layer &layer, std::int64_
       ids.push_back(recorded[(first + route) % recorded.size()]);
     return ids;
   }
+  if (shared > 0) {
+    runtime::Layer routed = layer;
+    routed.experts -= shared;
+    routed.topk -= shared;
+    const std::vector<std::int64_t> chosen = Routing{skew, {}}.draw(routed, tokens, random);
+    for (std::int64_t token = 0; token < tokens; ++token)
+      for (std::int64_t choice = 0; choice < layer.topk; ++choice)
+        ids.push_back(choice < routed.topk ? chosen[token * routed.topk + choice]
+                                           : routed.experts + choice - routed.topk);
+    return ids;
+  }
   if (skew == 0) {
     while (std::ssize(ids) < tokens * layer.topk)
       if (const auto id = static_cast<std::int64_t>(random() % layer.routedExperts());

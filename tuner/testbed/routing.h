@@ -12,6 +12,8 @@ struct Routing {
   double skew = 0;
   /// Ids that a router gave, a token after another. They are used instead, if there are any.
   std::vector<std::int64_t> recorded;
+  /// How many of the last experts every token gets, as its last choices.
+  std::int64_t shared = 0;
 
   /// The ids of a fresh batch.
   std::vector<std::int64_t> draw(const runtime::Layer &layer, std::int64_t tokens, Random &random) const;

@@ -2,8 +2,9 @@
 
 #include "compiler/floats.h"
 #include "runtime/moe/cost_model.h"
+#include "runtime/support/parallel.h"
 #include "runtime/support/tensors.h"
-#include "tuner/parallel.h"
+#include "tuner/testbed/activate.h"
 #include "tuner/testbed/graph_timer.h"
 
 #include <algorithm>
@@ -18,10 +19,22 @@ using namespace runtime;
 
 constexpr double kBytesPerReplay = 400e6; // Eight times L2, so that no call finds its weights there.
 constexpr double kBytesOfCopies = 6e9;
+constexpr float kStaticScale = 0.125F, kQuantizedDeviation = 32;
+/// Of an input that arrives quantised, over and over.
+constexpr std::array kInputScales{0.02F, 0.045F, 0.03F, 0.015F, 0.04F, 0.025F, 0.035F};
 constexpr std::int64_t kReferenceProducts = 400'000'000;
 
 double expertBytes(const Layer &layer) {
-  return static_cast<double>(3 * layer.hidden * layer.intermediate * sizeOf(layer.weights()));
+  return static_cast<double>(layer.weightsPerExpert() * layer.weightBits()) / 8;
+}
+
+DType inputType(const Layer &layer) {
+  return layer.input == Input::Plain ? layer.activations : layer.operands();
+}
+
+/// Columns of a quantised input per scale.
+std::int64_t givenGroup(const Layer &layer) {
+  return layer.input == Input::ScaledGroups ? layer.blockColumns : layer.hidden;
 }
 
 std::vector<float> decoded(DType dtype, std::span<const std::uint16_t> bits) {
@@ -51,15 +64,15 @@ void fillIntegers(const Buffer &buffer, const std::vector<std::int64_t> &values)
 
 Testbed::Testbed(const Layer &layer, int device, Routing routing, std::uint64_t seed)
     : layer(layer), device(device), scope(device), routing(std::move(routing)), seed(seed), random(seed),
-      w1(layer, 2 * layer.intermediate, layer.hidden, device, random),
-      w2(layer, layer.hidden, layer.intermediate, device, random),
-      inputs(layer.activations, 1, layer.hidden, random),
+      w1(layer, layer.activation.halves * layer.intermediate, layer.hidden, layer.w1Bias, device, random),
+      w2(layer, layer.hidden, layer.intermediate, layer.w2Bias, device, random),
+      inputs(inputType(layer), layer.input == Input::Plain ? 1 : kQuantizedDeviation, layer.hidden, random),
       expertMap(DType::I32, {layer.routedExperts()}, device), staticScale(DType::F32, {1}, device) {
   std::vector<std::int64_t> map(layer.routedExperts());
   for (std::int64_t id = 0; id < layer.routedExperts(); ++id)
     map[id] = localExpert(id);
   fillIntegers<std::int32_t>(expertMap, map);
-  staticScale.fillFloats(std::array{0.125F});
+  staticScale.fillFloats(std::array{kStaticScale});
 }
 
 double Testbed::bytesFor(const Layer &layer, std::int64_t tokens) {
@@ -99,12 +112,16 @@ void Testbed::setTokens(std::int64_t count) {
     return std::ranges::any_of(batch.ids, [&](std::int64_t id) { return localExpert(id) >= 0; });
   });
   std::ranges::rotate(batches, reaches);
-  x = Buffer(layer.activations, {tokens, layer.hidden}, device);
+  x = Buffer(inputType(layer), {tokens, layer.hidden}, device);
   x.fillFloats(inputs.period());
+  if (layer.input != Input::Plain) {
+    xScale = Buffer(DType::F32, {tokens, cdiv(layer.hidden, givenGroup(layer))}, device);
+    xScale.fillFloats(kInputScales);
+  }
   out = Buffer(layer.activations, {tokens, layer.hidden}, device);
   workspace = Buffer(DType::I8, {static_cast<std::int64_t>(workspaceBytes(layer, tokens))}, device);
 
-  const std::int64_t affordable = kReferenceProducts / (3 * layer.hidden * layer.intermediate * layer.topk);
+  const std::int64_t affordable = kReferenceProducts / (layer.weightsPerExpert() * layer.topk);
   const std::int64_t samples =
       std::min(tokens, std::clamp<std::int64_t>(affordable, 8, device == kCpu ? tokens + 8 : 16));
   std::map<std::int64_t, std::future<std::vector<float>>> computing;
@@ -118,19 +135,36 @@ void Testbed::setTokens(std::int64_t count) {
     expected[token] = row.get();
 }
 
+/// A static scale may be far too coarse for integers, and that error is the caller's.
+void Testbed::applyStaticScale(std::vector<float> &values, bool given) const {
+  if (given && layer.operands() == DType::I8)
+    for (float &value : values)
+      value = kStaticScale * rounded(DType::I8, value / kStaticScale);
+}
+
+std::vector<float> Testbed::inputOf(std::int64_t token) const {
+  std::vector<float> row(inputs.row(token).begin(), inputs.row(token).end());
+  const std::int64_t group = givenGroup(layer);
+  for (std::int64_t i = 0; layer.input != Input::Plain && i < layer.hidden; ++i)
+    row[i] *= kInputScales.at((token * cdiv(layer.hidden, group) + i / group) % kInputScales.size());
+  applyStaticScale(row, layer.staticInputScale);
+  return row;
+}
+
 std::vector<float> Testbed::reference(std::int64_t token) const {
-  std::vector<float> result(layer.hidden), hidden(layer.intermediate);
+  std::vector<float> result(layer.hidden);
   for (std::int64_t route = token * layer.topk; route < (token + 1) * layer.topk; ++route) {
     const std::int64_t expert = localExpert(batches[0].ids[route]);
     if (expert < 0)
       continue;
     const float weight = batches[0].weights[route];
-    const float before = layer.weightOnInput ? weight : 1, after = layer.weightOnInput ? 1 : weight;
-    const std::vector<float> both = w1.times(expert, inputs.row(token));
-    for (size_t i = 0; i < hidden.size(); ++i) {
-      const float gate = before * both[i], up = before * both[hidden.size() + i];
-      hidden[i] = gate / (1 + std::exp(-gate)) * up;
-    }
+    const float before = layer.routerWeight == RouterWeight::OnInput ? weight : 1,
+                after = layer.routerWeight == RouterWeight::OnOutput ? weight : 1;
+    std::vector<float> first = w1.times(expert, inputOf(token));
+    for (float &value : first)
+      value *= before;
+    std::vector<float> hidden = activate(layer.activation, first);
+    applyStaticScale(hidden, layer.staticHiddenScale);
     const std::vector<float> down = w2.times(expert, hidden);
     for (size_t i = 0; i < result.size(); ++i)
       result[i] += after * down[i];
@@ -155,6 +189,11 @@ MoeArguments Testbed::argumentsOf(size_t call) {
   arguments.expertMap = given(layer.globalExperts > 0, expertMap);
   arguments.w1Scale = w1.scale();
   arguments.w2Scale = w2.scale();
+  arguments.w1Zp = w1.zeroPoints();
+  arguments.w2Zp = w2.zeroPoints();
+  arguments.w1Bias = w1.bias();
+  arguments.w2Bias = w2.bias();
+  arguments.a1qScale = xScale.ifAny();
   arguments.a1Scale = given(layer.staticInputScale, staticScale);
   arguments.a2Scale = given(layer.staticHiddenScale, staticScale);
   return arguments;
@@ -191,7 +230,7 @@ double Testbed::difference(const Plan &plan, const Plan &other) {
 
 // A rounding to e4m3, bf16 or f16 errs by up to 2^-4, 2^-8 or 2^-11, and a token meets a few.
 double Testbed::tolerance() const {
-  return layer.fp8() ? 0.125 : layer.activations == DType::BF16 ? 0.008 : 0.001;
+  return layer.quantizes() ? 0.125 : layer.activations == DType::BF16 ? 0.008 : 0.001;
 }
 
 double Testbed::microseconds(const Plan &plan, int replays) {

@@ -45,6 +45,8 @@ private:
   MoeArguments argumentsOf(size_t call);
   std::int64_t localExpert(std::int64_t id) const;
   std::vector<float> reference(std::int64_t token) const;
+  std::vector<float> inputOf(std::int64_t token) const;
+  void applyStaticScale(std::vector<float> &values, bool given) const;
   void runFirstBatch(const runtime::Plan &plan);
 
   runtime::Layer layer;
@@ -59,7 +61,7 @@ private:
 
   std::int64_t tokens = 0;
   std::vector<Batch> batches;
-  Buffer x, out, workspace;
+  Buffer x, xScale, out, workspace;
   std::map<std::int64_t, std::vector<float>> expected; ///< By token of the first batch.
 };
 

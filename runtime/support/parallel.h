@@ -6,7 +6,7 @@
 #include <sched.h>
 #include <thread>
 
-namespace moejit::tuner {
+namespace moejit::runtime {
 
 /// The cores that this process may use.
 inline int coreCount() {
@@ -45,4 +45,4 @@ private:
   std::vector<std::jthread> pool;
 };
 
-} // namespace moejit::tuner
+} // namespace moejit::runtime

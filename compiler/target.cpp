@@ -1,0 +1,21 @@
+#include "compiler/target.h"
+
+#include "moejit/error.h"
+
+#include <fmt/format.h>
+#include <vector>
+
+namespace moejit::compiler {
+
+const Target &targetNamed(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const Target &target : kTargets) {
+    if (name == target.name || name == target.chip || name == fmt::format("sm_{}", target.capability))
+      return target;
+    names.push_back(target.name);
+  }
+  throw ArgumentError(
+      fmt::format("the architecture must be one of {}, but is {}", fmt::join(names, ", "), name));
+}
+
+} // namespace moejit::compiler

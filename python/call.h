@@ -1,0 +1,30 @@
+#pragma once
+
+#include "moejit/moe.h"
+#include "python/torch.h"
+
+namespace moejit::python {
+
+/// The arguments of `moejit.fused_experts`, read in the order in which _experts.py passes them.
+class Call {
+public:
+  explicit Call(const pybind11::args &values);
+
+  MoeArguments arguments;
+  pybind11::object out;
+  std::optional<Tensor> workspace;
+
+private:
+  pybind11::handle next() { return PyTuple_GetItem(values.ptr(), position++); }
+  std::optional<Tensor> nextTensor(std::string_view name) { return toOptionalTensor(next(), name); }
+  bool nextFlag(std::string_view name);
+  std::optional<double> nextNumber(std::string_view name);
+  std::optional<Tensor> nextPerToken(std::string_view name);
+  void readFormat();
+
+  pybind11::handle values;
+  Py_ssize_t position = 0;
+  std::vector<pybind11::object> copies;
+};
+
+} // namespace moejit::python

@@ -1,0 +1,88 @@
+import inspect
+from typing import Any
+
+import torch
+
+from moejit import _core
+from moejit._experts import fused_experts
+
+
+def select_experts(
+    gating_output: torch.Tensor,
+    topk: int,
+    renormalize: bool,
+    *,
+    scoring_func: str = "softmax",
+    e_score_correction_bias: torch.Tensor | None = None,
+    num_expert_group: int | None = None,
+    topk_group: int | None = None,
+    routed_scaling_factor: float = 1.0,
+    num_fused_shared_experts: int = 0,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Chooses each token's experts in one launch, best first. Ties go to the lower index.
+
+    With no tokens it only compiles, which warms it up.
+
+    Args:
+        gating_output: [M, E] logits, in float32, bfloat16 or float16.
+        topk: Routed experts per token.
+        renormalize: Make a token's weights sum to 1, before `routed_scaling_factor`.
+        scoring_func: "softmax" or "sigmoid".
+        e_score_correction_bias: [E]. It is added to the scores for the choice, but not for the weights.
+        num_expert_group: Cuts the experts into equal groups, of which only the best `topk_group` count.
+        routed_scaling_factor: Multiplies the weights.
+        num_fused_shared_experts: Appends experts E, E + 1 and so on to every token, with a weight of 1.
+
+    Returns:
+        The float32 weights and the int32 ids, each [M, topk + num_fused_shared_experts].
+    """
+    if not isinstance(gating_output, torch.Tensor) or gating_output.dim() != 2:
+        raise _core.ArgumentError("gating_output must be a tensor of [tokens, experts]")
+    for name, value, least in (("topk", topk, 1), ("num_fused_shared_experts", num_fused_shared_experts, 0)):
+        if not isinstance(value, int) or not least <= value <= 1 << 16:
+            raise _core.ArgumentError(f"{name} must be a small integer from {least}, but is {value!r}")
+    if scoring_func not in ("softmax", "sigmoid"):
+        raise _core.ArgumentError(f'scoring_func must be "softmax" or "sigmoid", but is {scoring_func!r}')
+    if bool(num_expert_group) != bool(topk_group):
+        raise _core.ArgumentError("num_expert_group and topk_group go together")
+    bias = e_score_correction_bias
+    shape = gating_output.size(0), topk + num_fused_shared_experts
+    weights, ids = (gating_output.new_empty(shape, dtype=dtype) for dtype in (torch.float32, torch.int32))
+    _core.select_experts(
+        gating_output.contiguous(),
+        scoring_func == "sigmoid",
+        renormalize,
+        bias.float().contiguous() if isinstance(bias, torch.Tensor) else bias,
+        num_expert_group or 1,
+        topk_group or 1,
+        routed_scaling_factor,
+        num_fused_shared_experts,
+        weights,
+        ids,
+    )
+    return weights, ids
+
+
+_ROUTING_OPTIONS = tuple(inspect.signature(select_experts).parameters)
+
+
+def fused_moe(
+    hidden_states: torch.Tensor,
+    w1: torch.Tensor,
+    w2: torch.Tensor,
+    gating_output: torch.Tensor,
+    topk: int,
+    renormalize: bool,
+    **options: Any,
+) -> torch.Tensor:
+    """`select_experts`, then `fused_experts`. It takes the options of both.
+
+    Llama-4 is `topk=1, renormalize=False, scoring_func="sigmoid", apply_router_weight_on_input=True`.
+    """
+    routing = {name: options.pop(name) for name in _ROUTING_OPTIONS if name in options}
+    weights, ids = select_experts(gating_output, topk, renormalize, **routing)
+    named = options.get("expert_map")
+    routed = len(w1 if named is None else named) - routing.get("num_fused_shared_experts", 0)
+    if gating_output.size(1) != routed:
+        raise _core.ArgumentError(f"gating_output must have {routed} experts, but has {gating_output.size(1)}")
+    return fused_experts(hidden_states, w1, w2, weights, ids, **options)

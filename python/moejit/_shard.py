@@ -1,0 +1,75 @@
+import math
+from typing import Any
+
+import torch
+
+from moejit._core import ArgumentError
+
+_MXFP4_GROUP = 32
+
+
+def _take(tensor: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
+    """Negative positions give zeros. Bytes are selected as such, since torch cannot fill float8."""
+    raw = tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor
+    index = index.to(tensor.device)
+    taken = raw.index_select(axis, index.clamp(min=0))
+    return taken.index_fill_(axis, (index < 0).nonzero().flatten(), 0).view(tensor.dtype)
+
+
+def _refined(block: tuple[int, int], width: int, hidden: int) -> tuple[int, int]:
+    """Blocks that a shard cuts through become smaller ones, whose scales repeat."""
+    rows, columns = block
+    if width % rows == 0 and width % columns == 0:
+        return block
+    size = math.gcd(columns, width) if rows == 1 else math.gcd(rows, columns, width, hidden)
+    return (1 if rows == 1 else size), size
+
+
+def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Tensor, **options: Any) -> dict[str, Any]:
+    """Cuts one tensor-parallel rank's share out of a whole layer. The ranks' results sum to the layer's.
+
+    It takes and returns the weights and options of `fused_experts`, by name. No weight is requantised. Only rank 0
+    keeps `w2_bias`. An MXFP4 shard holds whole groups, so the last ones may end in zeros.
+    """
+    mxfp4 = bool(options.get("use_mxfp4_w4a16"))
+    packing = 2 if mxfp4 or options.get("use_int4_w4a16") else 1
+    hidden, whole = w2.size(1), w2.size(2) * packing
+    if "quant_config" in options:
+        raise ArgumentError("quant_config cannot be sharded; give the arguments that it holds")
+    if not 0 <= rank < world_size:
+        raise ArgumentError(f"rank must be from 0 to {world_size - 1}, but is {rank}")
+    if whole % (8 * world_size) != 0:
+        raise ArgumentError(f"world_size must cut the intermediate size of {whole} into multiples of 8")
+    if w1.size(1) not in (whole, 2 * whole):
+        raise ArgumentError(f"w1 must have {whole} or {2 * whole} rows, but has {w1.size(1)}")
+
+    width = math.ceil(whole / world_size / _MXFP4_GROUP) * _MXFP4_GROUP if mxfp4 else whole // world_size
+    columns = torch.arange(rank * width, (rank + 1) * width)
+    columns[columns >= whole] = -4 * whole
+    activation = options.get("activation")
+    if getattr(activation, "value", activation) == "swigluoai":
+        rows = torch.stack([2 * columns, 2 * columns + 1], 1).flatten()
+    else:
+        rows = torch.cat([columns + first for first in range(0, w1.size(1), whole)])
+
+    shard = {name: value for name, value in options.items() if value is not None and (name != "w2_bias" or rank == 0)}
+    shard.update(w1=_take(w1, 1, rows), w2=_take(w2, 2, columns[::packing] // packing))
+    if "w1_bias" in shard:
+        shard["w1_bias"] = _take(shard["w1_bias"], 1, rows)
+    given = shard.get("block_shape") or ((1, _MXFP4_GROUP) if mxfp4 else None)
+    block = (max(given[0], 1), given[1]) if given else (1, max(hidden, whole))
+    own = _refined(block, width, hidden) if given else block
+    if own != block:
+        shard["block_shape"] = [own[0] if given and given[0] else 0, own[1]]
+    across = torch.arange(hidden)
+    for name, down, along, per_byte in (
+        ("w1_scale", rows, across, 1),
+        ("w2_scale", across, columns, 1),
+        ("w1_zp", rows, across, packing),
+        ("w2_zp", across, columns, packing),
+    ):
+        # One scale for a whole expert serves every shard.
+        if name in shard and (given or shard[name].numel() > len(w1)):
+            values = _take(shard[name], 1, down[:: own[0] * per_byte] // (block[0] * per_byte))
+            shard[name] = _take(values, 2, along[:: own[1]] // block[1]) if given else values
+    return shard

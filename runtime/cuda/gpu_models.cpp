@@ -1,0 +1,98 @@
+// What is known of GPUs without asking the driver.
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/support/files.h"
+#include "runtime/support/messages.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+namespace moejit::runtime {
+namespace {
+
+using compiler::Target;
+
+struct Model {
+  std::string_view word, name, architecture;
+  int multiprocessors;
+  double terabytes, teraflops;
+  double flopsPerCycle; ///< Of one SM.
+};
+
+// The H200's and the H100's figures are measured. The others come from NVIDIA's data sheets, and are what
+// `mma.sync` may reach. The first line whose word is in a name counts, and each architecture's last is
+// typical.
+constexpr std::array<Model, 15> kModels{{
+    {"H200", "NVIDIA H200", "sm_90a", 132, 4.40, 800, 4096},
+    {"H20", "NVIDIA H20", "sm_90a", 78, 3.70, 140, 4096},
+    {"H100 NVL", "NVIDIA H100 NVL", "sm_90a", 132, 3.65, 670, 4096},
+    {"H100 PCIe", "NVIDIA H100 PCIe", "sm_90a", 114, 1.90, 600, 4096},
+    {"H800", "NVIDIA H800", "sm_90a", 132, 3.17, 800, 4096},
+    {"H100", "NVIDIA H100 80GB HBM3", "sm_90a", 132, 3.17, 800, 4096},
+    {"A100", "NVIDIA A100-SXM4-80GB", "sm_80", 108, 1.85, 290, 2048},
+    {"A10", "NVIDIA A10", "sm_86", 72, 0.54, 115, 1024},
+    {"4090", "NVIDIA GeForce RTX 4090", "sm_89", 128, 0.92, 160, 512},
+    {"L40", "NVIDIA L40S", "sm_89", 142, 0.78, 330, 1024},
+    {"B200", "NVIDIA B200", "sm_100", 148, 7.20, 550, 2048},
+    {"B300", "NVIDIA B300 SXM6 AC", "sm_103", 148, 7.20, 550, 2048},
+    {"RTX PRO 6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", "sm_120", 188, 1.45, 450, 1024},
+    {"5090", "NVIDIA GeForce RTX 5090", "sm_120", 170, 1.65, 200, 512},
+    {"GB10", "NVIDIA GB10", "sm_121", 48, 0.25, 100, 1024},
+}};
+
+Gpu gpuFrom(const Model &model, std::string_view name) {
+  const double flops = model.teraflops * 1e6;
+  return {std::string(name),
+          model.multiprocessors,
+          model.terabytes * 1e6,
+          flops,
+          flops / model.multiprocessors / model.flopsPerCycle,
+          &compiler::targetNamed(model.architecture)};
+}
+
+} // namespace
+
+std::optional<Gpu> knownGpu(std::string_view name) {
+  std::string words(name);
+  std::ranges::replace(words, '_', ' ');
+  const auto *model = std::ranges::find_if(
+      kModels, [&](const Model &row) { return words.find(row.word) != std::string::npos; });
+  return model == kModels.end() ? std::nullopt : std::optional(gpuFrom(*model, name));
+}
+
+Gpu gpuNamed(std::string_view name, const Target &fallback) {
+  Gpu gpu = knownGpu(name).value_or(typicalGpu(fallback));
+  gpu.name = name;
+  return gpu;
+}
+
+Gpu typicalGpu(const Target &target) {
+  const Model &model =
+      *std::ranges::find(kModels.rbegin(), kModels.rend(), target.name, &Model::architecture);
+  return gpuFrom(model, model.name);
+}
+
+Gpu withForcedPath(Gpu gpu) {
+  const std::optional<std::string> asked = environment("MOEJIT_ARCH");
+  const Target &own = *gpu.target;
+  Target path = asked ? compiler::targetNamed(*asked) : own;
+  if (path.name == own.name)
+    return gpu;
+  if (path.wgmma || path.fp8 > own.fp8 || path.copyEngine > own.copyEngine ||
+      path.sharedKilobytesPerSm > own.sharedKilobytesPerSm)
+    refuse("MOEJIT_ARCH is {}, but {} is {} and lacks part of what that needs", *asked, gpu.name, own.name);
+  path.host = own.chip;
+  // PTX for a chip with a suffix assembles for no other.
+  if (path.chip.ends_with('a')) {
+    path.chip = own.chip;
+    path.ptxVersion = std::max(path.ptxVersion, own.ptxVersion);
+  }
+  static std::mutex mutex;
+  static auto &paths = *new std::map<std::pair<std::string_view, std::string_view>, Target>;
+  const std::scoped_lock lock(mutex);
+  gpu.target = &paths.try_emplace({path.name, path.host}, path).first->second;
+  return gpu;
+}
+
+} // namespace moejit::runtime

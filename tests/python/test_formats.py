@@ -1,0 +1,189 @@
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+from layers import (
+    ACTIVATIONS,
+    CUSTOM,
+    FORMATS,
+    FP8,
+    MODES,
+    assert_right,
+    dequantized,
+    exact,
+    make_layer,
+    with_quantized_input,
+)
+
+import moejit
+
+
+def short(value):
+    return "custom" if value == CUSTOM else None
+
+
+@pytest.mark.parametrize("tokens", [1, 40])
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=short)
+def test_every_activation_with_biases(activation, tokens, device):
+    layer = make_layer("f16", device, tokens, hidden=128, intermediate=88, bias=True, activation=activation)
+    layer["hidden_states"] *= 4
+    assert_right(moejit.fused_experts(**layer), layer)
+
+
+@pytest.mark.parametrize(
+    ("activation", "options"),
+    [
+        ("silu", {"gemm1_clamp_limit": 0.5}),
+        ("swiglustep", {"gemm1_clamp_limit": 0.5}),
+        ("swigluoai_uninterleave", {"gemm1_alpha": 0.7, "gemm1_beta": -2, "gemm1_clamp_limit": 1.5}),
+    ],
+)
+def test_an_activation_honours_its_options(activation, options, device):
+    layer = make_layer("bf16", device, 3, activation=activation, **options)
+    assert_right(moejit.fused_experts(**layer), layer)
+
+
+@pytest.mark.parametrize(
+    ("text", "error", "message"),
+    [
+        ("def activation(x):\n    return swish(x)", moejit.TemplateError, "custom.tile:2: swish is not defined"),
+        ("def activation(x):\n    return bf16(x)", moejit.TemplateError, "cannot store"),
+        ("def activation(a, b, c):\n    return a", moejit.ArgumentError, "only `def activation"),
+        ("E = 3\ndef activation(a, b):\n    return a", moejit.ArgumentError, "only `def activation"),
+        ("def activation(x):\n    return x", moejit.ArgumentError, r"w1 must be bf16\[4, 96, 256\]"),
+    ],
+)
+def test_a_mistake_in_a_custom_activation_is_named(text, error, message):
+    with pytest.raises(error, match=message):
+        moejit.fused_experts(**make_layer("bf16", "cpu", 2), activation=text)
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_drawn_shapes_modes_and_routings(seed, device):
+    draw = random.Random(seed)
+    mode, experts = MODES[seed % len(MODES)], draw.choice([1, 3, 7])
+    tokens, topk = draw.choice([1, 2, 5, 37, 130]), draw.randint(1, min(experts, 3))
+    layer = make_layer(
+        mode,
+        device,
+        tokens,
+        experts,
+        topk,
+        hidden=draw.choice([88, 232, 256, 360, 520]),
+        intermediate=draw.choice([80, 88, 128, 232, 360]),
+        seed=seed,
+        bias=draw.choice([None, True, torch.float32]),
+        activation=draw.choice(list(ACTIVATIONS)),
+    )
+    layer |= draw.choice([{}, {}, {"apply_router_weight_on_input": True}, {"topk_weights": None}])
+    if draw.random() < 0.3:
+        layer["expert_map"] = torch.tensor([-1, *draw.sample(range(experts), experts)], dtype=torch.int32).to(device)
+    if draw.random() < 0.3:
+        layer["topk_ids"] = layer["topk_ids"].long() // 2
+    assert_right(moejit.fused_experts(**layer), layer)
+
+
+@pytest.mark.parametrize("mode", [mode for mode in MODES if FORMATS[mode] and FORMATS[mode][0].endswith("a16")])
+def test_each_weight_is_widened_exactly(mode, device):
+    """One-hot inputs through an identity pick single weights out of w2."""
+    layer = make_layer(mode, device, 96, experts=1, topk=1, hidden=96, activation="relu2_no_mul")
+    dtype = layer["hidden_states"].dtype
+    layer["hidden_states"].zero_()
+    expected = dequantized(layer, "w2")[0].T
+    for column in (0, 37, 95):
+        one_hot = torch.zeros(1, 96, device=device)
+        one_hot[0, column] = 1
+        result = moejit.fused_experts(**layer | {"topk_weights": None, "w1_bias": one_hot})[0]
+        # Scales of FP8 blocks are f32, and are rounded before they multiply.
+        tolerance = 2 * torch.finfo(dtype).eps if mode == "fp8_weights_f16" else 0
+        torch.testing.assert_close(result, expected[column].to(dtype), rtol=tolerance, atol=0)
+
+
+@pytest.mark.parametrize("tokens", [1, 60])
+@pytest.mark.parametrize(
+    ("mode", "group"), [("tensor", None), ("channel", 232), ("block64", 64), ("int8_channel", 232), ("int8_block", 128)]
+)
+def test_an_input_that_arrives_quantised(mode, group, tokens, device):
+    layer = with_quantized_input(make_layer(mode, device, tokens, hidden=232), group)
+    layer["a1q_scale"] = layer["a1q_scale"].T.contiguous().T
+    assert_right(moejit.fused_experts(**layer), layer)
+    assert moejit.fused_experts(**layer, out=torch.empty(tokens, 232, device=device).half()).isfinite().all()
+
+
+@pytest.mark.parametrize("tokens", [1, 60])
+def test_power_of_two_scales_leave_e4m3_values_as_they_are(tokens, device):
+    layer = make_layer("block128", device, tokens)
+    rounded = layer | {"hidden_states": layer["hidden_states"].to(FP8).bfloat16()}
+    given = layer | {"hidden_states": layer["hidden_states"].to(FP8), "a1q_scale": torch.ones(1, 1, device=device)}
+    # Any other scale would round the input a second time.
+    results = [moejit.fused_experts(**call, power_of_two_scales=True).float() for call in (rounded, given)]
+    assert (results[0] - results[1]).norm() < 0.01 * results[1].norm()
+    assert_right(results[0], rounded)
+
+
+@pytest.mark.parametrize("tokens", [1, 60])
+@pytest.mark.parametrize(("mode", "padding"), [("bf16", 2), ("bf16", 4), ("block64", 8), ("int4", 4), ("mxfp4", 16)])
+def test_weights_with_padded_strides(mode, padding, tokens, device):
+    layer = make_layer(mode, device, tokens)
+    for name in ("w1", "w2"):
+        raw = layer[name].view(torch.uint8)
+        padded = raw.new_full((raw.size(0), raw.size(1) + 3, raw.size(2) + padding * layer[name].element_size()), 255)
+        layer[name] = padded[:, : raw.size(1), : raw.size(2)].copy_(raw).view(layer[name].dtype)
+    assert_right(moejit.fused_experts(**layer), layer)
+
+
+@pytest.mark.parametrize(
+    ("mode", "intermediate", "ranks", "activation"),
+    [
+        ("block128", 640, 8, "silu"),
+        ("block128", 640, 4, "silu"),
+        ("channel", 176, 2, "relu2_no_mul"),
+        ("tensor", 64, 2, "gelu"),
+        ("int8_weights", 176, 2, "swigluoai"),
+        ("int4_zp", 384, 4, "silu"),
+        ("uint8_zp_f16", 384, 2, "swigluoai"),
+        ("mxfp4", 160, 4, "swigluoai"),
+    ],
+)
+def test_tensor_parallel_ranks_sum_to_the_layer(mode, intermediate, ranks, activation, device):
+    layer = make_layer(mode, device, 20, intermediate=intermediate, bias=True, activation=activation)
+    shards = [moejit.shard_experts(rank, ranks, **layer) for rank in range(ranks)]
+    torch.testing.assert_close(sum(exact(shard) for shard in shards), exact(layer))
+    total = sum(moejit.fused_experts(**shard).double() for shard in shards)
+    assert_right(total.to(layer["hidden_states"].dtype), layer)
+
+
+@pytest.mark.parametrize("mode", ["bf16", "block64", "int4"])
+def test_expert_parallel_ranks_sum_to_the_layer(mode, device):
+    layer = make_layer(mode, device, 30, experts=6, topk=3, bias=True)
+    total = 0
+    for rank in range(3):
+        own = {name: value[2 * rank : 2 * rank + 2] for name, value in layer.items() if name.startswith(("w1", "w2"))}
+        mapping = torch.tensor([i % 2 if i // 2 == rank else -1 for i in range(6)], dtype=torch.int32, device=device)
+        total += moejit.fused_experts(**layer | own, expert_map=mapping).double()
+    assert_right(total.bfloat16(), layer)
+
+
+@pytest.mark.parametrize("mode", ["bf16", "tensor", "block32", "int4"])
+def test_batch_invariance(mode, device):
+    layer = make_layer(mode, device, 300, hidden=128, intermediate=64, batch_invariant=True)
+    layer["hidden_states"][298] *= 1000
+    whole = moejit.fused_experts(**layer)
+    for tokens in (1, 2, 17):
+        part = {name: layer[name][-tokens:] for name in ("hidden_states", "topk_weights", "topk_ids")}
+        assert torch.equal(moejit.fused_experts(**layer | part), whole[-tokens:])
+    assert_right(whole, layer)
+
+
+def test_a_quant_config_stands_for_its_arguments():
+    layer = make_layer("channel", "cpu", 3, bias=True)
+    held = {name: value for name, value in layer.items() if name.endswith(("_scale", "_bias", "w8a8"))}
+    rest = {name: value for name, value in layer.items() if name not in held and name != "per_channel_quant"}
+    config = SimpleNamespace(**held, per_act_token_quant=True, block_shape=None, quant_dtype=FP8)
+    assert torch.equal(moejit.fused_experts(**rest, quant_config=config), moejit.fused_experts(**layer))
+    with pytest.raises(moejit.ArgumentError, match="w1_bias cannot go with a quant_config"):
+        moejit.fused_experts(**rest, quant_config=config, w1_bias=layer["w1_bias"])
+    config.weight_quant_dtype = "mxfp4"
+    with pytest.raises(moejit.ArgumentError, match="mxfp4 weights"):
+        moejit.fused_experts(**rest, quant_config=config)

@@ -1,0 +1,104 @@
+import pytest
+import torch
+from layers import assert_right, make_layer
+
+import moejit
+
+
+def best(keys, count):
+    return keys.argsort(dim=-1, descending=True, stable=True)[..., :count]
+
+
+def reference(logits, topk, renormalize, scoring_func="softmax", num_expert_group=1, topk_group=1, **options):
+    bias = options.get("e_score_correction_bias")
+    scores = logits.double().softmax(1) if scoring_func == "softmax" else logits.double().sigmoid()
+    keys = (scores if bias is None else scores + bias).unflatten(1, (num_expert_group, -1))
+    ranks = keys.amax(2) if bias is None else keys.topk(2).values.sum(2)
+    passed = torch.ones_like(ranks, dtype=torch.bool).scatter(1, best(ranks, topk_group), False)
+    ids = best(keys.masked_fill(passed[:, :, None], -torch.inf).flatten(1), topk)
+    weights = scores.gather(1, ids)
+    weights = weights / weights.sum(1, keepdim=True) if renormalize else weights
+    return (weights * options.get("routed_scaling_factor", 1)).float(), ids.int()
+
+
+@pytest.mark.parametrize(
+    ("experts", "topk", "renormalize", "biased", "options"),
+    [
+        (1, 1, False, False, {}),
+        (8, 2, True, False, {}),
+        (60, 4, False, False, {}),
+        (16, 1, False, False, {"scoring_func": "sigmoid"}),
+        (512, 10, True, False, {}),
+        (384, 8, True, True, {"scoring_func": "sigmoid", "routed_scaling_factor": 2.827}),
+        (256, 8, True, True, {"scoring_func": "sigmoid", "num_expert_group": 8, "topk_group": 4}),
+        (160, 6, False, False, {"num_expert_group": 8, "topk_group": 3, "routed_scaling_factor": 16.0}),
+        (21, 6, True, True, {"num_expert_group": 3, "topk_group": 2}),
+        (1025, 3, True, False, {}),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_choices_and_weights_match_the_reference(experts, topk, renormalize, biased, options, dtype, device):
+    torch.manual_seed(experts)
+    # bfloat16 logits tie often.
+    logits = torch.randn(19, experts).to(device, dtype)
+    options = options | ({"e_score_correction_bias": torch.randn(experts).to(device) / 10} if biased else {})
+    weights, ids = moejit.select_experts(logits, topk, renormalize, **options)
+    expected = reference(logits, topk, renormalize, **options)
+    assert torch.equal(ids, expected[1])
+    torch.testing.assert_close(weights, expected[0])
+
+
+@pytest.mark.parametrize("value", [0, -torch.inf, torch.inf, torch.nan])
+@pytest.mark.parametrize("groups", [{}, {"num_expert_group": 4, "topk_group": 2}])
+def test_ties_and_values_that_are_not_finite_go_to_the_lower_index(value, groups, device):
+    logits = torch.full((3, 24), value, device=device, dtype=torch.float32)
+    logits[1] = torch.arange(24)
+    _, ids = moejit.select_experts(logits, 3, True, **groups)
+    assert ids.tolist() == [[0, 1, 2], [23, 22, 21], [0, 1, 2]]
+
+
+def test_logits_tell_apart_what_a_sigmoid_cannot(device):
+    weights, ids = moejit.select_experts(torch.tensor([[30.0, 40.0]], device=device), 1, False, scoring_func="sigmoid")
+    assert (weights.item(), ids.item()) == (1, 1)
+
+
+def test_a_shared_expert_follows_the_routed_ones(device):
+    layer = make_layer("bf16", device, 9, experts=5)
+    logits = torch.randn(9, 8, device=device)[:, ::2]
+    weights, ids = reference(logits, 2, True, routed_scaling_factor=2.5)
+    options = {"routed_scaling_factor": 2.5, "num_fused_shared_experts": 1}
+    result = moejit.fused_moe(layer["hidden_states"], layer["w1"], layer["w2"], logits, 2, True, **options)
+    pad = torch.nn.functional.pad
+    assert_right(result, layer | {"topk_weights": pad(weights, (0, 1), value=1), "topk_ids": pad(ids, (0, 1), value=4)})
+
+
+def test_llama_4_weights_the_input_by_a_sigmoid(device):
+    layer = make_layer("bf16", device, 9, topk=1, apply_router_weight_on_input=True)
+    logits = torch.randn(9, 4, device=device)
+    top, ids = logits.topk(1)
+    given = {name: value for name, value in layer.items() if not name.startswith("topk")}
+    result = moejit.fused_moe(**given, gating_output=logits, topk=1, renormalize=False, scoring_func="sigmoid")
+    assert_right(result, layer | {"topk_weights": top.sigmoid(), "topk_ids": ids})
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("gating_output", {"gating_output": torch.zeros(2, 4, dtype=torch.int32)}),
+        ("gating_output", {"gating_output": torch.zeros(2, 6)}),
+        ("gating_output", {"gating_output": torch.zeros(4)}),
+        ("topk", {"topk": 5}),
+        ("topk", {"topk": 0}),
+        ("topk", {"topk": 3, "num_expert_group": 2, "topk_group": 1}),
+        ("scoring_func", {"scoring_func": "tanh"}),
+        ("e_score_correction_bias", {"e_score_correction_bias": torch.zeros(3)}),
+        ("num_expert_group", {"num_expert_group": 3, "topk_group": 1}),
+        ("topk_group", {"num_expert_group": 2}),
+        ("topk_group", {"num_expert_group": 2, "topk_group": 3}),
+        ("routed_scaling_factor", {"routed_scaling_factor": torch.nan}),
+    ],
+)
+def test_a_bad_argument_is_named(name, changes):
+    layer = {key: value for key, value in make_layer("bf16", "cpu", 2).items() if not key.startswith("topk")}
+    with pytest.raises(moejit.ArgumentError, match=name):
+        moejit.fused_moe(**layer | {"gating_output": torch.zeros(2, 4), "topk": 2, "renormalize": True} | changes)

@@ -1,0 +1,83 @@
+#include "tuner/testbed/formats.h"
+
+#include <algorithm>
+
+namespace moejit::tuner {
+namespace {
+
+using runtime::Layer;
+using enum Quantization;
+using runtime::Scaling::Block, runtime::Scaling::Channel;
+
+Layer blocks(Quantization quantization, int rows, int columns, DType scales = DType::F32) {
+  return {.quantization = quantization,
+          .scaling = Block,
+          .blockRows = rows,
+          .blockColumns = columns,
+          .scales = scales};
+}
+
+Layer inHalves(Layer layer) {
+  layer.activations = DType::F16;
+  layer.scales = layer.scales == DType::BF16 ? DType::F16 : layer.scales;
+  return layer;
+}
+
+Layer offset(Layer layer, bool zeroPoints) {
+  layer.unsignedWeights = layer.quantization == Int8W8A16;
+  layer.zeroPoints = zeroPoints;
+  return layer;
+}
+
+const std::vector<std::pair<std::string, Layer>> kFormats{
+    {"bf16", {}},
+    {"f16", inHalves({})},
+    {"tensor", {.quantization = Fp8W8A8, .scaling = runtime::Scaling::Tensor}},
+    {"static",
+     {.quantization = Fp8W8A8,
+      .scaling = runtime::Scaling::Tensor,
+      .staticInputScale = true,
+      .staticHiddenScale = true}},
+    {"channel", {.quantization = Fp8W8A8, .scaling = Channel}},
+    {"block128", blocks(Fp8W8A8, 128, 128)},
+    {"block64", blocks(Fp8W8A8, 64, 64)},
+    {"block32", blocks(Fp8W8A8, 32, 32)},
+    {"block16", blocks(Fp8W8A8, 16, 16)},
+    {"block48x128", blocks(Fp8W8A8, 48, 128)},
+    {"int8_static",
+     {.quantization = Int8W8A8,
+      .scaling = runtime::Scaling::Tensor,
+      .staticInputScale = true,
+      .staticHiddenScale = true}},
+    {"int8_channel", {.quantization = Int8W8A8, .scaling = Channel}},
+    {"int8_block64", blocks(Int8W8A8, 64, 64)},
+    {"fp8_weights", {.quantization = Fp8W8A16, .scaling = Channel}},
+    {"fp8_weights_f16", inHalves(blocks(Fp8W8A16, 128, 128))},
+    {"int8_weights", {.quantization = Int8W8A16, .scaling = Channel}},
+    {"uint8_f16", inHalves(offset(blocks(Int8W8A16, 1, 64, DType::BF16), false))},
+    {"uint8_zero_points", offset(blocks(Int8W8A16, 1, 128, DType::BF16), true)},
+    {"int4", blocks(Int4W4A16, 1, 32, DType::BF16)},
+    {"int4_zero_points", inHalves(offset(blocks(Int4W4A16, 1, 8, DType::BF16), true))},
+    {"mxfp4", blocks(Mxfp4W4A16, 1, 32, DType::U8)},
+    {"mxfp4_f16", inHalves(blocks(Mxfp4W4A16, 1, 32, DType::U8))},
+};
+
+} // namespace
+
+const std::vector<std::string> &formatNames() {
+  static const std::vector<std::string> kNames = [] {
+    std::vector<std::string> names(kFormats.size());
+    std::ranges::transform(kFormats, names.begin(), [](const auto &format) { return format.first; });
+    return names;
+  }();
+  return kNames;
+}
+
+Layer makeLayer(const std::string &format, int experts, int topk, int hidden, int intermediate) {
+  Layer layer = kFormats.at(std::ranges::find(formatNames(), format) - formatNames().begin()).second;
+  std::tie(layer.experts, layer.topk, layer.hidden, layer.intermediate) =
+      std::tuple(experts, topk, hidden, intermediate);
+  return layer;
+}
+
+} // namespace moejit::tuner
