@@ -33,7 +33,10 @@ bool isAllowed(const Layer &layer, const Tiling &t) {
   return t.kind == Tiling::Down || t.hiddenGroup == 0 || divides(t.hiddenGroup, t.blockN);
 }
 
-/// And those of vector.tile.
+/// Whether the compiler widens both operands for want of an FP8 instruction.
+bool isEmulated(const Layer &layer) { return layer.operands() == DType::E4M3 && !layer.target->fp8; }
+
+/// The rules of vector.tile.
 bool allowsVectors(const Layer &layer, const Tiling &t) {
   return !layer.staticInputScale && !layer.staticHiddenScale && layer.input == Input::Plain &&
          !layer.powerOfTwoScales && layer.weights() != DType::U8 && layer.scales == DType::F32 &&
@@ -99,9 +102,12 @@ double CostModel::tensorCycles(const Tiling &t, double tall, double wide, double
   // Each warp reads its own rows, and all of its warpgroup's columns.
   const double read =
       32 * (tall * wide / columns + 4 * wide * (divides(64 * t.warpgroups, tall) ? t.warpgroups : 1));
-  const bool emulated = layer.operands() == DType::E4M3 && !layer.target->fp8;
-  return steps * std::max(32 * tall * wide / flopsPerCycle * (emulated ? 2 : 1),
-                          read * (emulated ? kPerWidened : kPerSharedByte));
+  const bool emulated = isEmulated(layer);
+  // With one warp to a scheduler, nothing hides a fragment's way from shared memory.
+  const double exposure = t.warpgroups * t.blocksPerSm > 1 ? 1 : 1.5;
+  return exposure * steps *
+         std::max(32 * tall * wide / flopsPerCycle * (emulated ? 2 : 1),
+                  read * (emulated ? kPerWidened : kPerSharedByte));
 }
 
 /// Registers that a thread can spare for accumulators.
@@ -140,8 +146,11 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
     ++pieces;
   // The first product's epilogue needs more for the tokens' scales.
   // Widened weights wait in registers until their step ends.
-  const double spare = room - values - (layer.quantizes() && first && t.swap > 0 ? t.warpgroups * 8 : 0) -
-                       (layer.widens() ? rows * std::min(blockK, real(2 * layer.chunk())) / 256 : 0);
+  const double spare =
+      room - values - (layer.quantizes() && first && t.swap > 0 ? t.warpgroups * 8 : 0) -
+      (layer.widens() ? rows * std::min(blockK, real(2 * layer.chunk())) / 256 : 0) -
+      // Without `wgmma`, so do fragments, and the assembler runs several scale groups at once.
+      (layer.target->wgmma ? 0 : tall / 64 * (isEmulated(layer) ? 12 : 4) + (group > 0 ? values : 0));
   // One instruction's accumulators must fit the 128 registers that a thread of two blocks starts with.
   if (pieces * unit > rows || spare < 0 || (t.blocksPerSm > 1 && group == 0 && wide > 192))
     return {};

@@ -141,14 +141,14 @@
 
 %a = builtin.unrealized_conversion_cast to !tile.shared<64x16xf16>
 %b = builtin.unrealized_conversion_cast to !tile.shared<8x16xbf16>
-// expected-error @below {{needs both operands in f16, bf16 or e4m3, but got 'f16' and 'bf16'}}
+// expected-error @below {{needs both operands in f16, bf16, e4m3 or i8, but got 'f16' and 'bf16'}}
 %r = tile.dot %a, %b : (!tile.shared<64x16xf16>, !tile.shared<8x16xbf16>) -> tensor<64x8xf32>
 
 // -----
 
 %a = builtin.unrealized_conversion_cast to tensor<8x8xf32>
 %b = builtin.unrealized_conversion_cast to tensor<8x8xf32>
-// expected-error @below {{needs both operands in f16, bf16 or e4m3, but got 'f32' and 'f32'}}
+// expected-error @below {{needs both operands in f16, bf16, e4m3 or i8, but got 'f32' and 'f32'}}
 %r = tile.dot %a, %b : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
 
 // -----
