@@ -130,8 +130,14 @@ Decoded decodeConversion(Statement &s) {
   if (from.count == 1)
     return elementwise<2>(s, 32,
                           [=](Word high, Word low) { return convert(high) << to.bits | convert(low); });
-  return elementwise<1>(s, 32,
-                        [=](Word pair) { return convert(pair >> from.bits) << to.bits | convert(pair); });
+  if (from.bits != 8)
+    fail("pairs of this type are not modelled");
+  // FP8 kernels on CUDA cores do little else, so this one gets a table.
+  std::array<std::uint32_t, 256> widened{};
+  for (Word byte = 0; byte < widened.size(); ++byte)
+    widened[byte] = convert(byte);
+  return elementwise<1>(
+      s, 32, [=](Word pair) { return widened[pair >> 8 & 0xFF] << to.bits | widened[pair & 0xFF]; });
 }
 
 Decoded decodeFloat(Statement &s) {

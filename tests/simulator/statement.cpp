@@ -61,7 +61,7 @@ const std::vector<Register> &Statement::list(size_t index, size_t size) {
 void Statement::checkAllTaken() const {
   if (!modifiers.empty())
     fail("unknown modifier .{}", modifiers[0]);
-  if (const auto left = std::find(taken.begin(), taken.end(), false); left != taken.end())
+  if (const auto left = std::ranges::find(taken, false); left != taken.end())
     fail("operand {} is not modelled", left - taken.begin() + 1);
 }
 
