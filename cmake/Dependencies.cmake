@@ -15,6 +15,14 @@ foreach(target IN LISTS MLIR_EXPORTED_TARGETS)
   endif()
 endforeach()
 
+# A manylinux wheel may not need the system's zstd.
+find_library(ZSTD_ARCHIVE libzstd.a)
+if(ZSTD_ARCHIVE)
+  get_target_property(libraries LLVMSupport INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM libraries REPLACE "^zstd::libzstd_shared$" ${ZSTD_ARCHIVE})
+  set_target_properties(LLVMSupport PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
+endif()
+
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)

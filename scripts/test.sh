@@ -7,4 +7,8 @@ status=0
 lit --succinct --verbose tests/lit || status=1
 moejit-tests --gtest_brief=1 | grep -v -e ': Skipped$' -e '^needs a GPU$' -e '^$' || status=1
 pytest --quiet || status=1
+# The same cases again as PTX, with and without Hopper's instructions.
+for architecture in sm_90a sm_80; do
+  MOEJIT_ARCH=$architecture pytest --quiet --simulate tests/python/test_{language,routing}.py -k "not cuda" || status=1
+done
 exit $status

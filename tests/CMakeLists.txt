@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+add_subdirectory(driver)
 add_subdirectory(simulator)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS main.cpp *_test.cpp)

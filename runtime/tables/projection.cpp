@@ -46,7 +46,7 @@ TritonConfig project(const Layer &layer, const Config &config) {
                      .warps = vector ? 4 : 4 * first("WARPGROUPS"),
                      .stages = first("STAGES") > 0 ? first("STAGES") : 4};
   // Triton reads one scale per step, and SGLang does not check that.
-  if (layer.blockColumns > 0)
+  if (layer.blockRows > 1 || (layer.blockColumns > 0 && isW8A8(layer.quantization)))
     entry.blockK =
         std::min(entry.blockK, std::max<std::int64_t>(layer.blockColumns & -layer.blockColumns, 16));
   if (entry.blockM * entry.blockN > 128L * 128)

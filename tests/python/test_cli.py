@@ -1,35 +1,14 @@
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from cli import ROOT, SMALL, answer, complaint, run
 
-ROOT = Path(__file__).parents[2]
-SMALL = "--experts 4 --topk 2 --hidden 256 --intermediate 128"
 H200 = "--device-name H200"
 FP8_BLOCKS = {"quant_method": "fp8", "weight_block_size": [128, 128]}
 QWEN = {"num_experts": 512, "num_experts_per_tok": 10, "hidden_size": 2560, "moe_intermediate_size": 640}
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-
-
-def run(line, *words, **environment):
-    command = ["jit-tune", *line.split(), *map(str, words)]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
-
-
-def answer(line, *words, **environment):
-    result = run(line, *words, "--json", **environment)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
-
-
-def complaint(line, *words, **environment):
-    result = run(line, *words, **environment)
-    assert result.returncode == 2, result.stdout
-    return result.stderr
 
 
 @pytest.fixture
@@ -41,13 +20,13 @@ def model(tmp_path):
     return write
 
 
-@pytest.mark.parametrize(("ranks", "width", "block"), [(1, 640, 128), (2, 320, 64), (4, 160, 32)])
+@pytest.mark.parametrize(("ranks", "width", "block"), [(1, 640, 128), (2, 320, 64), (4, 160, 32), (8, 80, 16)])
 def test_a_shard_refines_the_blocks_that_it_cuts(model, ranks, width, block):
     folder = model({"text_config": QWEN, "quantization_config": FP8_BLOCKS, "limit": float("inf")}, "utf-16")
     shape = answer(f"shape {H200} -tp {ranks} --model", folder)
     assert (shape["experts"], shape["topk"], shape["hidden"], shape["intermediate"]) == (512, 10, 2560, width)
     assert shape["file"] == f"E=512,N={width},device_name=NVIDIA_H200,dtype=fp8_w8a8,block_shape=[{block},{block}].json"
-    assert "less than 32" in complaint("shape -tp 8 --model", folder)
+    assert "less than 16" in complaint("shape -tp 16 --model", folder)
     assert answer("shape -tp 8 --enable-expert-parallel --model", folder)["experts"] == 64
 
 
@@ -74,7 +53,13 @@ def scheme(weights, inputs=None):
         ),
         (QWEN | {"quantization_config": scheme({"type": "int", "num_bits": 4})}, {"dtype": "int4_w4a16"}),
         (QWEN | {"compression_config": FP8_BLOCKS}, {"dtype": "fp8_w8a8"}),
-        (QWEN | {"quantization_config": {"quant_method": "mxfp4"}}, {"dtype": "mxfp4"}),
+        (QWEN | {"quantization_config": {"quant_method": "mxfp4"}}, {"dtype": "mxfp4_w4a16"}),
+        (
+            QWEN | {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 64, "zero_point": True}},
+            {"dtype": "int4_w4a16", "group_size": 64, "zero_points": True},
+        ),
+        (QWEN | {"model_type": "gpt_oss", "hidden_act": "silu"}, {"activation": "swigluoai", "bias": True}),
+        (QWEN | {"mlp_hidden_act": "relu2"}, {"activation": "relu2_no_mul", "bias": False}),
     ],
 )
 def test_shapes_come_from_the_fields(model, config, expected):
@@ -87,9 +72,9 @@ def test_shapes_come_from_the_fields(model, config, expected):
         ({"hidden_size": 64, "intermediate_size": 256}, ["dense", "num_local_experts", "--experts"]),
         (QWEN | {"num_experts_per_tok": None}, ["num_experts_per_tok", "--topk"]),
         (QWEN | {"n_routed_experts": 8}, ["n_routed_experts is 8 and num_experts is 512", "--experts"]),
-        (QWEN | {"mlp_hidden_act": "relu2"}, ["SiLU", "relu2"]),
+        (QWEN | {"mlp_hidden_act": "xielu"}, ["silu, gelu", "xielu"]),
         ({"a": QWEN, "b": QWEN}, ["--model-prefix"]),
-        (QWEN | {"quantization_config": {"quant_method": "awq", "bits": 4}}, ["cannot run int4_w4a16"]),
+        (QWEN | {"quantization_config": {"quant_method": "awq", "bits": 3}}, ["cannot run int3_w3a16"]),
     ],
 )
 def test_an_unusable_model_is_explained(model, config, words):
@@ -114,9 +99,14 @@ def test_a_hub_id_is_looked_up_in_the_local_cache(tmp_path):
     ("line", "word"),
     [
         ("shape --experts 4", "--topk"),
-        (f"shape {SMALL} --per-channel", "--dtype fp8_w8a8"),
+        (f"shape {SMALL} --per-channel", "--dtype such as fp8_w8a8"),
+        (f"explain {SMALL} --tokens 1 --zero-points", "zero points"),
+        (f"explain {SMALL} --tokens 1 --power-of-two-scales", "power_of_two_scales"),
+        (f"explain {SMALL} --tokens 1 --gemm1-alpha 2", "gemm1_alpha"),
+        (f"tune {SMALL} --estimate --batch-invariant --tokens 4", "--batch-invariant"),
         (f"shape {SMALL} --tp-size 3", "does not divide"),
-        (f"compile {SMALL} --arch sm_80", "--arch"),
+        (f"compile {SMALL} --arch sm_75", "sm_75"),
+        (f"compile {SMALL} --arch sm_80 --device-name NVIDIA_H200", "--arch"),
         (f"tune {SMALL}", "--estimate"),
         (f"tune {SMALL} --estimate --skew 1", "--skew"),
         (f"bench {SMALL} --tokens 0", "--tokens"),
@@ -194,6 +184,27 @@ def test_a_vllm_command_line_works(model, tmp_path):
     )
     assert "moejit's kernels, not Triton's" in result.stderr
     assert (tmp_path / "E=512,N=320,device_name=NVIDIA_H200.json").exists()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--dtype int4_w4a16 --zero-points",
+        "--dtype int8_w8a8 --per-channel --quantized-input",
+        "--activation relu2_no_mul --bias --shared-experts 1",
+        "--dtype mxfp4_w4a16 --batch-invariant",
+    ],
+)
+def test_each_mode_is_benched_and_keeps_a_table_of_its_own(flags, tmp_path):
+    own = NO_GPU | {"XDG_CONFIG_HOME": str(tmp_path)}
+    tokens = "" if "invariant" in flags else "--tokens 8"
+    saved = answer(f"tune {SMALL} {flags} {tokens} --estimate", **own)
+    row = answer(f"bench {SMALL} {flags} --tokens 8", **own)["rows"][0]
+    assert row["correct"]
+    assert row["config"] == saved["rows"][0]["config"]
+    assert answer(f"explain {SMALL} {flags} --tokens 8", **own)["source"] == "user"
+    assert answer(f"explain {SMALL} --tokens 8", **own)["source"] == "cost model"
+    assert run("check", saved["file"]).returncode == 0
 
 
 def test_check_tells_broken_from_skipped(tmp_path):

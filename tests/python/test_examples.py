@@ -1,9 +1,12 @@
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import moejit
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -34,3 +37,18 @@ def test_example_fails_on_a_wrong_template(tmp_path, run, complaint, name, right
     assert result.returncode == 1
     assert complaint in result.stderr
     assert name not in result.stdout
+
+
+def test_an_outside_project_builds_against_the_installed_library(tmp_path, device):
+    build = Path(shutil.which("layer-example")).parents[1]
+    cuda = re.search(r"CUDA_INCLUDE:PATH=(.*)", (build / "CMakeCache.txt").read_text())[1]
+    prefix, out = tmp_path / "prefix", tmp_path / "out"
+    for words in (
+        ["--install", build, "--prefix", prefix],
+        ["-S", EXAMPLES, "-B", out, f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCUDA_INCLUDE={cuda}"],
+        ["--build", out, "--target", "layer-example"],
+    ):
+        subprocess.run(["cmake", *words], check=True)
+    result = subprocess.check_output([out / "layer-example", *(["--gpu"] if device == "cuda" else [])], text=True)
+    assert result.startswith("the layer matches")
+    assert subprocess.check_output([prefix / "bin" / "jit-tune", "--version"], text=True).strip() == moejit.__version__

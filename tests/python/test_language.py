@@ -1,5 +1,6 @@
 """What the tile language computes. Sums and products take small integers, so that results are exact in any order."""
 
+import os
 import textwrap
 
 import pytest
@@ -120,6 +121,18 @@ def test_math_functions(evaluate, expression, reference):
     torch.testing.assert_close(evaluate(expression, a, b, like=expected), expected, rtol=1e-6, atol=0)
 
 
+@pytest.mark.parametrize("name", ["tanh", "erf"])
+def test_saturating_functions(evaluate, name):
+    a = torch.cat([torch.linspace(-6, 6, 1020), torch.tensor([1e30, -1e30, torch.inf, torch.nan])])
+    torch.testing.assert_close(evaluate(f"{name}(a)", a, like=a), getattr(a, name)(), rtol=0, atol=5e-7, equal_nan=True)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("i8", int8), ("f16", float16)])
+def test_bitcast_splits_elements_low_bits_first(check, name, dtype):
+    expected = integers(8, 256, dtype=dtype, limit=100)
+    check(f"bitcast(a, {name})", expected.view(int32), expected=expected)
+
+
 @pytest.mark.parametrize(
     ("expression", "reference"),
     [
@@ -140,7 +153,7 @@ def test_exact_functions(check, expression, reference):
 @pytest.mark.parametrize(("name", "dtype"), [("bf16", bfloat16), ("f16", float16), ("e4m3", float8_e4m3fn)])
 def test_narrowing_rounds_to_nearest_even(check, name, dtype):
     ties = 1 + torch.arange(128) * torch.finfo(dtype).eps / 2
-    subnormals = torch.rand(128) * torch.finfo(dtype).tiny
+    subnormals = torch.cat([torch.rand(96), torch.arange(32) * torch.finfo(dtype).eps / 2]) * torch.finfo(dtype).tiny
     a = torch.cat([ties, -ties, subnormals, torch.randn(128) * 50])
     check(f"{name}(a)", a, expected=a.to(dtype))
 
@@ -308,6 +321,12 @@ def test_dot(check, left, dtype):
     check(f"dot({left}, shared(b))", a, b, expected=product(a, b))
 
 
+@pytest.mark.parametrize("left", ["shared(a)", "a"])
+def test_integer_dot_is_exact(check, left):
+    a, b = integers(64, 96, dtype=int8, limit=127), integers(40, 96, dtype=int8, limit=127)
+    check(f"dot({left}, shared(b))", a, b, expected=a.int() @ b.int().T)
+
+
 @pytest.mark.parametrize("warpgroups", [1, 2])
 @pytest.mark.parametrize("second", ["dot(hidden, c)", "dot(shared(hidden), c)", "transpose(dot(c, shared(hidden)))"])
 def test_computed_tile_as_an_operand(run, second, warpgroups):
@@ -425,6 +444,7 @@ def test_last_block_to_arrive_sees_every_store(run):
     assert_equal(run(source, x, blank(16, 256), torch.zeros(1, dtype=int32), blank(256), programs=16), 2 * x.sum(0))
 
 
+@pytest.mark.skipif(os.environ.get("MOEJIT_ARCH", "").startswith("sm_8"), reason="needs clusters")
 @pytest.mark.parametrize("size", [2, 4])
 def test_cluster_sum_adds_in_rank_order_for_every_block(run, size):
     source = f"""

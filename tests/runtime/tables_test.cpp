@@ -82,8 +82,8 @@ TEST(Projection, AnyEntryBecomesOneThatRunsOnBothSides) {
       const TritonConfig back = project(workload.layer, config);
       EXPECT_TRUE(std::has_single_bit<std::uint64_t>(back.blockM) &&
                   std::has_single_bit<std::uint64_t>(back.blockN));
-      EXPECT_EQ(workload.layer.blockColumns % back.blockK, 0);
-      EXPECT_LE(back.stages * (back.blockM + back.blockN) * back.blockK * sizeOf(workload.layer.weights()),
+      EXPECT_EQ(workload.layer.blockRows > 1 ? workload.layer.blockColumns % back.blockK : 0, 0);
+      EXPECT_LE(back.stages * (back.blockM + back.blockN) * back.blockK * sizeOf(workload.layer.operands()),
                 227 * 1024);
     }
   }

@@ -177,3 +177,26 @@
 %t = builtin.unrealized_conversion_cast to tensor<8x4xf32>
 // expected-error @below {{needs the shape and element type of 'tensor<4xf32>', but got 'tensor<8xf32>'}}
 %r = tile.reduce add %t axis 0 : tensor<8x4xf32> -> tensor<8xf32>
+
+// -----
+
+tile.kernel "k" [] {
+  %i = tile.iota : tensor<8xi32>
+  // expected-error @+1 {{needs a narrower type of whole bytes}}
+  %r = tile.split_bits %i : tensor<8xi32> -> tensor<8xf32>
+}
+
+// -----
+
+tile.kernel "k" [] {
+  %i = tile.iota : tensor<8xi32>
+  // expected-error @+1 {{needs the shape and element type of 'tensor<16xf16>'}}
+  %r = tile.split_bits %i : tensor<8xi32> -> tensor<8xf16>
+}
+
+// -----
+
+// expected-error @+1 {{needs the widest access of each argument}}
+tile.kernel "k" [] attributes {widest = array<i32: 4>} {
+^bb0:
+}

@@ -1,0 +1,93 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from cli import DATA, SMALL, answer, complaint, needs_data, run
+
+ARCHITECTURES = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_103", "sm_120", "sm_121"]
+QWEN = "--experts 512 --topk 10 --hidden 2560 --intermediate 640 --dtype fp8_w8a8 --block-shape 128,128"
+LAYERS = [
+    "--experts 128 --topk 8 --hidden 2048 --intermediate 768",
+    f"{QWEN} --tp-size 4",
+    "--experts 128 --topk 4 --hidden 2880 --intermediate 2880 --dtype mxfp4_w4a16 --activation swigluoai --bias",
+]
+
+
+def fake(gpu):
+    """The environment of a machine with a GPU that runs nothing."""
+    return {"FAKE_GPU": gpu, "LD_LIBRARY_PATH": str(Path(shutil.which("moejit-tests")).with_name("driver"))}
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_default_configs_assemble_without_spills(architecture):
+    lines = [f"compile {layer} --arch {architecture} --tokens 1 256 8192" for layer in LAYERS]
+    kernels = [kernel for line in lines for kernel in answer(line)["kernels"]]
+    assert all(f" for {architecture} " in kernel["kernel"] for kernel in kernels)
+    assert [kernel for kernel in kernels if kernel["slowdown"]] == []
+    names = {kernel["name"].split("-")[0] for kernel in kernels}
+    assert names >= {"gate_up", "down", "gate_up_vector", "down_vector", "quantize", "arrange", "sort", "combine"}
+
+
+@needs_data
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_vllm_tables_for_a_b200_drive_its_kernels(ranks):
+    line, tables = f"{QWEN} --tp-size {ranks} --arch sm_100", {"MOEJIT_CONFIG_DIR": str(DATA / "tables" / "vllm")}
+    choice = answer(f"explain {line} --tokens 64", **tables)
+    assert choice["source"] == "MOEJIT_CONFIG_DIR"
+    assert "NVIDIA_B200" in choice["file"]
+    compiled = " ".join(kernel["kernel"] for kernel in answer(f"compile {line} --tokens 64", **tables)["kernels"])
+    assert all(setting in compiled for setting in choice["config"].replace(")", "(").split("(")[1].split())
+
+
+def test_tiles_that_do_not_fit_are_replaced_with_one_warning(tmp_path):
+    keys = '"BLOCK_SIZE_M": 128, "BLOCK_SIZE_N": 256, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 1, "num_stages": 8'
+    (tmp_path / "E=4,N=128,device_name=NVIDIA_L40S.json").write_text(f'{{"64": {{{keys}}}, "128": {{{keys}}}}}')
+    result = run(f"compile {SMALL} --device-name NVIDIA_L40S --tokens 64 128", MOEJIT_CONFIG_DIR=str(tmp_path))
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("more shared memory than sm_89 has") == 1
+
+
+@pytest.mark.parametrize(
+    ("gpu", "forced"),
+    [
+        ("80 13000 NVIDIA A100", ""),
+        ("120 13000 NVIDIA Unknown", ""),
+        ("90 13000 NVIDIA H200", "sm_80"),
+        ("90 13000 NVIDIA H200", "sm_100"),
+    ],
+)
+def test_a_gpu_gets_code_that_it_can_load_and_launch(gpu, forced):
+    row = run(f"bench {SMALL} --tokens 500", **fake(gpu), MOEJIT_ARCH=forced)
+    # The fake computes nothing, and the check notices.
+    assert (row.returncode, row.stdout.split()[-1]) == (1, "WRONG"), row.stderr
+    kernels = answer(f"compile {SMALL} --tokens 500", **fake(gpu), MOEJIT_ARCH=forced)["kernels"]
+    assert all(
+        kernel["cached"] and f" for {forced or 'sm_' + gpu.split()[0]} " in kernel["kernel"] for kernel in kernels
+    )
+
+
+@pytest.mark.parametrize(
+    ("gpu", "forced", "words"),
+    [
+        ("75 13000 Tesla T4", "", ["8.0, 8.6", "Tesla T4 has 7.5"]),
+        ("90 12040 NVIDIA H200", "", ["CUDA 13", "CUDA 12.4"]),
+        ("80 13000 NVIDIA A100", "sm_100", ["MOEJIT_ARCH is sm_100", "sm_80"]),
+        ("90 13000 NVIDIA H200", "sm_70", ["sm_80, sm_86", "sm_70"]),
+    ],
+)
+def test_what_cannot_run_is_named_with_what_is_needed(gpu, forced, words):
+    result = run("selftest", **fake(gpu), MOEJIT_ARCH=forced)
+    assert result.returncode != 0
+    assert all(word in result.stderr for word in words), result.stderr
+
+
+def test_selftest_refuses_without_a_gpu():
+    assert "needs a GPU" in complaint("selftest", CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.mark.parametrize("forced", ["", "sm_80", "sm_100"])
+def test_selftest_passes(gpu, forced):
+    result = run("selftest", MOEJIT_ARCH=forced)
+    if "lacks part of what that needs" in result.stderr:
+        pytest.skip("this GPU cannot run that code path")
+    assert result.returncode == 0, result.stdout + result.stderr
