@@ -1,22 +1,142 @@
 """Decides which layers and token counts the plug-ins serve. Nothing here depends on a server."""
 
+import importlib.metadata
 import json
 import logging
 import os
 import re
 import tempfile
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import torch
+
+import moejit
+from moejit import _core
+
+VARIABLE = "MOEJIT_SERVE"
+_SETTINGS = ("off", "on", "untuned", "required")
 _FORMAT = 1
+
+logger = logging.getLogger("moejit")
+
+Ranges = list[tuple[int, int]]
+
+
+class Declined(Exception):
+    """Says why a layer is left to the server."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One rank's share of a layer, as far as it is known before its weights are loaded."""
+
+    experts: int
+    topk: int
+    hidden: int
+    intermediate: int
+    dtype: torch.dtype
+    quantization: str | None  # Such as "fp8_w8a8": a flag of fused_experts, less its "use_".
+    block_shape: list[int] | None
+    activation: dict[str, Any]  # The arguments of fused_experts that describe it.
+    has_bias: bool
+    batch_invariant: bool
+    max_tokens: int
+
+    @property
+    def key(self) -> str:
+        name = self.quantization or ("fp16" if self.dtype == torch.float16 else "bf16")
+        return layer_key(self.experts, self.topk, self.hidden, self.intermediate, name)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of `fused_experts` that these fields fix."""
+        flags = {f"use_{self.quantization}": True} if self.quantization else {}
+        return {**flags, **self.activation, "block_shape": self.block_shape, "batch_invariant": self.batch_invariant}
+
+
+def setting() -> str:
+    value = os.environ.get(VARIABLE) or "off"
+    if value not in _SETTINGS:
+        raise SystemExit(f"{VARIABLE} is {value!r}, but must be one of: {', '.join(_SETTINGS)}")
+    return value
+
+
+def accepts_server(package: str, tested: list[str]) -> bool:
+    """Whether a plug-in may start. It reaches into the server, whose inner interfaces change with every release."""
+    required = setting() == "required"
+    version = importlib.metadata.version(package)
+    if re.sub(r"(\.post|\+).*", "", version) in tested:
+        return True
+    message = f"moejit serves no layer: it supports {package} {' and '.join(tested)}, not {version}"
+    if required:
+        # SGLang logs a plug-in's exception and carries on.
+        raise SystemExit(f"{message}, and {VARIABLE} is 'required'")
+    logger.warning(message)
+    return False
+
+
+def choose(layer: Layer, *, can_alternate: bool) -> Ranges | None:
+    """The token counts to serve, or None for all. `can_alternate` says that the server's kernel takes these weights.
+
+    Raises:
+        Declined: There are none.
+    """
+    device = _device_name()
+    if setting() == "on" and not _core.has_measured_tables(device):
+        raise Declined(f"no table was measured on {device}; run jit-tune, or set {VARIABLE}=untuned")
+    _try_empty_call(layer)
+
+    won = None if setting() == "required" else won_ranges(device, layer.key)
+    if won is None or _covers(won, layer.max_tokens):
+        return None
+    if not won:
+        raise Declined("it was slower at every token count compared")
+    if layer.batch_invariant:
+        raise Declined(f"it is faster only at {_spell(won)}, and changing kernels would break batch invariance")
+    if not can_alternate:
+        raise Declined(f"it is faster only at {_spell(won)}, and cannot share its weights with the server's kernel")
+    return won
+
+
+def serves(ranges: Ranges | None, tokens: int) -> bool:
+    return ranges is None or any(first <= tokens <= last for first, last in ranges)
+
+
+def warm_up(
+    name: str,
+    layer: Layer,
+    ranges: Ranges | None,
+    w1: torch.Tensor,
+    w2: torch.Tensor,
+    options: dict[str, Any],
+    *,
+    ids_dtype: torch.dtype = torch.int32,
+    weighted: bool = True,
+) -> None:
+    """Compiles all that a loaded layer can need, and logs that it is served."""
+    x, weights, ids = _no_tokens(layer, w1.device, ids_dtype)
+    tables = moejit.warmup(x, w1, w2, weights if weighted else None, ids, max_tokens=layer.max_tokens, **options)
+    where = "all token counts" if ranges is None else _spell(ranges)
+    logger.info("moejit serves %s (%s) at %s, with configs from %s", name, layer.key, where, " and ".join(tables))
+
+
+def decline(name: str, reason: Exception) -> None:
+    """Logs that a layer is left to the server, or fails if the user forbids that."""
+    message = f"moejit does not serve {name}: {reason}"
+    if setting() == "required":
+        raise moejit.Error(f"{message} ({VARIABLE} is 'required')") from reason
+    logger.warning(message)
 
 
 def layer_key(experts: int, topk: int, hidden: int, intermediate: int, format_name: str) -> str:
-    """Names one rank's share of a layer. `format_name` is as `jit-tune` spells it."""
+    """Names one rank's share of a layer. `format_name` is a `--dtype` of jit-tune, such as bf16 or fp8_w8a8."""
     return f"E={experts},k={topk},H={hidden},N={intermediate},format={format_name}"
 
 
-def won_ranges(device_name: str, layer_key: str) -> list[tuple[int, int]] | None:
+def won_ranges(device_name: str, layer_key: str) -> Ranges | None:
     """The inclusive ranges of token counts at which moejit beat the server, or None if they were never compared."""
     path = _ranges_path(device_name, layer_key)
     try:
@@ -27,7 +147,7 @@ def won_ranges(device_name: str, layer_key: str) -> list[tuple[int, int]] | None
     except FileNotFoundError:
         return None
     except (OSError, ValueError, TypeError, KeyError) as error:
-        logging.getLogger("moejit").warning("Ignoring %s: %r", path, error)
+        logger.warning("Ignoring %s: %r", path, error)
         return None
 
 
@@ -44,13 +164,70 @@ def save_won_ranges(device_name: str, layer_key: str, ranges: Iterable[tuple[int
     return path
 
 
+def _device_name() -> str:
+    try:
+        name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
+    except (AssertionError, RuntimeError) as error:
+        raise Declined("there is no NVIDIA GPU") from error
+    # AMD's MI200 also calls itself 9.0.
+    if capability != (9, 0) or torch.version.hip:
+        raise Declined(f"{name} is not a Hopper GPU")
+    return name
+
+
+def _no_tokens(layer: Layer, device: torch.device, ids_dtype: torch.dtype) -> tuple[torch.Tensor, ...]:
+    shapes = (layer.hidden, layer.dtype), (layer.topk, torch.float32), (layer.topk, ids_dtype)
+    return tuple(torch.empty(0, width, dtype=dtype, device=device) for width, dtype in shapes)
+
+
+def _try_empty_call(layer: Layer) -> None:
+    """Lets `fused_experts` judge the layer, so that its limits are stated in one place."""
+    gate_up = layer.intermediate * (1 if layer.activation["activation"].endswith("_no_mul") else 2)
+    arguments = layer.options
+    # Servers build their models with the GPU as the default device.
+    with torch.device("cpu") as cpu:
+        for name, rows, columns in ("w1", gate_up, layer.hidden), ("w2", layer.hidden, layer.intermediate):
+            arguments[name], arguments[f"{name}_scale"] = _empty_expert(layer, rows, columns)
+            arguments[f"{name}_bias"] = torch.empty(1, rows, dtype=layer.dtype) if layer.has_bias else None
+    x, weights, ids = _no_tokens(layer, cpu, torch.int32)
+    try:
+        moejit.fused_experts(x, topk_weights=weights, topk_ids=ids, **arguments)
+    except moejit.ArgumentError as error:
+        raise Declined(error) from error
+
+
+def _empty_expert(layer: Layer, rows: int, columns: int) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Weights and scales of the right shapes and types."""
+    if layer.quantization is None:
+        return torch.empty(1, rows, columns, dtype=layer.dtype), None
+    packed = torch.empty(1, rows, columns // 2 if "w4" in layer.quantization else columns, dtype=torch.uint8)
+    if layer.quantization == "mxfp4_w4a16":
+        return packed, torch.empty(1, rows, columns // 32, dtype=torch.uint8)
+    weights = packed.view(torch.float8_e4m3fn if layer.quantization == "fp8_w8a8" else torch.int8)
+    if layer.block_shape is None:
+        return weights, torch.empty((1, rows) if layer.quantization == "int8_w8a16" else 1, dtype=torch.float32)
+    height, width = layer.block_shape
+    if height == 0:
+        return packed, torch.empty(1, rows, columns // width, dtype=layer.dtype)
+    return weights, torch.empty(1, -(-rows // height), -(-columns // width), dtype=torch.float32)
+
+
+def _covers(ranges: Ranges, max_tokens: int) -> bool:
+    # A gap starts at 1, or just after a range.
+    return all(serves(ranges, tokens) for tokens in (1, *(last + 1 for _, last in ranges)) if tokens <= max_tokens)
+
+
+def _spell(ranges: Ranges) -> str:
+    return ", ".join(f"{first}-{last}" for first, last in ranges) + " tokens"
+
+
 def _ranges_path(device_name: str, layer_key: str) -> Path:
     # A file for each layer lets comparisons run side by side without a lock.
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "moejit")
     return folder / re.sub(r"[\s/]+", "_", f"{layer_key},device_name={device_name}.won.json")
 
 
-def _checked(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+def _checked(ranges: Iterable[tuple[int, int]]) -> Ranges:
     result = sorted((int(first), int(last)) for first, last in ranges)
     if not all(0 <= first <= last for first, last in result):
         raise ValueError(f"{result} are not ranges of token counts")

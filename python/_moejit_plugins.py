@@ -1,0 +1,24 @@
+"""The entry points that every vLLM and SGLang process loads.
+
+They stand outside the package so that, while they are off, the compiler's library is not loaded.
+"""
+
+import importlib
+import os
+
+
+def vllm() -> None:
+    _start("vllm", tested=["0.35.0"])
+
+
+def sglang() -> None:
+    _start("sglang", tested=["0.5.23", "1.0.1"])
+
+
+def _start(server: str, tested: list[str]) -> None:
+    if os.environ.get("MOEJIT_SERVE", "") in ("", "off"):
+        return
+    from moejit import _serving
+
+    if _serving.accepts_server(server, tested):
+        importlib.import_module(f"moejit.{server}._plugin").install()

@@ -1,0 +1,87 @@
+"""moejit as the experts of vLLM's modular kernel."""
+
+import math
+from typing import Any
+
+import torch
+from vllm.model_executor.layers.fused_moe.modular_kernel import FusedMoEActivationFormat, FusedMoEExpertsModular
+from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import TopKWeightAndReduceNoOP
+from vllm.model_executor.layers.fused_moe.utils import moe_kernel_quantize_input
+
+import moejit
+from moejit import _core, _serving
+
+_TENSORS = ("w1_scale", "w2_scale", "w1_zp", "w2_zp", "w1_bias", "w2_bias", "a1_scale", "a2_scale")
+
+
+class MoejitExperts(FusedMoEExpertsModular):
+    # moejit quantises inside its kernels, and not at all for a few tokens.
+    expects_unquantized_inputs = True
+
+    # Selection has judged the layer by the time vLLM asks.
+    _supports_current_device = _supports_no_act_and_mul = _supports_activation = staticmethod(lambda *_: True)
+    _supports_quant_scheme = _supports_parallel_config = _supports_batch_invariance = staticmethod(lambda *_: True)
+
+    @staticmethod
+    def activation_format() -> Any:
+        return FusedMoEActivationFormat.Standard
+
+    def finalize_weight_and_reduce_impl(self) -> Any:
+        return TopKWeightAndReduceNoOP()
+
+    def serve(
+        self,
+        module: Any,
+        layer: _serving.Layer,
+        ids_dtype: torch.dtype | None,
+        ranges: _serving.Ranges | None,
+        other: Any,
+    ) -> None:
+        """Binds and warms up a loaded layer. `other` is vLLM's kernel, for token counts outside `ranges`."""
+        self.layer, self.ranges = layer, ranges
+        self.other = None if ranges is None else other
+        self.other_has_run = False
+        self.options = layer.options | {name: getattr(self.quant_config, name) for name in _TENSORS}
+        if layer.quantization in ("fp8_w8a8", "int8_w8a8"):
+            self.options["per_channel_quant"] = self.per_act_token_quant or self.per_out_ch_quant
+        _serving.warm_up(
+            module.layer_name,
+            layer,
+            ranges,
+            module.w13_weight,
+            module.w2_weight,
+            self.options | {"global_num_experts": module.global_num_experts, "expert_map": module.expert_map},
+            ids_dtype=ids_dtype or torch.int32,
+            weighted=not module.apply_router_weight_on_input,
+        )
+
+    def workspace_shapes(self, tokens: int, *arguments: Any) -> tuple[tuple[int, ...], ...]:
+        # vLLM sizes its workspace at the largest batch and then locks it, so no size may depend on who runs.
+        # The first buffer may hold the output, which leaves the second for moejit.
+        layer = self.layer
+        size = _core.workspace_bytes(tokens, layer.experts, layer.topk, layer.hidden, layer.intermediate)
+        first, second, _ = self.other.workspace_shapes(tokens, *arguments) if self.other else ((0,), (0,), None)
+        return first, (max(math.prod(second), -(-size // layer.dtype.itemsize)),), (tokens, layer.hidden)
+
+    def apply(self, *, hidden_states: torch.Tensor, **call: Any) -> None:
+        # The first call is vLLM's profile run. CUTLASS must take it, as it cannot reserve scratch under the lock.
+        if self.other and not (self.other_has_run and _serving.serves(self.ranges, len(hidden_states))):
+            self.other_has_run = True
+            hidden_states, call["a1q_scale"] = moe_kernel_quantize_input(
+                hidden_states, self.a1_scale, self.quant_dtype, self.per_act_token_quant, self.block_shape
+            )
+            self.other.apply(hidden_states=hidden_states, **call)
+            return
+        moejit.fused_experts(
+            hidden_states,
+            call["w1"],
+            call["w2"],
+            # The flag tells that vLLM has weighted the input already.
+            None if call["apply_router_weight_on_input"] else call["topk_weights"],
+            call["topk_ids"],
+            out=call["output"],
+            workspace=call["workspace2"],
+            global_num_experts=call["global_num_experts"],
+            expert_map=call["expert_map"],
+            **self.options,
+        )
