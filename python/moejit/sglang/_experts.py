@@ -1,0 +1,69 @@
+"""moejit as the fused function of SGLang's Triton runner."""
+
+from typing import Any
+
+import torch
+from sglang.srt.distributed.device_communicators.pynccl_allocator import use_symmetric_memory
+from sglang.srt.layers.dp_attention import is_allocation_symmetric
+from sglang.srt.layers.moe.token_dispatcher.standard import StandardCombineInput
+from sglang.srt.runtime_context import get_parallel
+
+import moejit
+from moejit import _serving
+from moejit.sglang import _selection
+
+
+class MoejitExperts:
+    def __init__(self, name: str, runner: Any) -> None:
+        self.name, self.config, self.other = name, runner.config, runner.fused_func
+        self.prepared = False
+        self.options: dict[str, Any] = {}
+        self.ranges: _serving.Ranges | None = []
+
+    def prepare(self, weights: Any) -> None:
+        """Decides which token counts to serve, and warms up. `weights` is a TritonMoeQuantInfo."""
+        try:
+            layer = _selection.describe_loaded(self.config, weights)
+            ranges = _serving.choose(layer, can_alternate=getattr(weights, "w2_block_shape", None) is None)
+            self.options = layer.options | {"apply_router_weight_on_input": self.config.apply_router_weight_on_input}
+            _serving.warm_up(self.name, layer, ranges, weights.w13_weight, weights.w2_weight, self._options(weights))
+            self.ranges = ranges
+        except (_serving.Declined, moejit.Error) as reason:
+            self.ranges = []
+            _serving.decline(self.name, reason)
+        self.prepared = True
+
+    def __call__(self, dispatched: Any, weights: Any, config: Any) -> Any:
+        if not self.prepared:  # Some loaders skip the step that prepares.
+            self.prepare(weights)
+        x = out = dispatched.hidden_states
+        if not _serving.serves(self.ranges, x.size(0)):
+            return self.other(dispatched, weights, config)
+
+        if not config.inplace:
+            # The all-reduce that follows may need its input in this pool.
+            with use_symmetric_memory(get_parallel().tp_group, disabled=not is_allocation_symmetric()):
+                out = torch.empty_like(x)
+        routes, factor = dispatched.topk_output, config.routed_scaling_factor
+        # Warm-up assumed these types, but Llama-4 routes with 16-bit weights.
+        route_weights, ids = routes.topk_weights.float(), routes.topk_ids.int()
+        if factor not in (None, 1) and not config.apply_router_weight_on_input:
+            route_weights, factor = route_weights * factor, None
+        moejit.fused_experts(
+            x, weights.w13_weight, weights.w2_weight, route_weights, ids, out=out, **self._options(weights)
+        )
+        return StandardCombineInput(out if factor in (None, 1) else out.mul_(factor))
+
+    def _options(self, weights: Any) -> dict[str, Any]:
+        # No tensor is kept, as a weight update may replace any.
+        return self.options | {
+            "per_channel_quant": weights.per_channel_quant,
+            "w1_scale": weights.w13_scale,
+            "w2_scale": weights.w2_scale,
+            "w1_zp": weights.w13_zp,
+            "w2_zp": weights.w2_zp,
+            "w1_bias": weights.b13,
+            "w2_bias": weights.b2,
+            "a1_scale": weights.a13_scale,
+            "a2_scale": weights.a2_scale,
+        }

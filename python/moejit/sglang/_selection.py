@@ -1,0 +1,83 @@
+"""Describes an SGLang layer in moejit's terms, or says why that cannot be done."""
+
+import math
+from typing import Any
+
+from sglang.srt import runtime_context as context
+from sglang.srt.layers.moe.utils import get_moe_a2a_backend
+
+from moejit._serving import Declined, Layer
+
+
+def triton_runner(module: Any) -> Any:
+    check_deployment(module.moe_runner_config)
+    # With compressed-tensors, the runner belongs to the layer's scheme.
+    owner = getattr(module, "scheme", None) or module.quant_method
+    if not type(owner).__module__.startswith("sglang.srt.layers.quantization."):
+        raise Declined(f"it does not know {type(owner).__name__}")
+    runner = getattr(owner, "runner", None)
+    if runner is None or not runner.runner_backend.is_triton() or runner.fused_func is None:
+        raise Declined(f"{type(owner).__name__} loads its weights for another runner; try --moe-runner-backend triton")
+    return runner
+
+
+def check_deployment(config: Any) -> None:
+    if context.get_lora().enable_lora or context.get_lora().lora_paths:
+        raise Declined("LoRA is enabled")
+    if not get_moe_a2a_backend().is_none():
+        raise Declined(f"the all-to-all backend is {get_moe_a2a_backend().value}")
+    if context.get_parallel().attn_cp_size > 1:
+        # Its tokens may arrive in FP8 only, beside hidden states that hold nothing.
+        raise Declined("context parallelism is enabled")
+    if config.no_combine:
+        raise Declined("the model combines the routes itself")
+
+
+def describe(config: Any, quantization: str | None, block_shape: list[int] | None, has_bias: bool) -> Layer:
+    schedule = context.get_schedule()
+    return Layer(
+        experts=config.num_local_experts,
+        topk=config.top_k,
+        hidden=config.hidden_size,
+        intermediate=config.intermediate_size_per_partition,
+        dtype=config.params_dtype,
+        quantization=quantization,
+        block_shape=block_shape,
+        activation=_activation(config),
+        has_bias=has_bias,
+        batch_invariant=context.get_exec().deterministic.enable_deterministic_inference,
+        # With data-parallel attention, the layer sees the tokens of all ranks.
+        max_tokens=(context.max_prefill_buffer_tokens() or schedule.max_prefill_tokens)
+        * context.get_parallel().attn_dp_size,
+    )
+
+
+def describe_loaded(config: Any, weights: Any) -> Layer:
+    """`weights` is a TritonMoeQuantInfo."""
+    if weights.use_mxfp8:
+        raise Declined("the weights are MXFP8")
+    if weights.fuse_swiglu_interleaved:
+        raise Declined("SGLANG_OPT_FUSE_SWIGLU_INTERLEAVED has reordered the weights")
+    names = ("fp8_w8a8", "int8_w8a8", "int8_w8a16", "int4_w4a16")
+    quantization = next((name for name in names if getattr(weights, f"use_{name}")), None)
+    blocks = common_blocks(weights.block_shape, getattr(weights, "w2_block_shape", None))
+    return describe(config, quantization, blocks, weights.b13 is not None)
+
+
+def common_blocks(first: list[int] | None, second: list[int] | None) -> list[int] | None:
+    """The largest block that divides those of w1 and w2."""
+    return list(map(math.gcd, first, second)) if first and second else first
+
+
+def _activation(config: Any) -> dict[str, Any]:
+    name, alpha, limit = config.activation, config.gemm1_alpha, config.gemm1_clamp_limit
+    if config.is_gated and name == "silu":
+        if alpha is not None:
+            name = "swigluoai" if config.gate_up_interleaved else "swigluoai_uninterleave"
+            return {"activation": name, "gemm1_alpha": alpha, "gemm1_beta": 1.0, "gemm1_clamp_limit": limit}
+        if limit is not None:
+            return {"activation": "swiglustep", "gemm1_clamp_limit": limit}
+        return {"activation": "silu", "gemm1_clamp_limit": config.swiglu_limit}
+    if limit is None and name in (("gelu", "gelu_tanh") if config.is_gated else ("silu", "gelu", "relu2")):
+        return {"activation": name if config.is_gated else f"{name}_no_mul"}
+    raise Declined(f"it lacks the activation {name}" + ("" if limit is None else " with a limit"))
