@@ -1,0 +1,162 @@
+"""Random experts as checkpoints store them, and what they should give."""
+
+import torch
+from torch.nn.functional import gelu, silu
+
+FP8 = torch.float8_e4m3fn
+
+
+def compressed_tensors(layout, weights, activations=None):
+    group = {"targets": ["Linear"], "weights": {"symmetric": True, **weights}, "input_activations": activations}
+    return {"quant_method": "compressed-tensors", "format": layout, "ignore": [], "config_groups": {"group_0": group}}
+
+
+def per_channel(kind):
+    common = {"num_bits": 8, "type": kind, "symmetric": True}
+    weights, activations = {"strategy": "channel", "dynamic": False}, {"strategy": "token", "dynamic": True}
+    return compressed_tensors(f"{kind}-quantized", common | weights, common | activations)
+
+
+def grouped(bits, symmetric=True):
+    weights = {"num_bits": bits, "type": "int", "strategy": "group", "group_size": 32, "symmetric": symmetric}
+    return compressed_tensors("pack-quantized", weights)
+
+
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": True, "desc_act": False}
+
+# The quantization_config of each format's config.json.
+CONFIGS = {
+    "bf16": None,
+    "fp8-static": {"quant_method": "fp8", "activation_scheme": "static"},
+    "fp8-channel": per_channel("float"),
+    "fp8-block": {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]},
+    "int8-channel": per_channel("int"),
+    "int8-group": grouped(8),
+    "int4-group": grouped(4),
+    "int4-asymmetric": grouped(4, symmetric=False),
+    "gptq": GPTQ,
+    "mxfp4": {"quant_method": "mxfp4"},
+}
+
+
+def pack(values, bits, dtype):
+    """Packs along the last axis, the first value lowest."""
+    if bits == 4:
+        values = values[..., ::2] + 16 * values[..., 1::2]
+    return values.to(torch.uint8).contiguous().view(dtype)
+
+
+def random_matrix(kind, rows, columns):
+    """Its tensors by name, and its true values."""
+
+    def scales(height, width, deviation):
+        # Scales that differ widely make a wrong one show.
+        values = ((0.5 + torch.rand(rows // height, columns // width)) / deviation / columns**0.5).bfloat16().float()
+        return values, values.repeat_interleave(height, 0).repeat_interleave(width, 1)
+
+    if kind == "bf16":
+        weight = (torch.randn(rows, columns) / columns**0.5).bfloat16()
+        return {"weight": weight}, weight.float()
+    if kind == "mxfp4":
+        codes = torch.randint(16, (rows, columns))
+        exponents = torch.randint(121, 124, (rows, columns // 32), dtype=torch.uint8)
+        values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes % 8] * (1 - 2 * (codes // 8))
+        values *= (2 ** (exponents - 127.0)).repeat_interleave(32, 1)
+        return {"weight": pack(codes, 4, torch.uint8), "weight_scale": exponents}, values
+    if kind in ("fp8-static", "fp8-channel", "fp8-block", "int8-channel"):
+        weight = (30 * torch.randn(rows, columns)).clamp(-127, 127).to(torch.int8 if kind == "int8-channel" else FP8)
+        scale, spread = scales(*{"fp8-static": (rows, columns), "fp8-block": (128, 128)}.get(kind, (1, columns)), 30)
+        tensors = {"weight": weight, "weight_scale_inv" if kind == "fp8-block" else "weight_scale": scale}
+        if kind == "fp8-static":
+            tensors.update(weight_scale=scale.squeeze(), input_scale=torch.tensor(0.1))
+        return tensors, weight.float() * spread
+
+    bits = 8 if kind == "int8-group" else 4
+    codes, middle = torch.randint(2**bits, (rows, columns)), 2 ** (bits - 1)
+    zeros = middle + torch.randint(-2, 3, (rows, columns // 32)) * (kind == "int4-asymmetric")
+    scale, spread = scales(1, 32, middle / 2)
+    tensors = {"weight_packed": pack(codes, bits, torch.int32), "weight_scale": scale.bfloat16()}
+    if kind == "int4-asymmetric":
+        tensors["weight_zero_point"] = pack(zeros.T, bits, torch.int32).T
+    if kind == "gptq":
+        tensors = {"qweight": tensors["weight_packed"].T, "scales": scale.bfloat16().T}
+    return tensors, (codes - zeros.repeat_interleave(32, 1)) * spread
+
+
+class Checkpoint:
+    def __init__(self, kind, experts=4, hidden=128, intermediate=128, gated=True, seed=0):
+        torch.manual_seed(seed)
+        self.kind, self.experts, self.hidden, self.intermediate = kind, experts, hidden, intermediate
+        self.tensors, self.values = {}, {}
+        for expert in range(experts):
+            for name in ("gate_proj", "up_proj", "down_proj") if gated else ("gate_proj", "down_proj"):
+                shape = (hidden, intermediate) if name == "down_proj" else (intermediate, hidden)
+                tensors, self.values[expert, name] = random_matrix(kind, *shape)
+                self.tensors.update({f"{expert}.{name}.{part}": tensor for part, tensor in tensors.items()})
+
+    def stacked(self):
+        """The tensors of all experts, by the names of the servers' parameters."""
+        parts = {name.split(".")[2] for name in self.tensors}
+        return {
+            f"{matrix}_{part}": torch.stack(
+                [
+                    torch.cat([self.tensors[f"{expert}.{name}.{part}"] for name in names])
+                    for expert in range(self.experts)
+                ]
+            )
+            for matrix, names in (("w13", ("gate_proj", "up_proj")), ("w2", ("down_proj",)))
+            for part in parts
+        }
+
+    def expected(self, x, weights, ids, activation=None, *, on_input=False, tp=1, ep=1, biases=None):
+        """The first rank's part of the result."""
+        width, result = self.intermediate // tp, torch.zeros(x.shape)
+        for expert in range(self.experts // ep):
+            token, choice = torch.where(ids == expert)
+            weight = weights[token, choice, None].float()
+            before, after = (weight, 1) if on_input else (1, weight)
+            first, second = (bias[expert] for bias in biases) if biases else (0, 0)
+            w1 = [
+                self.values[key][:width] for key in ((expert, "gate_proj"), (expert, "up_proj")) if key in self.values
+            ]
+            inner = (activation or gated(silu))(before * x[token].float() @ torch.cat(w1).T + first)
+            result.index_add_(0, token, after * (inner @ self.values[expert, "down_proj"][:, :width].T + second))
+        return result
+
+    def assert_close(self, result, expected):
+        """Each token is as near as a few roundings of its activations allow."""
+        bound = 0.1 if self.kind.startswith("fp8") else 0.05 if self.kind == "int8-channel" else 0.02
+        miss, size = (result.float() - expected).norm(dim=1), expected.norm(dim=1)
+        assert size.any()
+        assert (miss <= bound * size).all(), f"the worst token is off by {(miss / size).max():.3f}"
+
+
+def random_tokens(tokens, checkpoint):
+    """Hidden states and router logits."""
+    return torch.randn(tokens, checkpoint.hidden).bfloat16(), torch.randn(tokens, checkpoint.experts)
+
+
+def route(hidden_states, gating_output, topk, renormalize):
+    """The servers' own routers need a GPU."""
+    weights, ids = gating_output.float().softmax(1).topk(topk)
+    return weights, ids.int()
+
+
+def gated(function, limit=torch.inf, beta=0, interleaved=False):
+    def activation(values):
+        gate, up = (values[:, ::2], values[:, 1::2]) if interleaved else values.chunk(2, 1)
+        return function(gate) * (up.clamp(-limit, limit) + beta)
+
+    return activation
+
+
+def clamped_swish(limit, alpha=1):
+    return lambda gate: gate.clamp(max=limit) * (alpha * gate.clamp(max=limit)).sigmoid()
+
+
+def gelu_tanh(values):
+    return gelu(values, approximate="tanh")
+
+
+def relu2(values):
+    return values.relu() ** 2

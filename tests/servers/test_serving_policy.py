@@ -1,0 +1,109 @@
+"""What the plug-ins share. No server is needed."""
+
+import dataclasses
+import importlib.metadata
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from moejit import _serving
+
+LAYER = _serving.Layer(4, 2, 128, 64, torch.bfloat16, None, None, {"activation": "silu"}, False, False, max_tokens=100)
+
+
+def save(ranges):
+    return _serving.save_won_ranges("NVIDIA H200", LAYER.key, ranges)
+
+
+@pytest.mark.parametrize("setting", ["", "off"])
+def test_a_plugin_that_is_off_imports_nothing(setting, installed, monkeypatch):
+    monkeypatch.setenv("MOEJIT_SERVE", setting)
+    monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
+    script = """
+import importlib.metadata, sys
+for group in ("vllm.general_plugins", "sglang.srt.plugins"):
+    importlib.metadata.entry_points(group=group)["moejit"].load()()
+assert not {"moejit", "torch"} & sys.modules.keys()
+import moejit, moejit.vllm, moejit.sglang
+assert not {"vllm", "sglang"} & sys.modules.keys()
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_misspelt_setting_stops_the_server(monkeypatch):
+    monkeypatch.setenv("MOEJIT_SERVE", "1")
+    with pytest.raises(SystemExit, match="off, on, untuned, required"):
+        _serving.accepts_server("torch", [])
+
+
+@pytest.mark.parametrize(
+    ("version", "accepted"), [("1.2.3", True), ("1.2.3.post1", True), ("1.2.3+cu129", True), ("1.2.30", False)]
+)
+def test_only_tested_versions_are_served(version, accepted, monkeypatch, log):
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: version)
+    assert _serving.accepts_server("server", ["1.2.3"]) == accepted
+    assert (f"supports server 1.2.3, not {version}" in log.text) != accepted
+
+
+def test_required_refuses_an_unknown_version(monkeypatch):
+    monkeypatch.setenv("MOEJIT_SERVE", "required")
+    with pytest.raises(SystemExit, match="supports torch 1"):
+        _serving.accepts_server("torch", ["1"])
+
+
+@pytest.mark.parametrize("setting", ["untuned", "required"])
+def test_a_gpu_without_tables_is_served_only_on_request(setting, monkeypatch, pretend_gpu):
+    pretend_gpu("NVIDIA H20", (9, 0))
+    with pytest.raises(_serving.Declined, match="no table was measured on NVIDIA H20"):
+        _serving.choose(LAYER, can_alternate=True)
+    monkeypatch.setenv("MOEJIT_SERVE", setting)
+    assert _serving.choose(LAYER, can_alternate=True) is None
+
+
+def test_the_library_gives_the_reason_for_a_bad_shape():
+    with pytest.raises(_serving.Declined, match="multiple"):
+        _serving.choose(dataclasses.replace(LAYER, intermediate=60), can_alternate=True)
+
+
+@pytest.mark.parametrize("ranges", [[(1, 100)], [(51, 999), (1, 50)], [(0, 60), (5, 9), (40, 100)]])
+def test_a_layer_won_everywhere_needs_no_other_kernel(ranges):
+    save(ranges)
+    assert _serving.choose(LAYER, can_alternate=False) is None
+
+
+@pytest.mark.parametrize("ranges", [[(2, 100)], [(1, 99)], [(1, 49), (51, 100)]])
+def test_a_layer_won_in_part(ranges, monkeypatch):
+    save(ranges)
+    assert _serving.choose(LAYER, can_alternate=True) == ranges
+    with pytest.raises(_serving.Declined, match="cannot share"):
+        _serving.choose(LAYER, can_alternate=False)
+    with pytest.raises(_serving.Declined, match="batch invariance"):
+        _serving.choose(dataclasses.replace(LAYER, batch_invariant=True), can_alternate=True)
+    monkeypatch.setenv("MOEJIT_SERVE", "required")
+    assert _serving.choose(LAYER, can_alternate=True) is None
+
+
+def test_a_layer_lost_everywhere():
+    save([])
+    with pytest.raises(_serving.Declined, match="slower"):
+        _serving.choose(LAYER, can_alternate=True)
+
+
+def test_ranges_belong_to_one_gpu_and_layer(tmp_path):
+    save([(1, 2)])
+    path = save([(3, 4)])
+    assert list((tmp_path / "moejit").iterdir()) == [path]
+    assert _serving.won_ranges("NVIDIA H200", LAYER.key) == [(3, 4)]
+    assert _serving.won_ranges("NVIDIA H20", LAYER.key) is None
+    assert _serving.won_ranges("NVIDIA H200", dataclasses.replace(LAYER, topk=1).key) is None
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format": 2, "won": []}', '{"format": 1, "won": [[5, 1]]}'])
+def test_a_broken_file_of_ranges_costs_a_warning(text, log):
+    path = save([])
+    path.write_text(text)
+    assert _serving.won_ranges("NVIDIA H200", LAYER.key) is None
+    assert str(path) in log.text

@@ -1,0 +1,303 @@
+"""Runs SGLang's own layer with CPU tensors. Only the answers about the GPU are made up."""
+
+import copy
+import importlib.util
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from checkpoints import CONFIGS, Checkpoint, clamped_swish, gated, gelu_tanh, random_tokens, relu2, route
+from torch.nn.functional import gelu, silu
+
+import moejit
+from moejit import _core, _serving
+
+pytestmark = pytest.mark.skipif(
+    not importlib.util.find_spec("sglang"), reason="needs SGLang: run scripts/test-servers.sh"
+)
+
+NAME = "model.layers.0.mlp.experts"
+MAX_TOKENS = 20
+
+
+@pytest.fixture(scope="module", autouse=True)
+def server(installed, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MOEJIT_SERVE", "on")
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        patch.setattr("sglang.kernels.fused_op._platform_key", lambda: "cuda")
+        patch.setattr("sglang.srt.layers.moe.token_dispatcher.standard.get_device", lambda: "cpu")
+        # One process plays the first of several ranks.
+        patch.setattr("sglang.srt.runtime_context._validate_parallel", lambda *_: None)
+        from sglang.srt import distributed, runtime_context
+        from sglang.srt.plugins import load_plugins
+        from sglang.srt.server_args import ServerArgs
+
+        load_plugins()
+        arguments = ServerArgs(model_path="dummy", device="cpu", chunked_prefill_size=MAX_TOKENS)
+        runtime_context.publish(arguments, role="test", ranks=runtime_context.SpawnRanks(world_rank=0))
+        store = tmp_path_factory.mktemp("group") / "store"
+        distributed.init_distributed_environment(1, 0, f"file://{store}", 0, "gloo")
+        distributed.initialize_model_parallel(backend="gloo")
+        distributed.get_tp_group().device = torch.device("cpu")
+        yield
+
+
+@pytest.fixture
+def context():
+    from sglang.srt import runtime_context
+
+    return runtime_context
+
+
+@pytest.fixture
+def refines_blocks():
+    from sglang.srt.layers.quantization.fp8 import Fp8MoEMethod
+
+    if not hasattr(Fp8MoEMethod, "_tp_weight_block_sizes"):
+        pytest.skip("this SGLang cannot load a shard that cuts scale blocks")
+
+
+def build(kind="bf16", experts=4, hidden=128, intermediate=128, method=None, tp=1, ep=1, **options):
+    from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
+    from sglang.srt.layers.quantization import get_quantization_config
+    from sglang.srt.runtime_context import get_parallel
+
+    if quantization := copy.deepcopy(CONFIGS[kind]):
+        quantization = get_quantization_config(method or quantization["quant_method"]).from_config(quantization)
+    options = {"top_k": 2, "params_dtype": torch.bfloat16, "quant_config": quantization, "prefix": NAME} | options
+    with get_parallel().override(tp_size=tp * ep, attn_tp_size=tp * ep, moe_tp_size=tp, moe_ep_size=ep):
+        return FusedMoE(experts, hidden, intermediate, layer_id=0, **options)
+
+
+def fill(layer, checkpoint):
+    """Loads weights as SGLang's models do."""
+    shards = {"gate_proj": ("w13", "w1"), "up_proj": ("w13", "w3"), "down_proj": ("w2", "w2")}
+    for name, tensor in checkpoint.tensors.items():
+        expert, projection, part = name.split(".")
+        matrix, shard = shards[projection]
+        parameter = getattr(layer, f"{matrix}_{part}")
+        parameter.weight_loader(parameter, tensor, f"{NAME}.{matrix}_{part}", shard_id=shard, expert_id=int(expert))
+    return layer
+
+
+def finish_loading(layer):
+    layer.quant_method.process_weights_after_loading(layer)
+    return layer
+
+
+def load(checkpoint, **options):
+    layer = build(checkpoint.kind, checkpoint.experts, checkpoint.hidden, checkpoint.intermediate, **options)
+    return finish_loading(fill(layer, checkpoint))
+
+
+def experts_of(layer):
+    return (getattr(layer, "scheme", None) or layer.quant_method).runner.fused_func
+
+
+def forward(layer, x, logits, router=route):
+    from sglang.srt.layers.moe.topk import StandardTopKOutput
+
+    return layer(x, StandardTopKOutput(*router(x, logits, layer.top_k, False), logits))
+
+
+def check(layer, checkpoint, activation=None, tokens=5, router=route, factor=1, **options):
+    # SGLang's own kernel would fail on these tensors.
+    x, logits = random_tokens(tokens, checkpoint)
+    expected = checkpoint.expected(x, *router(x, logits, layer.top_k, False), activation, **options)
+    result = forward(layer, x, logits, router)
+    checkpoint.assert_close(result, factor * expected)
+    assert (result.data_ptr() == x.data_ptr()) == layer.moe_runner_config.inplace
+
+
+def assert_selected(layer, gpu, log):
+    finish_loading(layer)
+    if gpu == "NVIDIA H200":
+        assert f"moejit serves {NAME}" in log.text and "with configs from" in log.text
+    else:
+        assert f"moejit does not serve {NAME}: no table was measured on NVIDIA H20" in log.text
+    assert _serving.serves(experts_of(layer).ranges, 1) == (gpu == "NVIDIA H200")
+
+
+@pytest.mark.parametrize("gpu", ["NVIDIA H200", "NVIDIA H20"])
+def test_selection_for_scout(gpu, pretend_gpu, log):
+    pretend_gpu(gpu, (9, 0))
+    assert_selected(build("fp8-channel", 16, 5120, 8192, tp=8, top_k=1, apply_router_weight_on_input=True), gpu, log)
+
+
+@pytest.mark.parametrize("gpu", ["NVIDIA H200", "NVIDIA H20"])
+def test_selection_for_qwen_with_expert_parallelism(gpu, pretend_gpu, log):
+    pretend_gpu(gpu, (9, 0))
+    assert_selected(build("fp8-block", 512, 2560, 640, ep=4, top_k=10), gpu, log)
+
+
+@pytest.mark.parametrize(("gpu", "blocks"), [("NVIDIA H200", [32, 32]), ("NVIDIA H20", [32, 128])])
+def test_selection_for_qwen_with_tensor_parallelism(gpu, blocks, pretend_gpu, log, refines_blocks):
+    pretend_gpu(gpu, (9, 0))
+    layer = build("fp8-block", 512, 2560, 640, tp=4, top_k=10)
+    assert layer.quant_method.weight_block_size == blocks
+    assert_selected(layer, gpu, log)
+
+
+def test_scout_applies_its_router_weight_once():
+    from sglang.srt.models.llama4 import Llama4MoE
+
+    checkpoint = Checkpoint("fp8-channel")
+    layer = load(checkpoint, top_k=1, apply_router_weight_on_input=True)
+    check(layer, checkpoint, router=Llama4MoE.custom_routing_function, on_input=True)
+
+
+@pytest.mark.parametrize("tp", [2, 4])
+def test_qwen_shards_cut_through_scale_blocks(tp, refines_blocks):
+    checkpoint, update = (Checkpoint("fp8-block", intermediate=640, seed=seed) for seed in (0, 1))
+    layer = load(checkpoint, tp=tp)
+    check(layer, checkpoint, tp=tp)
+    check(fill(layer, update), update, tp=tp)
+
+
+@pytest.mark.parametrize("kind", ["bf16", "fp8-channel", "fp8-block"])
+def test_formats(kind):
+    checkpoint = Checkpoint(kind)
+    check(load(checkpoint), checkpoint)
+
+
+@pytest.mark.parametrize(("kind", "method"), [("int8-channel", "w8a8_int8"), ("gptq", "moe_wna16")])
+def test_integer_formats(kind, method):
+    checkpoint = Checkpoint(kind)
+    check(load(checkpoint, method=method), checkpoint)
+
+
+def test_int4_with_the_triton_runner(context):
+    from sglang.srt.layers.moe.utils import MoeRunnerBackend
+
+    checkpoint = Checkpoint("int4-group")
+    with context.get_flags().moe.override(runner_backend=MoeRunnerBackend.TRITON):
+        check(load(checkpoint), checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("options", "function"),
+    [
+        ({"swiglu_limit": 0.5}, gated(clamped_swish(0.5), 0.5)),
+        ({"gemm1_clamp_limit": 0.5}, gated(lambda gate: silu(gate).clamp(max=0.5), 0.5)),
+        ({"gemm1_alpha": 3.0, "gemm1_clamp_limit": 1.0}, gated(clamped_swish(1, 3), 1, 1, interleaved=True)),
+        (
+            {"gemm1_alpha": 3.0, "gemm1_clamp_limit": 1.0, "gate_up_interleaved": False},
+            gated(clamped_swish(1, 3), 1, 1),
+        ),
+        ({"activation": "gelu"}, gated(gelu)),
+        ({"activation": "gelu_tanh"}, gated(gelu_tanh)),
+        ({"activation": "silu", "is_gated": False}, silu),
+        ({"activation": "gelu", "is_gated": False}, gelu),
+        ({"activation": "relu2", "is_gated": False}, relu2),
+    ],
+)
+def test_activations(options, function):
+    checkpoint = Checkpoint("bf16", gated=options.get("is_gated", True))
+    check(load(checkpoint, **options), checkpoint, function)
+
+
+def test_biases():
+    checkpoint = Checkpoint("bf16")
+    layer = fill(build(with_bias=True), checkpoint)
+    biases = [bias.normal_().clone() for bias in (layer.w13_weight_bias, layer.w2_weight_bias)]
+    check(finish_loading(layer), checkpoint, biases=biases)
+
+
+@pytest.mark.parametrize("on_input", [False, True])
+def test_scaling_factor_out_of_place(on_input):
+    checkpoint = Checkpoint("bf16")
+    layer = load(checkpoint, routed_scaling_factor=2.5, inplace=False, top_k=1, apply_router_weight_on_input=on_input)
+    check(layer, checkpoint, factor=2.5, on_input=on_input)
+
+
+def test_expert_parallelism():
+    checkpoint = Checkpoint("fp8-block")
+    check(load(checkpoint, ep=2), checkpoint, tokens=12, ep=2)
+
+
+def test_nothing_compiles_after_loading():
+    checkpoint = Checkpoint("fp8-channel", hidden=192)  # No other test has compiled this shape.
+    layer = load(checkpoint)
+    compiles = _core.compile_count()
+    for tokens in range(1, MAX_TOKENS + 1):
+        check(layer, checkpoint, tokens=tokens)
+    assert _core.compile_count() == compiles
+
+
+def test_a_loader_that_skips_processing_is_served_from_the_first_call():
+    checkpoint = Checkpoint("bf16")
+    check(fill(build(), checkpoint), checkpoint)
+
+
+def test_sglang_keeps_the_token_counts_that_it_won(monkeypatch):
+    _serving.save_won_ranges("NVIDIA H200", _serving.layer_key(4, 2, 128, 128, "bf16"), [(2, 3)])
+    checkpoint, own_counts = Checkpoint("bf16"), []
+    layer = load(checkpoint)
+
+    def triton(hidden_states, **_):
+        own_counts.append(len(hidden_states))
+        return hidden_states
+
+    monkeypatch.setattr("sglang.srt.layers.moe.moe_runner.triton_utils.fused_moe.fused_experts", triton)
+    for tokens in (1, 4):
+        forward(layer, *random_tokens(tokens, checkpoint))
+    for tokens in (2, 3):
+        check(layer, checkpoint, tokens=tokens)
+    assert own_counts == [1, 4]
+
+
+@pytest.fixture(params=["LoRA", "situ", "float32", "combines", "another runner"])
+def unsupported(request, context):
+    """Words of the reason, and options for `build`."""
+    options = {
+        "situ": {"activation": "situ"},
+        "float32": {"params_dtype": torch.float32},
+        "combines": {"no_combine": True, "inplace": False},
+        "another runner": {"kind": "int4-group"},
+    }
+    with context.get_lora().override(enable_lora=request.param == "LoRA"):
+        yield request.param, options.get(request.param, {})
+
+
+def start(words, options):
+    layer = build(**options)
+    # Marlin needs a GPU to convert its weights.
+    return layer if words == "another runner" else finish_loading(layer)
+
+
+def test_fallback(unsupported, log):
+    start(*unsupported)
+    assert unsupported[0] in log.text.partition(f"moejit does not serve {NAME}: ")[2]
+    assert "moejit serves" not in log.text
+
+
+def test_required_fails_instead(unsupported, monkeypatch):
+    monkeypatch.setenv("MOEJIT_SERVE", "required")
+    with pytest.raises(moejit.Error, match=unsupported[0]):
+        start(*unsupported)
+
+
+ACTOR = """
+import os, pickle, sys
+try:
+    pickle.load(sys.stdin.buffer)()
+except TypeError as error:
+    # A scheduler needs a GPU, so this one stops in SGLang's constructor, for want of arguments.
+    assert "server_args" in str(error)
+from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
+assert os.environ["MOEJIT_SERVE"] == "on" and hasattr(FusedMoE.__init__, "__wrapped__")
+"""
+
+
+def test_ray_actors_get_the_plugin_and_its_settings(installed, monkeypatch):
+    cloudpickle = pytest.importorskip("ray.cloudpickle")
+    from sglang.srt.ray import engine
+
+    # The class travels as Ray sends it, to a process that lacks the setting as one on another node would.
+    actor = cloudpickle.dumps(engine.SchedulerActor.__ray_metadata__.modified_class)
+    monkeypatch.delenv("MOEJIT_SERVE")
+    monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
+    assert subprocess.run([sys.executable, "-c", ACTOR], input=actor).returncode == 0
