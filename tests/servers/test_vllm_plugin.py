@@ -79,7 +79,7 @@ def build(kind="bf16", experts=4, hidden=128, intermediate=128, method=None, **o
         quantization = get_quantization_config(method or quantization["quant_method"]).from_config(quantization)
     defaults = {"top_k": 2, "params_dtype": torch.bfloat16, "custom_routing_function": route, "reduce_results": False}
     sizes = {"num_experts": experts, "hidden_size": hidden, "intermediate_size": intermediate}
-    return FusedMoEFactory(quant_config=quantization, prefix=NAME, **sizes, **defaults | options)
+    return FusedMoEFactory(prefix=NAME, **sizes, **{"quant_config": quantization} | defaults | options)
 
 
 def finish_loading(layer):
@@ -164,11 +164,43 @@ def test_formats(kind):
     check(load(checkpoint), checkpoint)
 
 
-def test_static_fp8():
+@pytest.mark.parametrize("config_json", [CONFIGS["fp8-static"], {"quant_method": "modelopt", "quant_algo": "FP8"}])
+def test_static_fp8(config_json, monkeypatch):
+    monkeypatch.setitem(CONFIGS, "fp8-static", config_json)
     # vLLM needs a GPU to merge the scales of gate and up, so this layer has no gate, like Nemotron's.
     checkpoint = Checkpoint("fp8-static", gated=False)
     layer = load(checkpoint, activation="relu2_no_mul", ckpt_names=("gate_proj", "down_proj", None))
     check(layer, checkpoint, relu2)
+
+
+def online(name):
+    from vllm.config.quantization import resolve_quantization_config
+    from vllm.model_executor.layers.quantization.online.base import OnlineQuantizationConfig
+
+    return OnlineQuantizationConfig(resolve_quantization_config(name, None))
+
+
+def test_online_int8():
+    checkpoint = Checkpoint("bf16")
+    layer = load(checkpoint, quant_config=online("int8_per_channel_weight_only"))
+    assert layer.routed_experts.w13_weight.dtype == torch.int8
+    check(layer, checkpoint)
+
+
+@pytest.mark.parametrize("name", ["fp8_per_tensor", "fp8_per_block", "fp8_per_channel"])
+def test_online_fp8_is_selected(name, monkeypatch):
+    # vLLM needs a GPU to quantise these.
+    monkeypatch.setenv("MOEJIT_SERVE", "required")
+    assert "process_weights_after_loading" in vars(build(quant_config=online(name)).routed_experts.quant_method)
+
+
+def test_batch_invariance(monkeypatch):
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    checkpoint = Checkpoint("fp8-block")
+    layer = load(checkpoint)
+    assert experts_of(layer).options["batch_invariant"]
+    x, logits = random_tokens(MAX_TOKENS, checkpoint)
+    assert torch.equal(forward(layer, x, logits)[:1], forward(layer, x[:1], logits[:1]))
 
 
 def test_gptq_through_moe_wna16():
@@ -274,7 +306,7 @@ def test_a_kernel_with_its_own_layout_is_replaced_only_if_it_lost_everywhere(las
     assert ("cannot share its weights" in log.text) == (kernel == "HummingIndexedExperts")
 
 
-@pytest.fixture(params=["LoRA", "activation", "float32", "batched", "elastic", "Hopper"])
+@pytest.fixture(params=["LoRA", "activation", "float32", "batched", "alltoall_batched", "elastic", "Hopper"])
 def unsupported(request, config, pretend_gpu):
     """A word of the reason, and options for `build`."""
     from vllm.config import LoRAConfig
@@ -288,6 +320,10 @@ def unsupported(request, config, pretend_gpu):
             return request.param, {"params_dtype": torch.float32}
         case "batched":
             config.kernel_config.moe_backend = "batched_triton"
+        case "alltoall_batched":
+            config.parallel_config.enable_expert_parallel = True
+            config.parallel_config.all2all_backend = request.param
+            return request.param, {"dp_size": 2}
         case "elastic":
             config.parallel_config.enable_elastic_ep = True
         case "Hopper":
@@ -307,6 +343,15 @@ def test_required_fails_instead(unsupported, monkeypatch):
     monkeypatch.setenv("MOEJIT_SERVE", "required")
     with pytest.raises(moejit.Error, match=word):
         build(**options)
+
+
+def test_a_failed_warm_up_falls_back(log, monkeypatch):
+    def fail(*_, **__):
+        raise moejit.Error("the driver is too old")
+
+    monkeypatch.setattr(moejit, "warmup", fail)
+    assert type(experts_of(load(Checkpoint("fp8-channel")))).__name__ == "TritonOrCutlassExperts"
+    assert f"moejit does not serve {NAME}: the driver is too old" in log.text
 
 
 def test_unknown_format_falls_back(log, monkeypatch):

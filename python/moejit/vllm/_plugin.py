@@ -9,7 +9,7 @@ from vllm.model_executor.layers.fused_moe.modular_kernel import FusedMoEKernel
 from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 from vllm.ray import ray_env
 
-from moejit import _serving
+from moejit import Error, _serving
 from moejit.vllm import _selection
 from moejit.vllm._experts import MoejitExperts
 
@@ -46,7 +46,13 @@ def _serve_after_loading(method: Any, layer: _serving.Layer, ranges: _serving.Ra
         process(module)
         built, dispatcher = method.moe_kernel.fused_experts, method.moe_kernel.prepare_finalize
         experts = MoejitExperts(built.moe_config, built.quant_config)
-        experts.serve(module, layer, dispatcher.topk_indices_dtype(), ranges, getattr(built, "other", built))
-        method.moe_kernel = FusedMoEKernel(dispatcher, experts)
+        try:
+            experts.serve(module, layer, dispatcher.topk_indices_dtype(), ranges, getattr(built, "other", built))
+        except Error as reason:
+            if isinstance(built, MoejitExperts):
+                raise  # No kernel of vLLM's reads these weights.
+            _serving.decline(module.layer_name, reason)
+        else:
+            method.moe_kernel = FusedMoEKernel(dispatcher, experts)
 
     method.process_weights_after_loading = process_and_serve
