@@ -249,12 +249,12 @@ def test_sglang_keeps_the_token_counts_that_it_won(monkeypatch):
     assert own_counts == [1, 4]
 
 
-@pytest.fixture(params=["LoRA", "situ", "float32", "combines", "another runner"])
+@pytest.fixture(params=["LoRA", "situ", "f32", "combines", "another runner"])
 def unsupported(request, context):
     """Words of the reason, and options for `build`."""
     options = {
         "situ": {"activation": "situ"},
-        "float32": {"params_dtype": torch.float32},
+        "f32": {"params_dtype": torch.float32},
         "combines": {"no_combine": True, "inplace": False},
         "another runner": {"kind": "int4-group"},
     }

@@ -56,14 +56,15 @@ def server(installed, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def config(log):
+def config(log, monkeypatch):
     from vllm.config import VllmConfig, set_current_vllm_config
     from vllm.v1.worker import workspace
 
     config = VllmConfig()
     config.scheduler_config.max_num_batched_tokens = MAX_TOKENS
     workspace.init_workspace_manager(torch.device("cpu"))
-    # vLLM's logger does not propagate, so `log` hears only what reaches the server's log.
+    # As in a server, so that `log` hears only what reaches vLLM's own logger.
+    monkeypatch.setattr(logging.getLogger("vllm"), "propagate", False)
     logging.getLogger("vllm").addHandler(log.handler)
     with set_current_vllm_config(config):
         yield config
@@ -306,7 +307,7 @@ def test_a_kernel_with_its_own_layout_is_replaced_only_if_it_lost_everywhere(las
     assert ("cannot share its weights" in log.text) == (kernel == "HummingIndexedExperts")
 
 
-@pytest.fixture(params=["LoRA", "activation", "float32", "batched", "alltoall_batched", "elastic", "Hopper"])
+@pytest.fixture(params=["LoRA", "activation", "f32", "batched", "alltoall_batched", "elastic", "Hopper"])
 def unsupported(request, config, pretend_gpu):
     """A word of the reason, and options for `build`."""
     from vllm.config import LoRAConfig
@@ -316,7 +317,7 @@ def unsupported(request, config, pretend_gpu):
             config.lora_config = LoRAConfig()
         case "activation":
             return request.param, {"activation": "situ"}
-        case "float32":
+        case "f32":
             return request.param, {"params_dtype": torch.float32}
         case "batched":
             config.kernel_config.moe_backend = "batched_triton"
