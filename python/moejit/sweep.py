@@ -5,15 +5,14 @@ them. Every node needs moejit, and the models that the lines name.
 """
 
 import argparse
-import json
 import shlex
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-JIT_TUNE = "jit-tune"
+from moejit import Error, _jit_tune
+
 TUNE_ONLY_FLAGS = ("tokens", "batch-size", "skew", "routing", "seed", "format", "budget", "estimate")
 
 
@@ -34,21 +33,21 @@ def table_prefix(flags: list[str]) -> str:
     others = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in TUNE_ONLY_FLAGS:
         others.add_argument(f"--{name}", nargs="*")
-    command = [JIT_TUNE, "shape", "--json", *others.parse_known_args(flags)[1]]
-    shape = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    shape = _jit_tune.run("shape", others.parse_known_args(flags)[1])
     return f"E={shape['experts']},N={shape['intermediate']},"
 
 
 def tune(layers: list[list[str]], files: dict[str, bytes]) -> tuple[dict[str, bytes], list[str]]:
     """Runs on a node. Gives the files that changed, and the errors."""
+    errors = []
     with tempfile.TemporaryDirectory() as name:
         write_folder(Path(name), files)
-        runs = [
-            subprocess.run([JIT_TUNE, "tune", *flags, "--save-dir", name], capture_output=True, text=True)
-            for flags in layers
-        ]
-        changed = dict(read_folder(Path(name), "").items() - files.items())
-    return changed, [f"{shlex.join(run.args[2:-2])}: {run.stderr}" for run in runs if run.returncode]
+        for flags in layers:
+            try:
+                _jit_tune.run("tune", [*flags, "--save-dir", name])
+            except Error as error:
+                errors.append(f"{shlex.join(flags)}: {error}")
+        return dict(read_folder(Path(name), "").items() - files.items()), errors
 
 
 def main() -> int:
@@ -69,8 +68,8 @@ def main() -> int:
         for line in options.layers.read_text("utf-8-sig").splitlines():
             if flags := shlex.split(line, comments=True):
                 groups[table_prefix(flags + common)].append(flags + common)
-    except subprocess.CalledProcessError as error:
-        parser.error(f"{line}: {error.stderr.decode()}")
+    except Error as error:
+        parser.error(f"{line}: {error}")
     except (OSError, ValueError) as error:
         parser.error(f"{options.layers}: {error}")
 
