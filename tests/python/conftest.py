@@ -9,6 +9,9 @@ import moejit
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.
+
 
 def pytest_addoption(parser):
     parser.addoption("--simulate", action="store_true", help="run CPU tensors in the PTX simulator")

@@ -1,0 +1,119 @@
+"""Runs and checks the two GEMMs of vLLM's Triton layer, which are all of it that a config changes much."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from moejit._search import Config
+from moejit._testbed import Call, Testbed, rows_agree
+
+_TOLERANCE = 0.04  # A few roundings to bfloat16, and the short accumulator of FP8 tensor cores.
+
+
+@dataclass(frozen=True)
+class _Product:
+    weights: str
+    x: torch.Tensor
+    x_scale: torch.Tensor | None
+    routes_per_row: int
+    weighted: bool
+    out: torch.Tensor
+
+
+class TritonProducts:
+    """The GEMMs of one replay, on random inputs. `fused_moe` is vLLM's module."""
+
+    def __init__(self, fused_moe: ModuleType, testbed: Testbed, tokens: int) -> None:
+        self._fused_moe, self._testbed, self._tokens = fused_moe, testbed, tokens
+        self._calls = testbed.calls(tokens)
+        shape = testbed.shape
+        self._products = [
+            self._random_product("w1", shape.topk, weighted=shape.weight_on_input),
+            self._random_product("w2", 1, weighted=not shape.weight_on_input),
+        ]
+        self._expected = [self._reference(product, self._calls[0]) for product in self._products]
+        self._sorted: dict[int, list[Any]] = {}
+
+    def launches(self, config: Config) -> list[Callable[[], None]]:
+        """One for each call. Routes are sorted beforehand."""
+        shape, rows = self._testbed.shape, config["BLOCK_SIZE_M"]
+        if rows not in self._sorted:
+            self._sorted[rows] = [
+                self._fused_moe._prepare_expert_assignment(
+                    call["topk_ids"],
+                    config,
+                    self._tokens,
+                    shape.topk,
+                    shape.global_experts,
+                    call.get("expert_map"),
+                    ignore_invalid_experts=True,
+                )
+                for call in self._calls
+            ]
+        return [partial(self._launch, config, *each) for each in zip(self._calls, self._sorted[rows], strict=True)]
+
+    def are_right(self, config: Config) -> bool:
+        for product in self._products:
+            product.out.zero_()
+        self.launches(config)[0]()
+        pairs = zip(self._products, self._expected, strict=True)
+        return all(rows_agree(product.out, expected, _TOLERANCE) for product, expected in pairs)
+
+    def _launch(self, config: Config, call: Call, sorted_routes: Any) -> None:
+        shape, tl = self._testbed.shape, self._fused_moe.tl
+        for product in self._products:
+            self._fused_moe.invoke_fused_moe_triton_kernel(
+                product.x,
+                call[product.weights],
+                product.out,
+                product.x_scale,
+                call.get(f"{product.weights}_scale"),
+                call["topk_weights"],
+                *sorted_routes,
+                product.weighted,
+                product.routes_per_row,
+                config,
+                compute_type=tl.float16 if shape.activations == torch.float16 else tl.bfloat16,
+                use_fp8_w8a8=shape.fp8,
+                use_int8_w8a8=False,
+                use_int8_w8a16=False,
+                use_int4_w4a16=False,
+                per_channel_quant=shape.per_channel,
+                block_shape=shape.block_shape,
+            )
+
+    def _random_product(self, name: str, routes_per_row: int, weighted: bool) -> _Product:
+        testbed, shape, weights = self._testbed, self._testbed.shape, self._calls[0][name]
+        rows, columns = self._tokens * shape.topk // routes_per_row, weights.size(2)
+        if shape.block_shape:
+            scale = testbed.scales(rows, -(-columns // shape.block_shape[1]))
+        else:
+            scale = testbed.scales(rows, 1) if shape.per_channel else testbed.scales(1)
+        x = testbed.normal(rows, columns).to(weights.dtype)
+        out = x.new_empty(self._tokens, shape.topk, weights.size(1), dtype=shape.activations)
+        return _Product(name, x, scale if shape.fp8 else None, routes_per_row, weighted, out)
+
+    def _reference(self, product: _Product, call: Call) -> torch.Tensor:
+        shape, scales = self._testbed.shape, call.get(f"{product.weights}_scale")
+        rows, columns = shape.block_shape or (1, 1)
+        x, ids = _scaled(product.x, product.x_scale, 1, columns), call["topk_ids"].flatten()
+        result = torch.zeros_like(product.out).flatten(0, 1)
+        for expert in ids[ids < shape.experts].unique().tolist():
+            weights = _scaled(call[product.weights][expert], None if scales is None else scales[expert], rows, columns)
+            (routes,) = torch.where(ids == expert)
+            factor = call["topk_weights"].view(-1, 1)[routes] if product.weighted else 1
+            result[routes] = (factor * x[routes // product.routes_per_row] @ weights.T).to(result.dtype)
+        return result.view_as(product.out)
+
+
+def _scaled(values: torch.Tensor, scales: torch.Tensor | None, rows: int, columns: int) -> torch.Tensor:
+    """A matrix in float32, times a scale for all of it, for each row, or for each block of `rows` and `columns`."""
+    if scales is None:
+        return values.float()
+    if scales.ndim == 2:
+        scales = scales.repeat_interleave(rows, 0).repeat_interleave(columns, 1)[: values.size(0), : values.size(1)]
+    return values.float() * scales

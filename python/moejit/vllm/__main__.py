@@ -1,0 +1,62 @@
+"""Tunes vLLM's Triton kernel for a Mixture-of-Experts layer, or compares it with moejit."""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from moejit import ArgumentError, Error, _testbed
+from moejit.vllm import compare, tune
+
+
+def _token_counts(text: str) -> list[int]:
+    if not all(word.isdecimal() and 1 <= int(word) <= 1 << 16 for word in text.split(",")):
+        raise argparse.ArgumentTypeError(f"{text} is not a token count from 1 to 65536")
+    return [int(word) for word in text.split(",")]
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text} is not a number of at least 0")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m moejit.vllm", description=__doc__, allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, summary: str | None) -> argparse.ArgumentParser:
+        layer = "All other flags name the layer, as for `jit-tune shape`: --model DIR --tp-size 4."
+        command = commands.add_parser(name, help=summary, description=summary, epilog=layer, allow_abbrev=False)
+        command.add_argument("--tokens", "--batch-size", type=_token_counts, nargs="+", help="the token counts")
+        command.add_argument("--skew", type=_amount, default=0, help="of the routing; 1 is strongly uneven")
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        return command
+
+    tuning = add("tune", tune.__doc__)
+    tuning.add_argument("--save-dir", type=Path, default=Path(), help="where the table goes; by default ./")
+    tuning.add_argument("--budget", type=_amount, default=240, help="seconds for the search; by default 240")
+    tuning.add_argument("--fused-moe", type=Path, help="vLLM's fused_moe.py, where vLLM cannot be imported")
+    add("compare", compare.__doc__).add_argument("--no-save", action="store_true", help="leave the plug-in as it is")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options, layer_flags = _parser().parse_known_args(arguments)
+    command = tune if options.command == "tune" else compare
+    options.tokens = sorted({count for counts in options.tokens or [command.TOKENS] for count in counts})
+    try:
+        device = _testbed.gpu()
+        command.run(_testbed.Testbed(_testbed.Shape.of(layer_flags), device, options.skew), options)
+    except (Error, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ArgumentError) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
