@@ -33,6 +33,7 @@ class Shape:
     block_shape: list[int] | None
     per_channel: bool
     static_scales: bool
+    activation: str
     weight_on_input: bool
 
     @classmethod
@@ -49,6 +50,10 @@ class Shape:
     @property
     def fp8(self) -> bool:
         return self.dtype == "fp8_w8a8"
+
+    @property
+    def gated(self) -> bool:
+        return not self.activation.endswith("_no_mul")
 
     @property
     def activations(self) -> torch.dtype:
@@ -102,12 +107,14 @@ class Testbed:
         if shape.global_experts > shape.experts:
             ids = torch.arange(shape.global_experts, dtype=torch.int32, device=self.device)
             layer["expert_map"] = torch.where(ids < shape.experts, ids, -1)
+        if not shape.gated:  # One gate costs about as much as another, so SiLU stands for all.
+            layer["activation"] = shape.activation
         if shape.fp8:
             layer.update(use_fp8_w8a8=True, per_channel_quant=shape.per_channel, block_shape=shape.block_shape)
         if shape.static_scales:
             layer.update(a1_scale=self.scales(1) / 16, a2_scale=self.scales(1) / 2)
         dtype = torch.float8_e4m3fn if shape.fp8 else shape.activations
-        sizes = {"w1": (2 * shape.intermediate, shape.hidden), "w2": (shape.hidden, shape.intermediate)}
+        sizes = {"w1": ((1 + shape.gated) * shape.intermediate, shape.hidden), "w2": (shape.hidden, shape.intermediate)}
         for name, (rows, columns) in sizes.items():
             spread = columns**-0.5
             layer[name] = torch.empty(shape.experts, rows, columns, dtype=dtype, device=self.device)

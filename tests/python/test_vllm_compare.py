@@ -32,7 +32,9 @@ def rival(device, monkeypatch, tmp_path):
         return 8.0 if len(launches[0].keywords["hidden_states"]) in rival.wins else 20.0
 
     configs = SimpleNamespace(make=lambda dtype, **fields: fields)
-    rival = SimpleNamespace(fused_experts=fused_experts, FusedMoEQuantConfig=configs, factor=1, wins=())
+    rival = SimpleNamespace(
+        fused_experts=fused_experts, FusedMoEQuantConfig=configs, MoEActivation=str, factor=1, wins=()
+    )
     rival.saved = lambda: won_ranges(_testbed.device_name(torch.device(device)), KEY)
     monkeypatch.setattr(_fused_moe_file, "installed", lambda: rival)
     monkeypatch.setattr(_testbed, "gpu", lambda: torch.device(device))
@@ -57,7 +59,7 @@ def test_a_win_at_8192_tokens_has_no_end():
 @pytest.mark.parametrize(
     "flags",
     [
-        "--static-scales",
+        "--static-scales --activation=relu2_no_mul",
         "--per-channel --apply-router-weight-on-input",
         "--block-shape=32,32 --tp-size=2 --enable-expert-parallel",
     ],

@@ -71,7 +71,7 @@ def run(tmp_path, monkeypatch, capsys):
     "flags",
     [
         "--dtype=fp16 --tp-size=2 --enable-expert-parallel",
-        "--dtype=fp8_w8a8 --static-scales",
+        "--dtype=fp8_w8a8 --static-scales --activation=relu2_no_mul",
         "--dtype=fp8_w8a8 --per-channel --apply-router-weight-on-input",
         "--dtype=fp8_w8a8 --block-shape=32,32",
     ],

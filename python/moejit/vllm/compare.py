@@ -38,6 +38,8 @@ class _Row:
 
 def _vllm_launch(fused_moe: ModuleType, call: Call) -> Callable[[], torch.Tensor]:
     arguments = dict(call)
+    if "activation" in call:
+        arguments["activation"] = fused_moe.MoEActivation(call["activation"])
     if arguments.pop("use_fp8_w8a8", False):
         per_channel = arguments.pop("per_channel_quant")
         scales = {
