@@ -1,12 +1,11 @@
 import inspect
-import textwrap
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
 import torch
 
-from moejit import _core
+from moejit import _core, _op
 from moejit._quant_config import options_of
 
 
@@ -86,9 +85,7 @@ def fused_experts(
     Raises:
         ArgumentError: It names the argument, and nothing has been launched.
     """
-    if inplace or quant_config is not None or type(activation) is not str or activation[:1].isspace():
-        return fused_experts(**_plain(locals()))
-    return _core.fused_experts(
+    arguments = (
         hidden_states,
         w1,
         w2,
@@ -123,6 +120,14 @@ def fused_experts(
         power_of_two_scales,
         batch_invariant,
     )
+    if inplace or quant_config is not None or type(activation) is not str or activation[:1].isspace():
+        # torch.compile cannot trace locals().
+        return fused_experts(**_plain(dict(zip(_DEFAULTS, (*arguments, inplace, quant_config), strict=True))))
+    if _op.is_needed(
+        hidden_states, w1, w2, topk_weights, out, w1_bias, w2_bias, w1_scale, w2_scale, a1_scale, a2_scale, a1q_scale
+    ):
+        return _op.fused_experts(*arguments)
+    return _core.fused_experts(*arguments)
 
 
 _SIGNATURE = inspect.signature(fused_experts)
@@ -143,7 +148,8 @@ def _plain(given: dict[str, Any]) -> dict[str, Any]:
     activation = getattr(call["activation"], "value", call["activation"])
     if not isinstance(activation, str):
         raise _core.ArgumentError(f"activation must be a string, but is {activation!r}")
-    call["activation"] = textwrap.dedent(activation).lstrip()
+    indent = activation.removesuffix(activation.lstrip()).rpartition("\n")[2]  # torch.compile cannot trace textwrap.
+    call["activation"] = activation.replace("\n" + indent, "\n").lstrip()
     return call
 
 

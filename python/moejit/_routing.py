@@ -3,7 +3,7 @@ from typing import Any
 
 import torch
 
-from moejit import _core
+from moejit import _core, _op
 from moejit._experts import fused_experts
 
 
@@ -46,9 +46,7 @@ def select_experts(
     if bool(num_expert_group) != bool(topk_group):
         raise _core.ArgumentError("num_expert_group and topk_group go together")
     bias = e_score_correction_bias
-    shape = gating_output.size(0), topk + num_fused_shared_experts
-    weights, ids = (gating_output.new_empty(shape, dtype=dtype) for dtype in (torch.float32, torch.int32))
-    _core.select_experts(
+    arguments = (
         gating_output.contiguous(),
         scoring_func == "sigmoid",
         renormalize,
@@ -57,9 +55,12 @@ def select_experts(
         topk_group or 1,
         routed_scaling_factor,
         num_fused_shared_experts,
-        weights,
-        ids,
     )
+    if _op.is_needed(gating_output, bias):
+        weights, ids = _op.select_experts(*arguments, topk)
+    else:
+        weights, ids = _op.empty_routing(*arguments, topk)
+        _core.select_experts(*arguments, weights, ids)
     return weights, ids
 
 
