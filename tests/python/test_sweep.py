@@ -11,7 +11,7 @@ def test_a_local_ray_gathers_tables_and_reports_the_layer_that_failed(tmp_path):
         --experts 4 --topk 2 --hidden 256 --intermediate 128
         --experts 4 --topk 2 --hidden 512 --intermediate 128 --format vllm
         --experts 8 --topk 2 --hidden 256 --intermediate 64
-        --experts 2 --topk 2 --hidden 256 --intermediate 64 --dtype int4_w4a16
+        --experts 2 --topk 3 --hidden 256 --intermediate 64
     """)
     command = [sys.executable, "-m", "moejit.sweep", layers, "--save-dir", tmp_path / "out", "--address", "local"]
     # With this, Ray listens only on 127.0.0.1.
@@ -21,7 +21,7 @@ def test_a_local_ray_gathers_tables_and_reports_the_layer_that_failed(tmp_path):
     subprocess.run(["jit-tune", "tune", *earlier.split(), *flags, "--save-dir", tmp_path / "out"], check=True)
     result = subprocess.run([*command, "--", *flags], capture_output=True, text=True, env=environment)
     assert result.returncode == 1
-    assert "cannot run int4_w4a16" in result.stderr
+    assert "--topk is 3" in result.stderr
     assert len(list((tmp_path / "out").iterdir())) == 4
     sidecar = json.loads((tmp_path / "out" / "E=4,N=64,device_name=NVIDIA_H200.moejit.json").read_text())
     assert [model["hidden"] for model in sidecar["models"]] == [128, 256, 512]
