@@ -14,6 +14,7 @@ check() {
 }
 
 check vllm vllm==0.35.0
+.venv/servers/vllm/bin/python -m pytest --quiet --disable-warnings tests/python/test_vllm_tune.py || status=1
 check sglang --prerelease=allow sglang==0.5.23 ray
 # Some GPU packages that this release pins could not be installed, and these tests call none of them.
 check sglang --no-deps sglang==1.0.1 blake3 meteorjson==3.13.0
