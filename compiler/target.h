@@ -13,8 +13,8 @@ struct Target {
   std::string_view chip;
   int ptxVersion;
   std::int64_t sharedKilobytesPerSm, threadsPerSm;
-  /// Converts e4m3, and takes it in `mma.sync`.
-  bool fp8;
+  /// Has instructions for e4m3; and has products of them that the assembler need not emulate.
+  bool fp8, fp8Products;
   /// Has TMA and what came with it: clusters, dependent launch, `setmaxnreg`, `stmatrix` and waits that
   /// sleep.
   bool copyEngine;
@@ -31,15 +31,15 @@ struct Target {
 
 // clang-format off
 inline constexpr std::array<Target, 8> kTargets{{
-  //  name         chip     PTX   KB threads   fp8  copies  wgmma
-  {"sm_80",   80, "sm_80",   83, 164, 2048, false, false, false},
-  {"sm_86",   86, "sm_86",   83, 100, 1536, false, false, false},
-  {"sm_89",   89, "sm_89",   84, 100, 1536, true,  false, false},
-  {"sm_90a",  90, "sm_90a",  83, 228, 2048, true,  true,  true},
-  {"sm_100", 100, "sm_100a", 86, 228, 2048, true,  true,  false},
-  {"sm_103", 103, "sm_103a", 88, 228, 2048, true,  true,  false},
-  {"sm_120", 120, "sm_120a", 87, 100, 1536, true,  true,  false},
-  {"sm_121", 121, "sm_121a", 88, 100, 1536, true,  true,  false},
+    // name          chip     PTX  KB threads  fp8 products  TMA    wgmma
+  {"sm_80",   80, "sm_80",   83, 164, 2048, false, false, false, false},
+  {"sm_86",   86, "sm_86",   83, 100, 1536, false, false, false, false},
+  {"sm_89",   89, "sm_89",   84, 100, 1536, true,  true,  false, false},
+  {"sm_90a",  90, "sm_90a",  83, 228, 2048, true,  true,  true,  true},
+  {"sm_100", 100, "sm_100a", 86, 228, 2048, true,  false, true,  false},
+  {"sm_103", 103, "sm_103a", 88, 228, 2048, true,  false, true,  false},
+  {"sm_120", 120, "sm_120a", 87, 100, 1536, true,  true,  true,  false},
+  {"sm_121", 121, "sm_121a", 88, 100, 1536, true,  true,  true,  false},
 }};
 // clang-format on
 

@@ -41,12 +41,19 @@ std::vector<std::string> warmUp(py::handle maxTokens, const py::args &values) {
   return warmup(call.arguments, tokens);
 }
 
-void route(py::handle logits, bool sigmoid, py::handle renormalize, py::handle bias, py::handle groups,
+/// A slice of a larger tensor may start anywhere.
+py::object aligned(py::object tensor) {
+  return isTensor(tensor) && tensor.attr("data_ptr")().cast<std::uintptr_t>() % 16 != 0
+             ? tensor.attr("clone")()
+             : std::move(tensor);
+}
+
+void route(py::object logits, bool sigmoid, py::handle renormalize, py::object bias, py::handle groups,
            py::handle topGroups, py::handle factor, int shared, py::handle weights, py::handle ids) {
-  const Router router{toTensor(logits, "gating_output"),
+  const Router router{toTensor(logits = aligned(logits), "gating_output"),
                       sigmoid ? Scoring::Sigmoid : Scoring::Softmax,
                       castOrRefuse<bool>(renormalize, "renormalize", "a bool"),
-                      toOptionalTensor(bias, "e_score_correction_bias"),
+                      toOptionalTensor(bias = aligned(bias), "e_score_correction_bias"),
                       castOrRefuse<int>(groups, "num_expert_group", "an integer"),
                       castOrRefuse<int>(topGroups, "topk_group", "an integer"),
                       castOrRefuse<float>(factor, "routed_scaling_factor", "a number"),
@@ -131,6 +138,9 @@ PYBIND11_MODULE(_core, module) {
   module.def("fused_experts", &runLayer);
   module.def("warmup", &warmUp);
   module.def("select_experts", &route);
+  std::vector<int> capabilities(compiler::kTargets.size());
+  std::ranges::transform(compiler::kTargets, capabilities.begin(), &compiler::Target::capability);
+  module.attr("capabilities") = capabilities;
   module.def("workspace_bytes", &mostWorkspaceBytes);
   module.def("has_measured_tables", &runtime::hasMeasuredTables);
   py::class_<Kernel>(module, "Kernel")

@@ -39,6 +39,7 @@ Choice choiceOf(const Router &router, const Tensor &weights, const Tensor &ids) 
     expectBeside(name, *tensor, "gating_output", logits.device);
     expectRank(name, *tensor, 2, tensor == &logits ? "tokens, experts" : "tokens, top-k");
     expectContiguous(name, *tensor);
+    expectAlignedRows(name, Tensor(tensor->data, tensor->dtype, {elementCount(*tensor)}, tensor->device), 16);
   }
   if (logits.dtype != DType::F32 && logits.dtype != DType::BF16 && logits.dtype != DType::F16)
     refuse("gating_output must be f32, bf16 or f16, but is {}", describe(logits));
@@ -50,7 +51,7 @@ Choice choiceOf(const Router &router, const Tensor &weights, const Tensor &ids) 
   if (const auto &bias = router.correctionBias) {
     expectBeside("e_score_correction_bias", *bias, "gating_output", logits.device);
     expect("e_score_correction_bias", *bias, DType::F32, {experts});
-    expectContiguous("e_score_correction_bias", *bias);
+    expectAlignedRows("e_score_correction_bias", *bias, 16);
   }
 
   if (experts < 1 || experts > kMostExperts)

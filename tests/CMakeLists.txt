@@ -12,5 +12,7 @@ foreach(recording IN LISTS recordings)
   execute_process(COMMAND xz --decompress --stdout ${CMAKE_CURRENT_SOURCE_DIR}/tuner/timings/${recording}
                   OUTPUT_FILE ${CMAKE_CURRENT_BINARY_DIR}/${name} COMMAND_ERROR_IS_FATAL ANY)
 endforeach()
+set_source_files_properties(formats/formats_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                            MOEJIT_SAMPLES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/formats")
 set_source_files_properties(tuner/search_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             MOEJIT_TIMINGS_DIR="${CMAKE_CURRENT_BINARY_DIR}")

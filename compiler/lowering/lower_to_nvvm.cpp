@@ -76,13 +76,30 @@ void setUp(Instructions &emit, KernelState &state, Value warp) {
     emit.sync(emit.i32(0), signature.threads);
 }
 
+/// Whether threads copy a matrix, rather than a few scales, in narrow pieces. Each piece's address takes
+/// registers.
+bool copiesPiecemeal(KernelOp kernel) {
+  constexpr int64_t kFewPieces = 256;
+  return kernel
+      .walk([](WindowOp window) {
+        const int64_t width = vectorWidth(window);
+        const bool many = llvm::any_of(window->getUsers(), llvm::IsaPred<FillOp>) &&
+                          !elementOf(window).isF32() &&
+                          width * elementBytes(window.getType()) < kVectorBytes &&
+                          product(shapeOf(window)) > kFewPieces * width;
+        return many ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 /// Registers per thread of the producers and of the consumers, if moving some to the consumers gains
 /// anything.
 std::optional<std::pair<int64_t, int64_t>> registerLimits(KernelState &state) {
   const int64_t threads = state.signature.threads, groups = threads / kWarpgroup;
   const int64_t atEntry = kRegistersPerSm / state.signature.blocksPerSm / threads / 8 * 8;
-  const int64_t producer =
-      llvm::any_of(state.kernel.getOps<RingOp>(), isGathered) ? state.gatherRegisters : 40;
+  const int64_t producer = copiesPiecemeal(state.kernel)                             ? 120
+                           : llvm::any_of(state.kernel.getOps<RingOp>(), isGathered) ? state.gatherRegisters
+                                                                                     : 40;
   const int64_t consumer = std::min(kMostRegisters, ((atEntry * groups) - producer) / (groups - 1) / 8 * 8);
   return consumer > atEntry && targetOf(state.kernel).copyEngine
              ? std::optional(std::pair(producer, consumer))

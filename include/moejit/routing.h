@@ -21,7 +21,8 @@ struct Router {
 };
 
 /// Fills `topkWeights` (f32) and `topkIds` (i32), both [M, k + sharedExperts] and contiguous, best expert
-/// first. Ties go to the lower index. It takes one launch; with no tokens it only compiles that.
+/// first. Ties go to the lower index. Tensors start at multiples of 16 bytes. It takes one launch; with no
+/// tokens it only compiles that.
 void selectExperts(const Router &router, const Tensor &topkWeights, const Tensor &topkIds, Stream stream);
 
 } // namespace moejit

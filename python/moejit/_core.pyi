@@ -3,6 +3,7 @@ from os import PathLike
 import torch
 
 version: str
+capabilities: list[int]
 
 class Error(Exception): ...
 class ArgumentError(Error, ValueError): ...

@@ -28,8 +28,8 @@ def _refined(block: tuple[int, int], width: int, hidden: int) -> tuple[int, int]
 def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Tensor, **options: Any) -> dict[str, Any]:
     """Cuts one tensor-parallel rank's share out of a whole layer. The ranks' results sum to the layer's.
 
-    It takes and returns the weights and options of `fused_experts`, by name. No weight is requantised. Only rank 0
-    keeps `w2_bias`. An MXFP4 shard holds whole groups, so the last ones may end in zeros.
+    It takes and returns the weights and options of `fused_experts`, by name. No weight is requantised. Ranks past 0
+    get a `w2_bias` of zeros. An MXFP4 shard holds whole groups, so the last ones may end in zeros.
     """
     mxfp4 = bool(options.get("use_mxfp4_w4a16"))
     packing = 2 if mxfp4 or options.get("use_int4_w4a16") else 1
@@ -52,13 +52,15 @@ def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Ten
     else:
         rows = torch.cat([columns + first for first in range(0, w1.size(1), whole)])
 
-    shard = {name: value for name, value in options.items() if value is not None and (name != "w2_bias" or rank == 0)}
+    shard = {name: value for name, value in options.items() if value is not None}
     shard.update(w1=_take(w1, 1, rows), w2=_take(w2, 2, columns[::packing] // packing))
     if "w1_bias" in shard:
         shard["w1_bias"] = _take(shard["w1_bias"], 1, rows)
+    if "w2_bias" in shard and rank > 0:
+        shard["w2_bias"] = torch.zeros_like(shard["w2_bias"])
     given = shard.get("block_shape") or ((1, _MXFP4_GROUP) if mxfp4 else None)
     block = (max(given[0], 1), given[1]) if given else (1, max(hidden, whole))
-    own = _refined(block, width, hidden) if given else block
+    own = _refined(block, width, hidden) if given and world_size > 1 else block
     if own != block:
         shard["block_shape"] = [own[0] if given and given[0] else 0, own[1]]
     across = torch.arange(hidden)

@@ -11,7 +11,7 @@ namespace moejit::runtime {
 namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
-constexpr double kStagingBytes = 32768;
+constexpr double kStagingBytes = 32768, kMostCopies = 128 * 12;
 // These are counted from the instructions, and not fitted: cycles of an SM per weight that is widened, and
 // per byte that it reads from shared memory.
 constexpr double kPerWidened = 0.03, kPerSharedByte = 1.0 / 128;
@@ -33,8 +33,8 @@ bool isAllowed(const Layer &layer, const Tiling &t) {
   return t.kind == Tiling::Down || t.hiddenGroup == 0 || divides(t.hiddenGroup, t.blockN);
 }
 
-/// Whether the compiler widens both operands for want of an FP8 instruction.
-bool isEmulated(const Layer &layer) { return layer.operands() == DType::E4M3 && !layer.target->fp8; }
+/// Whether the compiler or the assembler widens both operands for want of an FP8 instruction.
+bool isEmulated(const Layer &layer) { return layer.operands() == DType::E4M3 && !layer.target->fp8Products; }
 
 /// The rules of vector.tile.
 bool allowsVectors(const Layer &layer, const Tiling &t) {
@@ -132,6 +132,14 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
       (group == 0 && t.overlap > 2))
     return {};
   if (layer.widens() && (!splitsTall || !divides(real(layer.chunk()), blockK)))
+    return {};
+  // Threads copy the rows that TMA cannot address, and each copy's address takes registers of a producer.
+  const auto rowBytes = static_cast<std::int64_t>(depth * weightBytes);
+  const double copy = real(std::gcd(rowBytes, first ? layer.w1Alignment : layer.w2Alignment));
+  if (copy < 16 && (t.blocksPerSm > 1 || rows * t.blockM / 128 * (group > 0 ? 2 : 1) > 128 * t.warpgroups))
+    return {};
+  if (copy < 16 &&
+      (rows * weightBytes + t.blockM * operandBytes) * std::min(blockK, depth) * t.rings > kMostCopies * copy)
     return {};
   for (const double size : {real(weightGroup), real(ownGroup)})
     if (size > 0 && blockK < depth && !divides(size, blockK) && !divides(blockK, size))

@@ -114,11 +114,12 @@ std::string describe(const Layer &layer) {
   const std::array<std::string, 4> scalings{
       std::string(nameOf(layer.activations)), " per tensor", " per channel",
       fmt::format(" in {}x{} blocks", layer.blockRows, layer.blockColumns)};
-  return fmt::format("E={}{} top-{} H={} I={} {}{}{}", layer.experts,
+  return fmt::format("E={}{} top-{} H={} I={} {}{}{}{}", layer.experts,
                      layer.globalExperts > 0 ? fmt::format(" of {}", layer.globalExperts) : "", layer.topk,
                      layer.hidden, layer.intermediate, nameOf(layer.quantization),
                      scalings.at(static_cast<size_t>(layer.scaling)),
-                     layer.activation.name == "silu" ? "" : " " + layer.activation.name);
+                     layer.activation.name == "silu" ? "" : " " + layer.activation.name,
+                     layer.powerOfTwoScales ? " with power-of-two scales" : "");
 }
 
 } // namespace moejit::runtime

@@ -24,7 +24,7 @@ ModelKey ModelKey::of(const Layer &layer) {
         {layer.unsignedWeights, "unsigned"},
         {layer.activation.halves == 1, "ungated"},
         {layer.input != Input::Plain, "quantized-input"},
-        {layer.powerOfTwoScales, "power-of-two"},
+
         {layer.batchInvariant, "batch-invariant"},
         {foreign, fmt::format("as-{}", layer.target->name)}})
     if (has)

@@ -123,7 +123,7 @@ def make_layer(mode, device, tokens, experts=4, topk=2, hidden=256, intermediate
         if bias:
             layer[f"{name}_bias"] = torch.randn(experts, rows).to(dtype if bias is True else bias) / 2
     if mode.endswith("static"):
-        layer.update(a1_scale=torch.tensor(0.0413), a2_scale=torch.tensor([0.1]))
+        layer.update(a1_scale=torch.tensor(0.0413), a2_scale=torch.tensor([0.0971]))
     return {name: value.to(device) if torch.is_tensor(value) else value for name, value in (layer | options).items()}
 
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def test_a_shard_refines_the_blocks_that_it_cuts(model, ranks, width, block):
     shape = answer(f"shape {H200} -tp {ranks} --model", folder)
     assert (shape["experts"], shape["topk"], shape["hidden"], shape["intermediate"]) == (512, 10, 2560, width)
     assert shape["file"] == f"E=512,N={width},device_name=NVIDIA_H200,dtype=fp8_w8a8,block_shape=[{block},{block}].json"
-    assert "less than 16" in complaint("shape -tp 16 --model", folder)
+    assert "less than 8" in complaint("shape -tp 32 --model", folder)
     assert answer("shape -tp 8 --enable-expert-parallel --model", folder)["experts"] == 64
 
 
@@ -52,6 +53,7 @@ def scheme(weights, inputs=None):
             {"dtype": "fp8_w8a8", "per_channel": True, "block_shape": None},
         ),
         (QWEN | {"quantization_config": scheme({"type": "int", "num_bits": 4})}, {"dtype": "int4_w4a16"}),
+        (QWEN | {"quantization_config": FP8_BLOCKS | {"scale_fmt": "ue8m0"}}, {"power_of_two_scales": True}),
         (QWEN | {"compression_config": FP8_BLOCKS}, {"dtype": "fp8_w8a8"}),
         (QWEN | {"quantization_config": {"quant_method": "mxfp4"}}, {"dtype": "mxfp4_w4a16"}),
         (
@@ -107,6 +109,7 @@ def test_a_hub_id_is_looked_up_in_the_local_cache(tmp_path):
         (f"shape {SMALL} --tp-size 3", "does not divide"),
         (f"compile {SMALL} --arch sm_75", "sm_75"),
         (f"compile {SMALL} --arch sm_80 --device-name NVIDIA_H200", "--arch"),
+        (f"shape {SMALL} --device-name A,B", "no comma"),
         (f"tune {SMALL}", "--estimate"),
         (f"tune {SMALL} --estimate --skew 1", "--skew"),
         (f"bench {SMALL} --tokens 0", "--tokens"),

@@ -50,7 +50,7 @@ def test_all_routes_on_one_expert(device):
 
 
 @pytest.mark.parametrize("tokens", [3, 60])
-@pytest.mark.parametrize("mode", ["bf16", "tensor", "block32"])
+@pytest.mark.parametrize("mode", ["bf16", "tensor", "block32", "int8_channel", "mxfp4"])
 def test_a_bad_row_spoils_no_other(mode, tokens, device):
     layer = make_layer(mode, device, tokens)
     clean = moejit.fused_experts(**layer)

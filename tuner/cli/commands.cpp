@@ -14,7 +14,7 @@ void Command::print(const runtime::Json &result, std::string_view text) const {
 CLI::Option *addTokenCounts(CLI::App &command, std::vector<std::int64_t> &counts, const std::string &help) {
   return command.add_option("--tokens,--batch-size", counts, help)
       ->delimiter(',')
-      ->check(CLI::Range(1, 1 << 16));
+      ->check(CLI::Range(1, 1 << 20));
 }
 
 void BatchOptions::addTo(CLI::App &command) {

@@ -34,7 +34,10 @@ class ExplainCommand final : public Command {
                     fmt::join(launches, ", "));
     for (const Product &product : choice.config)
       text += fmt::format("config    {}\n", describe(Config{product}));
+    const double estimate = CostModel({layer, gpu, tokens}).of(choice.config);
+    text += fmt::format("estimate  {:.1f} us by the cost model\n", estimate);
     print({{"tokens", tokens},
+           {"estimated_microseconds", estimate},
            {"source", choice.source},
            {"file", table},
            {"reason", choice.reason},

@@ -24,13 +24,14 @@ class ShapeCommand final : public Command {
                       {"zero_points", shard.zeroPoints},
                       {"per_channel", shard.perChannel},
                       {"static_scales", shard.staticScales},
+                      {"power_of_two_scales", shard.powerOfTwoScales},
                       {"activation", shard.activation},
                       {"bias", shard.biases},
                       {"file", name.file(Server::Vllm)},
                       {"sglang_file", name.file(Server::Sglang)}};
     std::string text;
     for (const auto &[key, value] : result.items())
-      text += fmt::format("{:15}{}\n", key, value.is_string() ? value.get<std::string>() : value.dump());
+      text += fmt::format("{:21}{}\n", key, value.is_string() ? value.get<std::string>() : value.dump());
     print(result, text);
     return 0;
   }

@@ -12,6 +12,8 @@ namespace {
 
 using namespace runtime;
 
+constexpr size_t kLongestName = 128;
+
 bool isPlain(const std::string &dtype) { return dtype == "bf16" || dtype == "fp16"; }
 
 /// A shard that cuts through blocks gets smaller square ones, whose scales repeat, as in vLLM.
@@ -21,12 +23,13 @@ void refineBlocks(Shard &shard) {
   const auto [rows, columns] = *shard.blockShape;
   if (shard.intermediate % rows == 0 && shard.intermediate % columns == 0)
     return;
-  const std::int64_t size = std::gcd(std::gcd(rows, columns), std::gcd(shard.intermediate, shard.hidden));
-  if (size < 16)
-    refuse("a shard of {} columns cuts the {}x{} scale blocks into less than 16; use a smaller --tp-size, or "
+  const std::int64_t size =
+      std::gcd(std::gcd(columns, shard.intermediate), rows == 1 ? 0 : std::gcd(rows, shard.hidden));
+  if (size < 8)
+    refuse("a shard of {} columns cuts the {}x{} scale blocks into less than 8; use a smaller --tp-size, or "
            "--enable-expert-parallel",
            shard.intermediate, rows, columns);
-  shard.blockShape = {size, size};
+  shard.blockShape = {rows == 1 ? 1 : size, size};
 }
 
 /// All but the checks, so that it also names the table of a layer that cannot run.
@@ -148,8 +151,8 @@ void ShapeOptions::addFormatOptions(CLI::App &command) {
       scalings.at(i)->excludes(scalings.at(earlier));
   group.add_flag("--zero-points", given.zeroPoints, "Integer weights have zero points")
       ->excludes(scalings[0]);
-  group.add_flag("--power-of-two-scales", given.powerOfTwoScales,
-                 "Activations' scales are rounded up to one");
+  group.add_flag("--power-of-two-scales,!--no-power-of-two-scales", powerOfTwo,
+                 "Whether activations' scales are rounded up to one");
   group.add_flag("--quantized-input", given.quantizedInput, "The input arrives in 8 bits, with its scales");
 }
 
@@ -222,7 +225,7 @@ Shard ShapeOptions::shard() const {
   shard.topk += given.sharedExperts;
   overrideFormat(shard);
   divide(shard);
-  shard.powerOfTwoScales = given.powerOfTwoScales || (shard.powerOfTwoScales && formatOf(shard).quantizes());
+  shard.powerOfTwoScales = powerOfTwo.value_or(shard.powerOfTwoScales && formatOf(shard).quantizes());
   return shard;
 }
 
@@ -231,6 +234,8 @@ Gpu ShapeOptions::gpu(int ordinal) const {
       architecture.empty() ? compiler::kHopper : compiler::targetNamed(architecture);
   auto isAsked = [&](const Gpu &gpu) { return architecture.empty() || gpu.target->name == target.name; };
   if (!deviceName.empty()) {
+    if (deviceName.size() > kLongestName || deviceName.find(',') != std::string::npos)
+      refuse("--device-name goes into a file's name, so it has at most {} bytes and no comma", kLongestName);
     if (!deviceName.starts_with("NVIDIA") || (!knownGpu(deviceName) && architecture.empty()))
       warn(fmt::format(R"("{}" is not the full name of a known GPU, such as "{}"; it passes for {})",
                        deviceName, typicalGpu(target).name, gpuNamed(deviceName, target).target->name));

@@ -41,6 +41,7 @@ private:
   std::int64_t ranks = 1;
   std::vector<std::int64_t> blockShape;
   bool expertParallel = false;
+  std::optional<bool> powerOfTwo;
   Shard given; ///< What the other flags say.
 };
 

@@ -139,7 +139,7 @@ void Testbed::setTokens(std::int64_t count) {
 void Testbed::applyStaticScale(std::vector<float> &values, bool given) const {
   if (given && layer.operands() == DType::I8)
     for (float &value : values)
-      value = kStaticScale * rounded(DType::I8, value / kStaticScale);
+      value = kStaticScale * rounded(DType::I8, rounded(layer.activations, value) / kStaticScale);
 }
 
 std::vector<float> Testbed::inputOf(std::int64_t token) const {
