@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from layers import FP8, assert_right, make_layer
+from test_cli import NO_GPU, answer
 
 import moejit
 
@@ -59,8 +60,8 @@ def test_an_input_that_starts_at_an_odd_element_is_refused(device):
 
 
 def test_a_table_whose_step_spans_two_scale_blocks_applies_both(device, tmp_path, monkeypatch):
-    gpu_name = torch.cuda.get_device_name() if device == "cuda" else "NVIDIA H100 80GB HBM3"
-    table = tmp_path / f"E=1,N=32,device_name={gpu_name.replace(' ', '_')},dtype=fp8_w8a8,block_shape=[32,32].json"
+    flags = "--experts 1 --topk 1 --hidden 64 --intermediate 32 --dtype fp8_w8a8 --block-shape 32,32"
+    table = tmp_path / answer(f"shape {flags}", **(NO_GPU if device == "cpu" else {}))["file"]
     keys = {"BLOCK_SIZE_M": 64, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 1}
     table.write_text(json.dumps({"64": keys}))
     monkeypatch.setenv("MOEJIT_CONFIG_DIR", str(tmp_path))
