@@ -3,12 +3,20 @@
 source "$(dirname "$0")/setup.sh" --requirement scripts/requirements-test.txt
 cmake --build build
 
+cpp_suites() {
+  local status=0
+  lit --succinct --verbose tests/lit || status=1
+  moejit-tests --gtest_brief=1 | grep -v -e ': Skipped$' -e '^needs a GPU$' -e '^$' || status=1
+  # The language's cases again as PTX, with and without Hopper's instructions.
+  for architecture in sm_90a sm_80; do
+    MOEJIT_ARCH=$architecture pytest --quiet --simulate -k "not cuda" tests/python/test_{language,routing}.py || status=1
+  done
+  return $status
+}
+
 status=0
-lit --succinct --verbose tests/lit || status=1
-moejit-tests --gtest_brief=1 | grep -v -e ': Skipped$' -e '^needs a GPU$' -e '^$' || status=1
+cpp_suites &>build/cpp-suites.log &
 pytest --quiet || status=1
-# The same cases again as PTX, with and without Hopper's instructions.
-for architecture in sm_90a sm_80; do
-  MOEJIT_ARCH=$architecture pytest --quiet --simulate tests/python/test_{language,routing}.py -k "not cuda" || status=1
-done
+wait $! || status=1
+cat build/cpp-suites.log
 exit $status

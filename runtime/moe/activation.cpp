@@ -15,6 +15,17 @@ constexpr std::array<std::string_view, 10> kNames{
     "silu",       "gelu",        "gelu_tanh",   "swigluoai",        "swigluoai_uninterleave",
     "swiglustep", "silu_no_mul", "gelu_no_mul", "gelu_tanh_no_mul", "relu2_no_mul"};
 
+/// What these give would depend on the tile. `max(x, 0)` is an easy slip for `maximum(x, 0.0)`.
+void refuseMixing(const compiler::Node &node) {
+  constexpr std::array<std::string_view, 8> kMixing{"sum",       "max",     "min",  "dot",
+                                                    "transpose", "reshape", "span", "program_id"};
+  if (node.kind == compiler::Node::Subscript ||
+      (node.kind == compiler::Node::Call && std::ranges::count(kMixing, node[0].text) > 0))
+    refuse("activation must work element by element, as maximum and minimum do, but line {} has {}",
+           node.line, node.kind == compiler::Node::Call ? node[0].text : "an index");
+  std::ranges::for_each(node.children, refuseMixing);
+}
+
 /// How many tiles a caller's function takes. Trying it out alone keeps its errors apart from a config's.
 std::int64_t inspectCustom(const std::string &source) {
   const compiler::Template alone("custom.tile", source);
@@ -23,6 +34,7 @@ std::int64_t inspectCustom(const std::string &source) {
   if (own != 1 || definition.kind != compiler::Node::Def || definition.text != "activation" ||
       definition[0].children.empty() || definition[0].children.size() > 2)
     refuse("activation must hold only `def activation(gate, up)` or `def activation(x)`");
+  refuseMixing(definition);
   const std::int64_t halves = std::ssize(definition[0].children);
   compiler::check(*builtInTemplate("try_custom", source), {{"HALVES", halves}}, compiler::kHopper);
   return halves;

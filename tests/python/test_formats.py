@@ -49,6 +49,7 @@ def test_an_activation_honours_its_options(activation, options, device):
     [
         ("def activation(x):\n    return swish(x)", moejit.TemplateError, "custom.tile:2: swish is not defined"),
         ("def activation(x):\n    return bf16(x)", moejit.TemplateError, "cannot store"),
+        ("def activation(x):\n    return max(x, 0)", moejit.ArgumentError, "element by element.*line 2 has max"),
         ("def activation(a, b, c):\n    return a", moejit.ArgumentError, "only `def activation"),
         ("E = 3\ndef activation(a, b):\n    return a", moejit.ArgumentError, "only `def activation"),
         ("def activation(x):\n    return x", moejit.ArgumentError, r"w1 must be bf16\[4, 96, 256\]"),
