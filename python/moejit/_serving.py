@@ -17,6 +17,7 @@ import moejit
 from moejit import _core
 
 VARIABLE = "MOEJIT_SERVE"
+RECORD_VARIABLE = "MOEJIT_RECORD_DIR"
 _SETTINGS = ("off", "on", "untuned", "required")
 _FORMAT = 1
 
@@ -64,13 +65,17 @@ def setting() -> str:
     return value
 
 
+def records() -> bool:
+    return bool(os.environ.get(RECORD_VARIABLE))
+
+
 def accepts_server(package: str, tested: list[str]) -> bool:
     """Whether a plug-in may start. It reaches into the server, whose inner interfaces change with every release."""
     required = setting() == "required"
     version = importlib.metadata.version(package)
     if re.sub(r"(\.post|\+).*", "", version) in tested:
         return True
-    message = f"moejit serves no layer: it supports {package} {' and '.join(tested)}, not {version}"
+    message = f"moejit serves and records no layer: it supports {package} {' and '.join(tested)}, not {version}"
     if required:
         # SGLang logs a plug-in's exception and carries on.
         raise SystemExit(f"{message}, and {VARIABLE} is 'required'")
@@ -85,11 +90,14 @@ def choose(layer: Layer, *, can_alternate: bool) -> Ranges | None:
         Declined: There are none.
     """
     device = _device_name()
-    if setting() == "on" and not _core.has_measured_tables(device):
-        raise Declined(f"no table was measured on {device}; run jit-tune, or set {VARIABLE}=untuned")
+    won = None if setting() == "required" else won_ranges(device, layer.key)
+    if setting() == "on" and won is None and not _core.has_measured_tables(device):
+        raise Declined(
+            f"no table was measured on {device}; run jit-tune or python -m moejit.vllm compare, "
+            f"or set {VARIABLE}=untuned"
+        )
     _try_empty_call(layer)
 
-    won = None if setting() == "required" else won_ranges(device, layer.key)
     if won is None or _covers(won, layer.max_tokens):
         return None
     if not won:
@@ -166,12 +174,15 @@ def save_won_ranges(device_name: str, layer_key: str, ranges: Iterable[tuple[int
 
 def _device_name() -> str:
     try:
-        name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
+        name, (major, minor) = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
     except (AssertionError, RuntimeError) as error:
         raise Declined("there is no NVIDIA GPU") from error
     # AMD's MI200 also calls itself 9.0.
-    if capability != (9, 0) or torch.version.hip:
-        raise Declined(f"{name} is not a Hopper GPU")
+    if torch.version.hip:
+        raise Declined(f"{name} is not an NVIDIA GPU")
+    if 10 * major + minor not in _core.capabilities:
+        supported = ", ".join(f"{capability / 10:.1f}" for capability in _core.capabilities)
+        raise Declined(f"{name} has compute capability {major}.{minor}, not one of {supported}")
     return name
 
 
@@ -203,7 +214,7 @@ def _empty_expert(layer: Layer, rows: int, columns: int) -> tuple[torch.Tensor, 
     packed = torch.empty(1, rows, columns // 2 if "w4" in layer.quantization else columns, dtype=torch.uint8)
     if layer.quantization == "mxfp4_w4a16":
         return packed, torch.empty(1, rows, columns // 32, dtype=torch.uint8)
-    weights = packed.view(torch.float8_e4m3fn if layer.quantization == "fp8_w8a8" else torch.int8)
+    weights = packed.view(torch.float8_e4m3fn if layer.quantization.startswith("fp8") else torch.int8)
     if layer.block_shape is None:
         return weights, torch.empty((1, rows) if layer.quantization == "int8_w8a16" else 1, dtype=torch.float32)
     height, width = layer.block_shape

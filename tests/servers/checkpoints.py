@@ -22,6 +22,8 @@ def grouped(bits, symmetric=True):
     return compressed_tensors("pack-quantized", weights)
 
 
+OTHER_GPUS = {"NVIDIA B200": (10, 0), "NVIDIA A100-SXM4-80GB": (8, 0), "NVIDIA L40S": (8, 9)}
+
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": True, "desc_act": False}
 
 # The quantization_config of each format's config.json.

@@ -35,6 +35,15 @@ def environment(monkeypatch, tmp_path, kernel_cache):
     monkeypatch.setenv("MOEJIT_CACHE_DIR", str(kernel_cache))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.delenv("MOEJIT_CONFIG_DIR", raising=False)
+    monkeypatch.delenv("MOEJIT_RECORD_DIR", raising=False)
+
+
+@pytest.fixture
+def recordings(monkeypatch, tmp_path):
+    """Asks for a recording alone, and gives its folder."""
+    monkeypatch.setenv("MOEJIT_SERVE", "off")
+    monkeypatch.setenv("MOEJIT_RECORD_DIR", str(tmp_path / "routing"))
+    return tmp_path / "routing"
 
 
 @pytest.fixture(autouse=True)

@@ -63,6 +63,26 @@ def test_a_gpu_without_tables_is_served_only_on_request(setting, monkeypatch, pr
     assert _serving.choose(LAYER, can_alternate=True) is None
 
 
+@pytest.mark.parametrize("capability", [(8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (10, 3), (12, 0), (12, 1)])
+def test_a_comparison_stands_in_for_a_table_for_its_layer_only(capability, pretend_gpu):
+    pretend_gpu("NVIDIA X", capability)
+    _serving.save_won_ranges("NVIDIA X", LAYER.key, [(1, 8)])
+    assert _serving.choose(LAYER, can_alternate=True) == [(1, 8)]
+    with pytest.raises(_serving.Declined, match="no table was measured"):
+        _serving.choose(dataclasses.replace(LAYER, topk=1), can_alternate=True)
+
+
+def test_unsupported_gpus(pretend_gpu, monkeypatch):
+    monkeypatch.setenv("MOEJIT_SERVE", "untuned")
+    pretend_gpu("Tesla T4", (7, 5))
+    with pytest.raises(_serving.Declined, match=r"capability 7\.5, not one of 8\.0, 8\.6"):
+        _serving.choose(LAYER, can_alternate=True)
+    pretend_gpu("AMD Instinct MI250", (9, 0))
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    with pytest.raises(_serving.Declined, match="not an NVIDIA GPU"):
+        _serving.choose(LAYER, can_alternate=True)
+
+
 def test_the_library_gives_the_reason_for_a_bad_shape():
     with pytest.raises(_serving.Declined, match="multiple"):
         _serving.choose(dataclasses.replace(LAYER, intermediate=60), can_alternate=True)

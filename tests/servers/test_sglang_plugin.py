@@ -1,14 +1,17 @@
 """Runs SGLang's own layer with CPU tensors. Only the answers about the GPU are made up."""
 
+import collections
+import contextlib
 import copy
 import importlib.util
 import os
 import subprocess
 import sys
+import types
 
 import pytest
 import torch
-from checkpoints import CONFIGS, Checkpoint, clamped_swish, gated, gelu_tanh, random_tokens, relu2, route
+from checkpoints import CONFIGS, OTHER_GPUS, Checkpoint, clamped_swish, gated, gelu_tanh, random_tokens, relu2, route
 from torch.nn.functional import gelu, silu
 
 import moejit
@@ -139,6 +142,16 @@ def test_selection_for_qwen_with_tensor_parallelism(gpu, blocks, pretend_gpu, lo
     layer = build("fp8-block", 512, 2560, 640, tp=4, top_k=10)
     assert layer.quant_method.weight_block_size == blocks
     assert_selected(layer, gpu, log)
+
+
+@pytest.mark.parametrize("gpu", OTHER_GPUS)
+@pytest.mark.parametrize(("kind", "name"), [("fp8-block", "fp8_w8a8"), ("bf16", "bf16")])
+def test_selection_on_other_gpus(kind, name, gpu, pretend_gpu, log):
+    pretend_gpu(gpu, OTHER_GPUS[gpu])
+    layer = finish_loading(build(kind, 512, 2560, 640, ep=8, top_k=10))
+    assert experts_of(layer).ranges == [] and f"no table was measured on {gpu}" in log.text
+    _serving.save_won_ranges(gpu, _serving.layer_key(64, 10, 2560, 640, name), [(1, 8)])
+    assert experts_of(finish_loading(layer)).ranges == [(1, 8)]
 
 
 def test_scout_applies_its_router_weight_once():
@@ -301,3 +314,116 @@ def test_ray_actors_get_the_plugin_and_its_settings(installed, monkeypatch):
     monkeypatch.delenv("MOEJIT_SERVE")
     monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
     assert subprocess.run([sys.executable, "-c", ACTOR], input=actor).returncode == 0
+
+
+def test_nothing_is_hooked_without_a_folder():
+    from sglang.srt.layers.moe import topk
+
+    assert not hasattr(topk.capture_routed_experts_if_allowed, "__wrapped__")
+
+
+@pytest.fixture
+def start_scheduler(recordings, monkeypatch):
+    """Gives SGLang's scheduler and runner. They need a GPU, so a step only routes the logits that it is given."""
+    import _moejit_plugins
+    from sglang.srt.layers.moe import topk
+    from sglang.srt.managers.scheduler import Scheduler
+    from sglang.srt.model_executor.model_runner import ModelRunner
+    from sglang.srt.plugins.hook_registry import HookRegistry
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graphs = {}
+
+    def forward(runner, batch):
+        padded = torch.cat([batch.logits, torch.randn(MAX_TOKENS - len(batch.logits), 4)])
+        if runner not in graphs:
+            # Like a CUDA graph, this replays the operations without the Python around them.
+            graphs[runner] = make_fx(lambda x: [router.forward_native(x, x).topk_ids for router in runner.model])(
+                padded
+            )
+        graphs[runner](padded)
+
+    monkeypatch.setattr(ModelRunner, "forward", forward)
+    monkeypatch.setattr(ModelRunner, "load_model", lambda _: None)
+    for name in ("handle_freeze_gc", "on_idle", "release_host_resources"):
+        monkeypatch.setattr(Scheduler, name, lambda *_: None)
+    monkeypatch.setattr(topk, "capture_routed_experts_if_allowed", topk.capture_routed_experts_if_allowed)
+    monkeypatch.setattr(HookRegistry, "_hooks", collections.defaultdict(list))
+    monkeypatch.setattr(HookRegistry, "_patched", set())
+    monkeypatch.setattr("moejit.sglang._ray.install", lambda: None)
+    _moejit_plugins.sglang()
+    HookRegistry.apply_hooks()
+
+    def start(*routers):
+        scheduler, runner = Scheduler.__new__(Scheduler), ModelRunner.__new__(ModelRunner)
+        runner.model, runner.device, runner.is_draft_worker = torch.nn.ModuleList(routers), "cpu", False
+        scheduler.tp_worker = types.SimpleNamespace(model_runner=runner)
+        runner.load_model()
+        run_step(scheduler, 7)
+        scheduler.handle_freeze_gc(None)
+        return scheduler
+
+    return start
+
+
+def make_router(top_k=2, sign=1, **options):
+    from sglang.srt.layers.moe.topk import TopK
+
+    def routing(hidden_states, gating_output, topk, renormalize):
+        return route(hidden_states, sign * gating_output, topk, renormalize)
+
+    return TopK(top_k, layer_id=0, custom_routing_function=routing, **options)
+
+
+def run_step(scheduler, tokens, request="a"):
+    from sglang.srt.model_executor.forward_batch_info import ForwardBatch
+
+    batch = ForwardBatch.__new__(ForwardBatch)
+    assert {"rids", "global_num_token_non_padded_cpu"} <= ForwardBatch.__dataclass_fields__.keys()
+    batch.rids, batch.global_num_token_non_padded_cpu, batch.logits = [request], tokens, torch.randn(tokens, 4)
+    scheduler.tp_worker.model_runner.forward(batch)
+    return batch.logits
+
+
+@pytest.mark.parametrize("end", ["on_idle", "release_host_resources"])
+def test_only_real_tokens_are_recorded(end, start_scheduler, recordings, monkeypatch):
+    import numpy
+
+    scheduler = start_scheduler(make_router(), make_router(sign=-1))
+    first = run_step(scheduler, 5)
+    run_step(scheduler, 1, "HEALTH_CHECK_1")
+    run_step(scheduler, 0)
+    logits = torch.cat([first, run_step(scheduler, 2)])
+    if end == "on_idle":
+        monkeypatch.setattr("time.monotonic", lambda: 1e12)
+    getattr(scheduler, end)()
+    expected = route(None, torch.cat([logits, -logits]), 2, False)[1]
+    assert numpy.load(recordings / "routing-dp0-pp0.npy").tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(("ranks", "files"), [({"attn_tp_rank": 1}, []), ({"dp_rank": 1}, ["routing-dp1-pp0.npy"])])
+def test_each_rank_with_its_own_tokens_has_a_file(ranks, files, start_scheduler, recordings, context):
+    with context.get_parallel().override(**ranks):
+        scheduler = start_scheduler(make_router())
+    run_step(scheduler, 5)
+    scheduler.release_host_resources()
+    assert [path.name for path in recordings.glob("*")] == files
+
+
+@pytest.mark.parametrize("words", ["data-parallel", "context", "speculative", "torch.compile", "top-k", "to itself"])
+def test_recording_is_refused(words, start_scheduler, recordings, context, log):
+    from sglang.srt.layers.moe.topk import TopKOutputFormat
+
+    options = {"top-k": {"top_k": 1}, "to itself": {"output_format": TopKOutputFormat.BYPASSED}}.get(words, {})
+    setting = {
+        "data-parallel": lambda: context.get_parallel().override(attn_dp_size=2),
+        "context": lambda: context.get_parallel().override(attn_cp_size=2),
+        "speculative": lambda: context.get_spec().override(speculative_algorithm="EAGLE"),
+        "torch.compile": lambda: context.get_exec().graph.override(enable_torch_compile=True),
+    }.get(words, contextlib.nullcontext)
+    with setting():
+        scheduler = start_scheduler(make_router(), make_router(**options))
+    run_step(scheduler, 5)
+    scheduler.release_host_resources()
+    assert words in log.text.partition("moejit does not record routing: ")[2]
+    assert not recordings.exists()

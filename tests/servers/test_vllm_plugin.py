@@ -1,5 +1,6 @@
 """Runs vLLM's own layer with CPU tensors. Only the answers about the GPU are made up."""
 
+import contextlib
 import copy
 import importlib.util
 import logging
@@ -10,7 +11,18 @@ import types
 
 import pytest
 import torch
-from checkpoints import CONFIGS, FP8, Checkpoint, clamped_swish, gated, gelu_tanh, random_tokens, relu2, route
+from checkpoints import (
+    CONFIGS,
+    FP8,
+    OTHER_GPUS,
+    Checkpoint,
+    clamped_swish,
+    gated,
+    gelu_tanh,
+    random_tokens,
+    relu2,
+    route,
+)
 from torch.nn.functional import gelu, silu
 
 import moejit
@@ -20,6 +32,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="ne
 
 NAME = "model.layers.0.mlp.experts"
 MAX_TOKENS = 20
+GPU = {"name": "NVIDIA H200", "capability": (9, 0)}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -34,14 +47,15 @@ def server(installed, tmp_path_factory):
             patch.setattr(torch.ops._C, f"cutlass_{question}", lambda _: True, raising=False)
         import vllm.platforms
         from vllm.platforms.cuda import NonNvmlCudaPlatform
+        from vllm.platforms.interface import DeviceCapability
 
-        class H200(NonNvmlCudaPlatform):
+        class Platform(NonNvmlCudaPlatform):
             device_type, dispatch_key, dist_backend = "cpu", "CPU", "gloo"
-            get_device_name = classmethod(lambda *_, **__: "NVIDIA H200")
-            get_device_capability = classmethod(lambda *_, **__: vllm.platforms.interface.DeviceCapability(9, 0))
+            get_device_name = classmethod(lambda *_, **__: GPU["name"])
+            get_device_capability = classmethod(lambda *_, **__: DeviceCapability(*GPU["capability"]))
             get_device_total_memory = classmethod(lambda *_, **__: 141 << 30)
 
-        vllm.platforms.current_platform = H200()
+        vllm.platforms.current_platform = Platform()
         from vllm import distributed
         from vllm.config import VllmConfig, set_current_vllm_config
         from vllm.plugins import load_general_plugins
@@ -53,6 +67,18 @@ def server(installed, tmp_path_factory):
             distributed.initialize_model_parallel(backend="gloo")
         distributed.get_tp_group().device = torch.device("cpu")
         yield
+
+
+@pytest.fixture(autouse=True)
+def pretend_gpu(pretend_gpu, monkeypatch):
+    """Tells vLLM too."""
+
+    def pretend(name, capability):
+        pretend_gpu(name, capability)
+        monkeypatch.setitem(GPU, "name", name)
+        monkeypatch.setitem(GPU, "capability", capability)
+
+    return pretend
 
 
 @pytest.fixture(autouse=True)
@@ -146,6 +172,47 @@ def test_selection_for_real_models(model, tp, own, blocks, gpu, pretend_gpu, log
     else:
         assert type(experts).__name__ == own
         assert f"moejit does not serve {NAME}: no table was measured on NVIDIA H20" in log.text
+
+
+@pytest.mark.parametrize("gpu", OTHER_GPUS)
+@pytest.mark.parametrize("kind", ["fp8-block", "bf16"])
+@pytest.mark.parametrize("compared", [False, True])
+def test_selection_for_qwen_on_other_gpus(compared, kind, gpu, pretend_gpu, config, log):
+    pretend_gpu(gpu, OTHER_GPUS[gpu])
+    key = _serving.layer_key(512, 10, 2560, 160, "bf16" if kind == "bf16" else "fp8_w8a8")
+    if kind != "bf16" and "A100" in gpu:
+        # vLLM itself has no weight-only kernel for shards that cut scale blocks.
+        config.parallel_config.enable_expert_parallel = True
+        key = _serving.layer_key(128, 10, 2560, 640, "fp8_w8a16")
+    if compared:
+        _serving.save_won_ranges(gpu, key, [(1, MAX_TOKENS)])
+    layer = build(kind, 512, 2560, 640, tp_size=4, top_k=10)
+    if compared:
+        assert type(experts_of(finish_loading(layer))).__name__ == "MoejitExperts"
+        assert f"moejit serves {NAME} ({key}) at all token counts" in log.text
+    else:
+        assert "process_weights_after_loading" not in vars(layer.routed_experts.quant_method)
+        assert f"no table was measured on {gpu}" in log.text
+
+
+@pytest.mark.parametrize("gpu", OTHER_GPUS)
+@pytest.mark.parametrize(("kind", "tp"), [("fp8-block", 4), ("fp8-channel", 1), ("bf16", 1)])
+def test_forward_on_other_gpus(kind, tp, gpu, pretend_gpu, config, monkeypatch):
+    pretend_gpu(gpu, OTHER_GPUS[gpu])
+    monkeypatch.setenv("MOEJIT_SERVE", "untuned")
+    if tp > 1 and "A100" in gpu:
+        config.kernel_config.moe_backend = "marlin"  # vLLM then pads shards to whole scale blocks.
+    checkpoint = Checkpoint(kind, intermediate=640 if tp > 1 else 128)
+    check(load(checkpoint, tp_size=tp), checkpoint, tp=tp)
+
+
+def test_static_fp8_is_weight_only_on_an_a100(pretend_gpu, monkeypatch):
+    pretend_gpu("NVIDIA A100", (8, 0))
+    monkeypatch.setenv("MOEJIT_SERVE", "untuned")
+    checkpoint = Checkpoint("fp8-static", gated=False)
+    layer = load(checkpoint, activation="relu2_no_mul", ckpt_names=("gate_proj", "down_proj", None))
+    assert experts_of(layer).options["use_fp8_w8a16"]
+    check(layer, checkpoint, relu2)
 
 
 def test_scout_applies_its_router_weight_once():
@@ -307,7 +374,7 @@ def test_a_kernel_with_its_own_layout_is_replaced_only_if_it_lost_everywhere(las
     assert ("cannot share its weights" in log.text) == (kernel == "HummingIndexedExperts")
 
 
-@pytest.fixture(params=["LoRA", "activation", "f32", "batched", "alltoall_batched", "elastic", "Hopper"])
+@pytest.fixture(params=["LoRA", "activation", "f32", "batched", "alltoall_batched", "elastic", "capability"])
 def unsupported(request, config, pretend_gpu):
     """A word of the reason, and options for `build`."""
     from vllm.config import LoRAConfig
@@ -327,8 +394,8 @@ def unsupported(request, config, pretend_gpu):
             return request.param, {"dp_size": 2}
         case "elastic":
             config.parallel_config.enable_elastic_ep = True
-        case "Hopper":
-            pretend_gpu("NVIDIA B200", (10, 0))
+        case "capability":
+            pretend_gpu("Orin", (8, 7))
     return request.param, {}
 
 
@@ -368,3 +435,120 @@ def test_settings_reach_ray_workers_and_the_compile_cache():
 
     assert {name for name in os.environ if name.startswith("MOEJIT_")} <= get_env_vars_to_copy()
     assert vllm.envs.compile_factors()["MOEJIT_SERVE"] == "on"
+
+
+def ids_of(*logits):
+    return route(None, torch.cat(logits), 2, False)[1].tolist()
+
+
+@pytest.fixture
+def start_worker(recordings, config, monkeypatch):
+    """Gives vLLM's worker. Its runner needs a GPU, so there a step only routes the logits that it is given."""
+    import _moejit_plugins
+    import vllm.envs
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from vllm.forward_context import set_forward_context
+    from vllm.v1.worker.gpu.input_batch import InputBatch, InputBuffers
+    from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+    from vllm.v1.worker.gpu_worker import Worker
+    from vllm.v1.worker.worker_base import WorkerBase
+
+    monkeypatch.setattr(WorkerBase, "__init__", WorkerBase.__init__)
+    monkeypatch.delitem(vllm.envs.environment_variables, "MOEJIT_SERVE")
+    _moejit_plugins.vllm()
+    graphs = {}
+
+    def prepare_inputs(runner, output):
+        buffers = InputBuffers(1, MAX_TOKENS, torch.device("cpu"))
+        return InputBatch.make_dummy(1, output.total_num_scheduled_tokens, buffers)
+
+    def execute_model(runner, output, intermediate_tensors=None, dummy_run=False):
+        if not dummy_run:
+            runner.prepare_inputs(output)
+        padded = torch.cat([output.logits, torch.randn(MAX_TOKENS - len(output.logits), 4)])
+        if runner not in graphs:
+            # Like a CUDA graph, this replays the operations without the Python around them.
+            with set_forward_context(None, config, num_tokens=MAX_TOKENS):
+                graphs[runner] = make_fx(lambda logits: runner.model.router.select_experts(logits, logits))(padded)
+        graphs[runner](padded)
+
+    monkeypatch.setattr(GPUModelRunner, "prepare_inputs", prepare_inputs)
+    monkeypatch.setattr(GPUModelRunner, "execute_model", execute_model)
+    monkeypatch.setattr(Worker, "load_model", lambda _: None)
+    monkeypatch.setattr(Worker, "compile_or_warm_up_model", lambda worker: run_step(worker, 7))
+    monkeypatch.setattr(Worker, "annotate_profile", lambda *_: contextlib.nullcontext())
+    monkeypatch.setattr(Worker, "shutdown", lambda _: None)
+
+    def start(layer):
+        sizes = {"get_total_num_hidden_layers": 2, "get_num_experts": 4, "get_num_experts_per_tok": 2}
+        config.model_config = types.SimpleNamespace(
+            hf_text_config=types.SimpleNamespace(model_type="test"),
+            is_moe=True,
+            **{name: lambda size=size: size for name, size in sizes.items()},
+        )
+        worker = Worker.__new__(Worker)
+        WorkerBase.__init__(worker, config, 0, 0, "")
+        worker.model_runner = runner = GPUModelRunner.__new__(GPUModelRunner)
+        runner.model, runner.is_pooling_model = layer, False
+        worker._pp_send_work = worker._pp_transport = worker.iteration_timer = None
+        worker.load_model()
+        worker.compile_or_warm_up_model()
+        return worker
+
+    return start
+
+
+def run_step(worker, tokens, dummy=False):
+    output = types.SimpleNamespace(total_num_scheduled_tokens=tokens, logits=torch.randn(tokens, 4))
+    if dummy:
+        worker.model_runner.execute_model(output, dummy_run=True)
+    else:
+        worker.execute_model(output)
+    return output.logits
+
+
+@pytest.mark.parametrize("expert_parallel", [False, True])
+def test_only_real_tokens_are_recorded(expert_parallel, start_worker, recordings, config):
+    import numpy
+
+    config.parallel_config.enable_expert_parallel = expert_parallel
+    config.parallel_config.data_parallel_index = 3
+    worker = start_worker(build(tp_size=2))
+    first = run_step(worker, 5)
+    run_step(worker, 9, dummy=True)
+    second = run_step(worker, 2)
+    worker.shutdown()
+    assert numpy.load(recordings / "routing-dp3-pp0.npy").tolist() == ids_of(first, second)
+
+
+def test_ranks_with_the_same_tokens_write_nothing(start_worker, recordings, monkeypatch):
+    from vllm.distributed import get_tp_group
+
+    layer = build()
+    monkeypatch.setattr(get_tp_group(), "rank_in_group", 1)
+    worker = start_worker(layer)
+    run_step(worker, 5)
+    worker.shutdown()
+    assert layer.router.capture_fn and not recordings.exists()
+
+
+@pytest.mark.parametrize("words", ["context parallelism", "fast prefill", "elastic", "only hook", "top-2", "exists"])
+def test_recording_is_refused(words, start_worker, recordings, config, log):
+    layer = build(top_k=1 if words == "top-2" else 2)
+    config.parallel_config.prefill_context_parallel_size = 2 if words == "context parallelism" else 1
+    config.cache_config.kv_sharing_fast_prefill = words == "fast prefill"
+    config.parallel_config.enable_elastic_ep = words == "elastic"
+    config.aux_output_config.enable_return_routed_experts = words == "only hook"
+    if words == "exists":
+        recordings.touch()
+    worker = start_worker(layer)
+    run_step(worker, 5)
+    worker.shutdown()
+    assert words in log.text.partition("moejit does not record routing: ")[2]
+    assert not recordings.is_dir()
+
+
+def test_nothing_is_hooked_without_a_folder():
+    from vllm.v1.worker.worker_base import WorkerBase
+
+    assert WorkerBase.__init__.__module__ == WorkerBase.__module__

@@ -16,13 +16,22 @@ from moejit.sglang._experts import MoejitExperts
 
 
 def install() -> None:
-    HookRegistry.register(f"{FusedMoE.__module__}.FusedMoE.__init__", _take_over, HookType.AFTER)
-    if hasattr(Fp8MoEMethod, "_tp_weight_block_sizes"):  # Since 1.0.
-        HookRegistry.register(f"{Fp8MoEMethod.__module__}.Fp8MoEMethod._tp_weight_block_sizes", _square, HookType.AFTER)
+    if _serving.records():
+        from moejit.sglang import _recording
+
+        _recording.install()
+    if _serving.setting() != "off":
+        _hook_layers()
     if importlib.util.find_spec("ray"):
         from moejit.sglang import _ray
 
         _ray.install()
+
+
+def _hook_layers() -> None:
+    HookRegistry.register(f"{FusedMoE.__module__}.FusedMoE.__init__", _take_over, HookType.AFTER)
+    if hasattr(Fp8MoEMethod, "_tp_weight_block_sizes"):  # Since 1.0.
+        HookRegistry.register(f"{Fp8MoEMethod.__module__}.Fp8MoEMethod._tp_weight_block_sizes", _square, HookType.AFTER)
 
 
 def _take_over(_: None, module: Any, *arguments: Any, **options: Any) -> None:

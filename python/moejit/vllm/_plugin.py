@@ -17,11 +17,20 @@ from moejit.vllm._experts import MoejitExperts
 def install() -> None:
     if _serving.VARIABLE in vllm.envs.environment_variables:
         return
-    # This keys vLLM's compile cache too, as it must: backends pad a layer differently.
+    # This keys vLLM's compile cache too, as it must: backends pad a layer differently, and recording adds copies.
     vllm.envs.environment_variables[_serving.VARIABLE] = _serving.setting
+    vllm.envs.environment_variables[_serving.RECORD_VARIABLE] = _serving.records
     ray_env.DEFAULT_ENV_VAR_PREFIXES.add("MOEJIT_")
     _serving.logger.parent = logging.getLogger("vllm")
+    if _serving.records():
+        from moejit.vllm import _recording
 
+        _recording.install()
+    if _serving.setting() != "off":
+        _take_over_selection()
+
+
+def _take_over_selection() -> None:
     get_quant_method = RoutedExperts._get_quant_method
 
     @functools.wraps(get_quant_method)

@@ -7,7 +7,9 @@ from typing import Any
 
 import vllm.envs
 from vllm.config import get_current_vllm_config
+from vllm.model_executor.layers.fused_moe.oracle.fp8 import Fp8MoeBackend
 from vllm.model_executor.layers.fused_moe.oracle.mxfp4 import Mxfp4MoeBackend
+from vllm.platforms import current_platform
 
 from moejit._serving import Declined, Layer, Ranges, choose
 from moejit.vllm._experts import MoejitExperts
@@ -28,6 +30,8 @@ def select(module: Any, chosen: Any, choose_again: Callable[[], Any]) -> tuple[A
     moe = module.moe_config
     _check_deployment(module)
     quantization, block_shape = _format(chosen)
+    if quantization == "fp8_w8a8" and not current_platform.supports_fp8():
+        quantization = "fp8_w8a16"  # As vLLM runs it there.
     method = _with_plain_weights(chosen, quantization, choose_again)
     hidden, intermediate = method.maybe_roundup_sizes(
         moe.hidden_dim, moe.intermediate_size_per_partition, moe.in_dtype, moe.moe_parallel_config
@@ -108,6 +112,11 @@ def _with_plain_weights(chosen: Any, quantization: str | None, choose_again: Cal
         # Only emulation leaves these unconverted, and its own kernel needs a package that may be absent.
         method = copy.copy(chosen)
         method.mxfp4_backend, method.experts_cls = Mxfp4MoeBackend.EMULATION, MoejitExperts
+        return method
+    if quantization == "fp8_w8a16":
+        # Triton refuses these. The backend decides only that activations stay as they are; the class converts weights.
+        method = copy.copy(chosen)
+        method.fp8_backend, method.experts_cls = Fp8MoeBackend.MARLIN, MoejitExperts
         return method
     moe = chosen.moe
     requested, moe.moe_backend = moe.moe_backend, "triton"
