@@ -73,7 +73,8 @@ def _check_layers(model: Any, layers: int, topk: int) -> None:
     for module in model.modules():
         if not isinstance(module, MoERunner):
             continue
-        if type(module.router).__name__ == "ZeroExpertRouter" or getattr(module.router, "num_fused_shared_experts", 0):
+        shared = getattr(module.router, "num_fused_shared_experts", 0)
+        if shared or type(module.router).__name__ == "ZeroExpertRouter":
             raise Declined(f"the ids of {module.layer_name} name more than routed experts")
         # The capturer would fail in the middle of a step.
         if module.moe_config.experts_per_token != topk or module.layer_id >= layers:
