@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <fmt/format.h>
 #include <fstream>
-#include <sstream>
 
 namespace moejit::compiler {
 namespace {
 
 constexpr std::size_t kMaxFiles = 100;
+constexpr std::size_t kMaxBytes = 1 << 20;
 
 constexpr std::pair<std::string_view, std::string_view> kPrelude[] = {
 #include "compiler/prelude.inc"
@@ -33,6 +33,12 @@ Template::Template(const std::string &file, const std::string &text, const Impor
 }
 
 void Template::add(const std::string &file, const std::string &text, const Importer &importer) {
+  std::size_t bytes = text.size();
+  for (const auto &[other, its] : texts)
+    bytes += other == kPreludeFile ? 0 : its.size();
+  if (bytes > kMaxBytes)
+    rejectSyntax(file, 1,
+                 fmt::format("a template has at most {} bytes, with all that it imports", kMaxBytes));
   const std::string &name = texts.emplace(file, text).first->first;
   for (Node &statement : parse(name, text).children) {
     const std::string imported = statement.text + ".tile";
@@ -53,12 +59,16 @@ Template::Importer Template::folder(const std::string &path) {
   return [path](const std::string &file) -> std::optional<std::string> {
     const std::filesystem::path full = std::filesystem::path(path) / file;
     std::error_code error;
-    const std::ifstream stream(full, std::ios::binary);
+    // A pipe or a device might never end.
+    if (std::filesystem::is_other(full, error))
+      rejectSyntax(file, 1, "this is not a regular file");
+    std::ifstream stream(full, std::ios::binary);
     if (!stream || std::filesystem::is_directory(full, error))
       return std::nullopt;
-    std::ostringstream text;
-    text << stream.rdbuf();
-    return text.str();
+    // One byte too many is enough to have it refused.
+    std::string text(kMaxBytes + 1, '\0');
+    text.resize(stream.read(text.data(), std::ssize(text)).gcount());
+    return text;
   };
 }
 

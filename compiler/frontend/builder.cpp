@@ -10,6 +10,7 @@ namespace {
 
 constexpr int64_t kMaxOps = 100'000;
 constexpr double kMaxTileElements = 1 << 20;
+constexpr size_t kMaxTileAxes = 16;
 
 /// An operator's op for integers and for floats. Empty where it has none.
 struct Operator {
@@ -60,6 +61,8 @@ void Builder::verify(Operation *op) {
   if (++opCount > kMaxOps)
     reject("a kernel unrolls to at most {} operations", kMaxOps);
   for (const Type type : op->getResultTypes()) {
+    if (shapeOf(type).size() > kMaxTileAxes)
+      reject("a tile has at most {} axes, but this has {}", kMaxTileAxes, shapeOf(type).size());
     const double elements = llvm::product_of(shapeOf(type), 1.0);
     if (!isa<GlobalType>(type) && elements > kMaxTileElements)
       reject("a tile has at most {:.0f} elements, but this has {:.0f}", kMaxTileElements, elements);

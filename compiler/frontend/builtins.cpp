@@ -163,7 +163,8 @@ Object evictFirst(const Call &call) {
   const BlockArgument argument = tensorArgument(call);
   auto kernel = cast<KernelOp>(argument.getOwner()->getParentOp());
   SmallVector<int32_t> numbers(kernel.getEvictFirst());
-  numbers.push_back(static_cast<int32_t>(argument.getArgNumber()));
+  if (const auto number = static_cast<int32_t>(argument.getArgNumber()); !llvm::is_contained(numbers, number))
+    numbers.push_back(number);
   kernel.setEvictFirst(numbers);
   return {};
 }

@@ -10,17 +10,16 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-constexpr int64_t kMaxSteps = 2'000'000;
+constexpr size_t kMaxChoices = 256;
 
 /// A requirement that does not hold. It ends the top level without being an error of the template.
 struct Violation : Rejection {
   using Rejection::Rejection;
 };
 
-void collectNames(const Node &node, llvm::SetVector<const Node *> &names) {
-  auto same = [&](const Node *other) { return other->text == node.text; };
-  if (node.kind == Node::Name && llvm::none_of(names, same))
-    names.insert(&node);
+void collectNames(const Node &node, llvm::SetVector<StringRef> &names) {
+  if (node.kind == Node::Name)
+    names.insert(node.text);
   for (const Node &child : node.children)
     collectNames(child, names);
 }
@@ -43,11 +42,11 @@ auto Evaluator::reporting(Body body) {
 }
 
 void Evaluator::moveTo(const Node &node) {
-  if (++steps > kMaxSteps)
-    reject("a template takes at most {} steps to unroll", kMaxSteps);
   const Node *previous = std::exchange(frame().at, &node);
+  spend(1);
   if (!builder || (previous && previous->line == node.line && previous->file == node.file))
     return;
+  spend(frames.size() / 4);
   std::optional<Location> location;
   for (const Frame &open : llvm::drop_begin(frames)) {
     const Location line = FileLineColLoc::get(builder->getContext(), open.at->file, open.at->line, 0);
@@ -59,6 +58,9 @@ void Evaluator::moveTo(const Node &node) {
 Object Evaluator::declaration(const std::string &name, const Node &call) {
   const Arguments arguments = evaluateAll(ArrayRef(call.children).drop_front());
   const bool tunable = call[0].text == "tunable";
+  if (tunable && arguments.positional.size() > kMaxChoices)
+    reject("tunable takes at most {} choices", kMaxChoices);
+  spend(arguments.positional.size());
   std::vector<Constant> choices;
   for (const Object &argument : arguments.positional) {
     const std::optional<Constant> choice = argument.constant();
@@ -93,13 +95,16 @@ void Evaluator::require(const Node &call) {
     reject("require takes a condition and a string that states the rule");
   if (arguments.positional[0].truth("a requirement"))
     return;
-  llvm::SetVector<const Node *> names;
+  // Only the first is reported.
+  if (!declarations.violation.empty())
+    throw Violation("");
+  llvm::SetVector<StringRef> names;
   collectNames(call[1], names);
   std::vector<std::string> values;
-  for (const Node *name : names)
+  for (const StringRef name : names)
     for (const Scope *scope : {&frame().names, &frames[0].names})
-      if (const Object value = scope->lookup(name->text); value.constant()) {
-        values.push_back(fmt::format("{} = {}", name->text, value.describe()));
+      if (const Object value = scope->lookup(name); value.constant()) {
+        values.push_back(fmt::format("{} = {}", name.str(), value.describe()));
         break;
       }
   moveTo(call);

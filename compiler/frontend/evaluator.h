@@ -43,6 +43,12 @@ private:
   void addArgument(tile::KernelOp kernel, const Node &parameter, llvm::SmallVector<mlir::Attribute> &extents);
   void setOptions(tile::KernelOp kernel, const Node &decorator);
 
+  // budget.cpp
+  void spend(size_t count);
+  void spendOn(const Object &object);
+  void spendOn(const Node &tree);
+  Scope copyOf(const Scope &scope);
+
   // statements.cpp
   void execute(const Node &statement);
   void assign(const Node &target, const Object &value);
@@ -52,6 +58,7 @@ private:
 
   // expressions.cpp
   Object evaluate(const Node &node);
+  Object valueOf(const Node &node);
   Object lookUp(const Node &name);
   Object operation(const Node &node);
   Object attribute(const Node &node);

@@ -31,7 +31,13 @@ Object Evaluator::evaluate(const Node &node) {
   moveTo(node);
   const llvm::scope_exit leave([&] { --depth; });
   if (++depth > kMaxDepth)
-    reject("expressions and calls nest at most {} deep", kMaxDepth);
+    reject("blocks, expressions and calls nest at most {} deep", kMaxDepth);
+  Object value = valueOf(node);
+  spendOn(value);
+  return value;
+}
+
+Object Evaluator::valueOf(const Node &node) {
   switch (node.kind) {
   case Node::Number:
     return number(node.text);
@@ -83,6 +89,8 @@ Object Evaluator::operation(const Node &node) {
       return ir(node.text).unary(node.text, left);
     if (node.text == "not")
       return !left.truth("the operand of not");
+    if (!left.isNumber() || (node.text == "~" && left.get<double>()))
+      reject("{} cannot take {}", node.text, left.describe());
     return foldBinary(node.text == "-" ? "*" : "^", left, int64_t{-1});
   }
   if (node.text == "and" || node.text == "or")
@@ -135,13 +143,13 @@ Object Evaluator::subscript(const Node &node) {
 
 Object Evaluator::comprehension(const Node &node) {
   const Object sequence = evaluate(node[1]);
-  const Scope outer = frame().names;
+  Scope outer = copyOf(frame().names);
   std::vector<Object> items;
   for (const Object &item : sequence.tuple("what a comprehension runs over (see unrolled)")) {
     assign(node[0], item);
     items.push_back(evaluate(node[2]));
   }
-  frame().names = outer;
+  frame().names = std::move(outer);
   return tupleOf(std::move(items));
 }
 
@@ -164,6 +172,7 @@ Evaluator::Arguments Evaluator::evaluateAll(ArrayRef<Node> nodes) {
 
 std::vector<Object> Evaluator::bind(const Node &definition, Arguments arguments) {
   ArrayRef<Object> positional = arguments.positional;
+  spend(definition[0].children.size());
   std::vector<Object> bound;
   for (const Node &parameter : definition[0].children) {
     const auto keyword =

@@ -9,7 +9,7 @@
 namespace moejit::compiler {
 namespace {
 
-constexpr std::size_t kMaxTemplateBytes = 1 << 20;
+constexpr std::size_t kMaxWordLength = 128;
 
 // Longest first, so that a prefix never wins.
 constexpr std::array<std::string_view, 42> kSymbols{
@@ -25,8 +25,6 @@ public:
   Lexer(std::string_view file, std::string_view text) : file(file), rest(text) {}
 
   std::vector<Token> run() {
-    if (rest.size() > kMaxTemplateBytes)
-      reject(fmt::format("a template has at most {} bytes, but this has {}", kMaxTemplateBytes, rest.size()));
     if (rest.starts_with("\xEF\xBB\xBF"))
       rest.remove_prefix(3);
     while (!rest.empty())
@@ -38,7 +36,12 @@ public:
 
 private:
   [[noreturn]] void reject(std::string_view message) const { rejectSyntax(file, line, message); }
-  void emit(Token::Kind kind, std::string_view text) { tokens.push_back({kind, std::string(text), line}); }
+
+  void emit(Token::Kind kind, std::string_view text) {
+    if (kind != Token::String && text.size() > kMaxWordLength)
+      reject(fmt::format("a name or a number has at most {} characters", kMaxWordLength));
+    tokens.push_back({kind, std::string(text), line});
+  }
 
   std::string_view take(std::size_t count) {
     const std::string_view taken = rest.substr(0, count);
@@ -98,9 +101,10 @@ private:
     const bool triple = rest.starts_with(std::string(3, rest[0]));
     const std::string_view quote = take(triple ? 3 : 1);
     const std::size_t end = rest.find(quote);
-    if (end == std::string_view::npos || (!triple && rest.find('\n') < end))
+    const std::string_view contents = rest.substr(0, end);
+    if (end == std::string_view::npos || (!triple && contents.find('\n') < end))
       reject("this string is never closed");
-    if (!triple && rest.find('\\') < end)
+    if (!triple && contents.find('\\') < end)
       reject("strings have no escapes");
     emit(Token::String, take(end));
     take(quote.size());

@@ -65,6 +65,8 @@ Object foldIntegers(std::string_view symbol, int64_t a, int64_t b) {
     return static_cast<int64_t>(result);
   };
   if (divides) {
+    if (b == -1)
+      return symbol == "//" ? checked(-Wide{a}) : 0;
     const int64_t quotient = llvm::divideFloorSigned(a, b);
     return symbol == "//" ? quotient : checked(a - (Wide{quotient} * b));
   }
@@ -165,7 +167,7 @@ std::string Object::describe() const {
 Object foldBinary(std::string_view symbol, const Object &left, const Object &right) {
   if (left.get<bool>() && right.get<bool>() && (symbol == "&" || symbol == "|" || symbol == "^"))
     return foldIntegers(symbol, asInteger(left), asInteger(right)).truth("");
-  if (left.isNumber() && right.isNumber())
+  if (left.isNumber() && right.isNumber() && symbol != "in" && !symbol.starts_with("is"))
     return left.get<double>() || right.get<double>()
                ? foldReals(symbol, asReal(left), asReal(right))
                : foldIntegers(symbol, asInteger(left), asInteger(right));
@@ -174,9 +176,9 @@ Object foldBinary(std::string_view symbol, const Object &left, const Object &rig
   if ((symbol == "==" || symbol == "!=") && (left.constant() || left.isNone()) &&
       (right.constant() || right.isNone()))
     return (left.constant() == right.constant()) == (symbol == "==");
-  if (symbol == "in" && left.constant())
+  if (const auto sought = left.constant(); sought && symbol == "in")
     return llvm::any_of(right.tuple("the right side of 'in'"),
-                        [&](const Object &item) { return item.constant() == left.constant(); });
+                        [&](const Object &item) { return item.constant() == sought; });
   if (symbol == "+" && left.items(Group::Tuple)) {
     std::vector<Object> joined = left.tuple("");
     llvm::append_range(joined, right.tuple("what is added to a tuple"));

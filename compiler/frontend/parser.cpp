@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <fmt/format.h>
+#include <utility>
 
 namespace moejit::compiler {
 namespace {
 
 constexpr int kMaxNesting = 200;
+constexpr std::size_t kMaxParameters = 256;
 
 constexpr int kNot = 3, kComparison = 4, kSign = 11;
 constexpr std::array<std::pair<std::string_view, int>, 22> kPrecedence{
@@ -36,12 +38,18 @@ private:
   /// Bounds the tree's depth, and so the stack of all that walks it.
   class Nesting {
   public:
-    explicit Nesting(Parser &parser) : parser(parser), outer(parser.depth) { deepen(); }
+    explicit Nesting(Parser &parser) : parser(parser), outer(std::exchange(parser.deepest, parser.depth++)) {
+      deepen();
+    }
     Nesting(const Nesting &) = delete;
     Nesting &operator=(const Nesting &) = delete;
-    ~Nesting() { parser.depth = outer; }
+    ~Nesting() {
+      --parser.depth;
+      parser.deepest = std::max(parser.deepest, outer);
+    }
+    /// Puts all that was parsed within this one level further down.
     void deepen() const {
-      if (++parser.depth > kMaxNesting)
+      if (++parser.deepest > kMaxNesting)
         parser.reject(fmt::format("code nests at most {} deep", kMaxNesting));
     }
 
@@ -150,7 +158,7 @@ private:
     while (accept(","))
       targets.children.push_back(primary());
     expect("in");
-    return node(kind, "", targets.children.size() == 1 ? targets[0] : targets,
+    return node(kind, "", std::move(targets.children.size() == 1 ? targets.children[0] : targets),
                 kind == Node::For ? expression() : operation(1));
   }
 
@@ -164,6 +172,8 @@ private:
     Node result = node(Node::Def, name());
     expect("(");
     result.children.push_back(list(node(Node::Tuple), ")", &Parser::parameter));
+    if (result[0].children.size() > kMaxParameters)
+      reject(fmt::format("a function has at most {} parameters", kMaxParameters));
     result.children.push_back(block());
     result.children.push_back(std::move(decorator));
     return result;
@@ -302,6 +312,7 @@ private:
   std::vector<Token> tokens;
   std::size_t next = 0;
   int depth = 0;
+  int deepest = 0; ///< Of all that the innermost `Nesting` holds.
 };
 
 } // namespace

@@ -1,5 +1,7 @@
 #include "compiler/frontend/evaluator.h"
 
+#include "llvm/ADT/ScopeExit.h"
+
 using namespace mlir;
 using namespace moejit::tile;
 
@@ -84,11 +86,14 @@ void carry(Builder &ir, const std::string &name, const Object &object, const Obj
 void Evaluator::execute(const Node &statement) {
   moveTo(statement);
   switch (statement.kind) {
-  case Node::Block:
-    for (const Node &child : statement.children)
-      if (!frame().result)
-        execute(child);
+  case Node::Block: {
+    // Every block is entered by way of an expression, which checks the depth.
+    ++depth;
+    const llvm::scope_exit leave([&] { --depth; });
+    for (size_t i = 0; i < statement.children.size() && !frame().result; ++i)
+      execute(statement[i]);
     return;
+  }
   case Node::Assign: {
     const Node &right = statement.children.back();
     const bool declares = calls(right, "parameter") || calls(right, "tunable");
@@ -131,7 +136,9 @@ void Evaluator::execute(const Node &statement) {
 }
 
 void Evaluator::assign(const Node &target, const Object &value) {
+  spend(1);
   if (target.kind == Node::Name) {
+    spendOn(value);
     frame().names[target.text] = value;
     return;
   }
@@ -163,6 +170,7 @@ void Evaluator::runTimeLoop(const Node &statement, const Group &range) {
   const auto bounds = llvm::map_to_vector(
       range.items, [&](const Object &bound) { return ir.scalar(bound, DType::I32, "a loop's bound"); });
 
+  spendOn(statement);
   Names assigned, counters;
   collectAssigned(statement, assigned);
   collectTargets(statement[0], counters);
@@ -170,6 +178,7 @@ void Evaluator::runTimeLoop(const Node &statement, const Group &range) {
   SmallVector<Value> initial, yielded;
   for (const std::string &name : assigned) {
     const Object before = std::exchange(frame().names[name], unset());
+    spendOn(before);
     if (isCarried(before) && !counters.contains(name)) {
       carried[name] = before;
       carry(ir, name, before, before, initial);
@@ -204,17 +213,18 @@ void Evaluator::runTimeBranch(const Node &statement, Value condition) {
   Builder &ir = *builder;
   // The result types are known only after both arms, so they are built in a draft.
   auto draft = scf::IfOp::create(ir, TypeRange(), condition, /*addThenBlock=*/true, /*addElseBlock=*/true);
-  const Scope before = frame().names;
+  const Scope before = copyOf(frame().names);
   std::array<Scope, 2> after;
   ++frame().runTimeDepth;
   for (const unsigned arm : {0, 1}) {
     ir.setInsertionPointToEnd(&draft->getRegion(arm).front());
     execute(statement[arm + 1]);
-    after.at(arm) = std::exchange(frame().names, before);
+    after.at(arm) = std::exchange(frame().names, copyOf(before));
   }
   --frame().runTimeDepth;
 
   moveTo(statement);
+  spendOn(statement);
   Names assigned;
   collectAssigned(statement, assigned);
   std::map<std::string, Object> merged;
