@@ -4,11 +4,12 @@
 
 #include <charconv>
 #include <cmath>
+#include <map>
 
 namespace moejit::runtime {
 namespace {
 
-constexpr int kDeepest = 100;
+constexpr size_t kDeepest = 100, kMostValues = 2'000'000, kMostMebibytes = 64;
 
 /// No key or value that matters here goes beyond ASCII, so every other character becomes "?".
 std::string toAscii(std::string_view bytes) {
@@ -64,24 +65,93 @@ std::ptrdiff_t lineAt(std::string_view text, size_t offset) {
   return 1 + std::ranges::count(text.substr(0, offset), '\n');
 }
 
+/// Keeps the limits. The library's own builder takes quadratic time over an ordered object's keys, of which
+/// a quantised model's config has tens of thousands.
+class TreeBuilder : public Json::json_sax_t {
+public:
+  TreeBuilder(std::string_view text, std::string_view name) : text(text), name(name) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(std::int64_t value) override { return add(value); }
+  bool number_unsigned(std::uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string & /*digits*/) override { return add(value); }
+  bool string(std::string &value) override { return add(std::move(value)); }
+  bool binary(Json::binary_t & /*value*/) override { return false; }
+  bool start_array(size_t /*size*/) override { return start(); }
+  bool start_object(size_t /*size*/) override { return start(); }
+
+  bool key(std::string &value) override {
+    open.back().keys.push_back(std::move(value));
+    return true;
+  }
+
+  bool end_array() override { return add(finish().values); }
+
+  bool end_object() override {
+    auto [keys, values] = finish();
+    Json::object_t object;
+    object.reserve(keys.size());
+    // As in Python, a repeated key keeps its first place and takes its last value.
+    std::map<std::string_view, Json *> places;
+    for (size_t i = 0; i < keys.size(); ++i) {
+      Json *&place = places[keys[i]];
+      place = place ? place : &object.emplace_back(keys[i], nullptr).second;
+      *place = std::move(values[i]);
+    }
+    return add(std::move(object));
+  }
+
+  bool parse_error(size_t offset, const std::string & /*token*/, const Json::exception &error) override {
+    const std::string_view what = error.what();
+    const size_t cause = what.find(dynamic_cast<const Json::parse_error *>(&error) ? ": " : "] ") + 2;
+    refuse("{}:{}: not valid JSON: {:.200}", name, lineAt(text, offset - 1), what.substr(cause));
+  }
+
+  Json root;
+
+private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool start() {
+    if (open.size() == kDeepest)
+      refuse("{}: values nest more than {} deep", name, kDeepest);
+    open.emplace_back();
+    return true;
+  }
+
+  Container finish() {
+    Container last = std::move(open.back());
+    open.pop_back();
+    return last;
+  }
+
+  bool add(Json value) {
+    if (++count > kMostValues)
+      refuse("{}: the file has more than {} values", name, kMostValues);
+    (open.empty() ? root : open.back().values.emplace_back()) = std::move(value);
+    return true;
+  }
+
+  std::string_view text, name;
+  std::vector<Container> open;
+  size_t count = 0;
+};
+
 } // namespace
 
 Json parseJson(std::string_view bytes, std::string_view name) {
+  if (bytes.size() > kMostMebibytes << 20)
+    refuse("{}: the file has more than {} MiB", name, kMostMebibytes);
   const std::string text = toStrictJson(toAscii(bytes));
   if (text.find_first_not_of(" \t\r\n") == std::string::npos)
     refuse("{}:1: the file is empty", name);
-  try {
-    return Json::parse(text, [&](int depth, Json::parse_event_t /*event*/, Json & /*value*/) {
-      if (depth > kDeepest)
-        refuse("{}: values nest more than {} deep", name, kDeepest);
-      return true;
-    });
-  } catch (const Json::parse_error &error) {
-    const std::string_view what = error.what();
-    refuse("{}:{}: not valid JSON: {}", name, lineAt(text, error.byte - 1), what.substr(what.find(": ") + 2));
-  } catch (const Json::exception &error) {
-    refuse("{}: not valid JSON: {}", name, error.what());
-  }
+  TreeBuilder builder(text, name);
+  Json::sax_parse(text, &builder);
+  return std::move(builder.root);
 }
 
 std::optional<std::int64_t> integerOf(const Json &value) {

@@ -9,6 +9,7 @@ namespace moejit::runtime {
 namespace {
 
 constexpr int kFormat = 1;
+constexpr size_t kMostEntries = 4096;
 
 double toHundredths(double value) { return std::round(value * 100) / 100; }
 
@@ -38,14 +39,19 @@ Sidecar parseSidecar(std::string_view bytes, std::string_view name) try {
   auto integer = [&](const Json &value) {
     const std::optional<std::int64_t> number = integerOf(value);
     if (!number)
-      refuse("{}: {} must be an integer", name, value.dump());
+      refuse("{}: {:.60} must be an integer", name, value.dump());
     return *number;
+  };
+  auto entriesOf = [&](const Json &object) {
+    if (object.size() > kMostEntries)
+      refuse("{}: a table has at most {} entries, but this has {}", name, kMostEntries, object.size());
+    return object.items();
   };
   if (const std::int64_t format = integer(body.at("format")); format != kFormat)
     refuse("{}: this moejit reads format {}, but the file has format {}", placeOf(bytes, name, {"format"}),
            kFormat, format);
   Sidecar sidecar;
-  for (const auto &[tokens, values] : body.at("table").items()) {
+  for (const auto &[tokens, values] : entriesOf(body.at("table"))) {
     auto at = [&, &list = values](size_t i) { return integer(list.at(i)); };
     setEntry(sidecar.written, integer(tokens), {at(0), at(1), at(2), at(3), at(4), at(5)});
   }
@@ -53,7 +59,7 @@ Sidecar parseSidecar(std::string_view bytes, std::string_view name) try {
     auto &entries = sidecar.models[{integer(model.at("hidden")), integer(model.at("topk")),
                                     integer(model.at("global_experts")), model.at("static_scales"),
                                     model.value("traits", "")}];
-    for (const auto &[tokens, entry] : model.at("entries").items())
+    for (const auto &[tokens, entry] : entriesOf(model.at("entries")))
       entries[integer(tokens)] = {entry.at("config"), entry.at("microseconds"),
                                   entry.at("default_microseconds"), entry.at("measured"),
                                   entry.at("versions")};

@@ -5,6 +5,8 @@
 namespace moejit::runtime {
 namespace {
 
+constexpr size_t kMostEntries = 4096;
+
 using Field = std::pair<std::string_view, std::int64_t TritonConfig::*>;
 
 constexpr std::array<Field, 6> kFields{{{"BLOCK_SIZE_M", &TritonConfig::blockM},
@@ -24,13 +26,15 @@ Table parseTable(std::string_view bytes, std::string_view name) {
   const Json body = parseJson(bytes, name);
   if (!body.is_object())
     refuse("{}:1: a table must be an object with token counts for keys", name);
+  if (body.size() > kMostEntries)
+    refuse("{}: a table has at most {} entries, but this has {}", name, kMostEntries, body.size());
   Table table;
   for (const auto &[key, entry] : body.items()) {
     if (key == "triton_version")
       continue;
     const std::optional<std::int64_t> tokens = integerOf(key);
     if (!tokens || *tokens < 1 || !entry.is_object())
-      refuse("{}: \"{}\" must be a positive token count with an object for its value",
+      refuse("{}: \"{:.60}\" must be a positive token count with an object for its value",
              placeOf(bytes, name, {key}), key);
     TritonConfig config;
     for (const auto &[field, value] : entry.items()) {
@@ -38,11 +42,11 @@ Table parseTable(std::string_view bytes, std::string_view name) {
         continue;
       const auto *known = std::ranges::find(kFields, field, &Field::first);
       if (known == kFields.end())
-        refuse("{}: the key \"{}\" is not known", placeOf(bytes, name, {key, field}), field);
+        refuse("{}: the key \"{:.60}\" is not known", placeOf(bytes, name, {key, field}), field);
       // ROCm's tables have 0 stages for "the default".
       const std::int64_t number = integerOf(value).value_or(-1);
       if (number < (field == "num_stages" ? 0 : 1))
-        refuse("{}: {} must be a positive integer, but is {}", placeOf(bytes, name, {key, field}), field,
+        refuse("{}: {} must be a positive integer, but is {:.60}", placeOf(bytes, name, {key, field}), field,
                value.dump());
       config.*known->second = number;
     }

@@ -27,8 +27,8 @@ fs::path locateConfig(const std::string &model) {
     refuse("--model {}: there is no such file or folder", model);
 
   const fs::path repository = hubCache() / ("models--" + std::regex_replace(model, std::regex("/"), "--"));
-  if (const fs::path main = repository / "refs" / "main"; fs::exists(main, ignored)) {
-    const std::string commit = readFile(main);
+  if (const fs::path main = repository / "refs" / "main"; fs::is_regular_file(main, ignored)) {
+    const std::string commit = readFile(main, 1);
     fs::path config =
         repository / "snapshots" / commit.substr(0, commit.find_first_of(" \r\n")) / "config.json";
     if (fs::exists(config, ignored))

@@ -10,6 +10,8 @@ namespace {
 
 using namespace runtime;
 
+constexpr size_t kMostMebibytes = 64, kMostExpertScopes = 1000, kLongestPath = 500;
+
 /// Spellings of one field. A later group counts only if the config has none of an earlier one.
 using Spellings = std::vector<std::vector<std::string>>;
 
@@ -37,6 +39,7 @@ struct Scope {
 
   Scope inner(const std::string &key, const Json &object) const {
     Scope scope{path + (path.empty() ? "" : ".") + key, objects};
+    scope.path.resize(std::min(scope.path.size(), kLongestPath));
     scope.objects.insert(scope.objects.begin(), &object);
     return scope;
   }
@@ -66,17 +69,19 @@ std::int64_t readSize(const Scope &scope, const Spellings &spellings, std::strin
   return 0;
 }
 
-void findExperts(const Scope &scope, std::vector<Scope> &found) {
+void findExperts(const Scope &scope, const std::string &file, std::vector<Scope> &found) {
   const Json &own = *scope.objects.front();
   const size_t before = found.size();
   for (const auto &[key, value] : own.items())
     if (value.is_object() && key != "quantization_config")
-      findExperts(scope.inner(key, value), found);
+      findExperts(scope.inner(key, value), file, found);
   auto counts = [&](const std::string &key) {
     return own.contains(key) && !own[key].is_null() && integerOf(own[key]) != 0;
   };
   if (found.size() == before && std::ranges::any_of(kExperts.front(), counts))
     found.push_back(scope);
+  if (found.size() > kMostExpertScopes)
+    refuse("{} has experts in more than {} objects", file, kMostExpertScopes);
 }
 
 /// The object that describes the experts. Of several, the text model's counts.
@@ -89,7 +94,7 @@ Scope expertScope(Scope scope, const std::string &prefix, const std::string &fil
     scope = scope.inner(key, object[key]);
   }
   std::vector<Scope> found;
-  findExperts(scope, found);
+  findExperts(scope, file, found);
   for (const char *word : {"thinker", "text"}) {
     auto lacks = [&](const Scope &other) { return other.path.find(word) == std::string::npos; };
     if (!std::ranges::all_of(found, lacks))
@@ -104,7 +109,7 @@ Scope expertScope(Scope scope, const std::string &prefix, const std::string &fil
 
 std::string textOf(const Json &value) {
   std::string text = value.is_string() ? value.get<std::string>() : value.dump();
-  std::ranges::transform(text, text.begin(), [](char c) { return std::tolower(c); });
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
   return text;
 }
 
@@ -112,7 +117,7 @@ void readBlockShape(const Json &shape, Model &model) {
   if (shape.is_null())
     return;
   if (!shape.is_array() || shape.size() != 2 || integerOf(shape[0]) < 1 || integerOf(shape[1]) < 1)
-    refuse("the block size must be two positive integers, but is {}", shape.dump());
+    refuse("the block size must be two positive integers, but is {:.60}", shape.dump());
   model.blockShape = {integerOf(shape[0]).value_or(0), integerOf(shape[1]).value_or(0)};
 }
 
@@ -139,12 +144,12 @@ void readFormat(const Scope &scope, Model &model) {
   model.halfActivations =
       textOf(scope["torch_dtype"].is_null() ? scope["dtype"] : scope["torch_dtype"]) == "float16";
   model.dtype = model.halfActivations ? "fp16" : "bf16";
-  Json fields;
-  for (const char *key : {"quantization", "compression_config", "quantization_config"})
-    fields = scope[key].is_null() ? fields : scope[key];
-  if (!fields.is_object() || fields.empty())
+  const Json *fields = &scope["quantization"];
+  for (const char *key : {"compression_config", "quantization_config"})
+    fields = scope[key].is_null() ? fields : &scope[key];
+  if (!fields->is_object() || fields->empty())
     return;
-  const Scope quantization{"", {&fields}};
+  const Scope quantization{"", {fields}};
   const std::string method = textOf(quantization["quant_method"]),
                     algorithm = textOf(quantization["quant_algo"]);
   if (textOf(scope["expert_dtype"]) == "fp4" || method == "mxfp4") {
@@ -200,10 +205,17 @@ void readActivation(const Scope &scope, Model &model) {
   model.limit = number("swiglu_limit");
 }
 
+Json readJson(const fs::path &path) {
+  // A pipe or a device might never end.
+  if (std::error_code ignored; fs::is_other(path, ignored))
+    refuse("cannot read {}: it is not a regular file", path.string());
+  return parseJson(readFile(path, kMostMebibytes), path.string());
+}
+
 } // namespace
 
 Model readModel(const fs::path &config, const std::string &prefix) {
-  const Json root = parseJson(readFile(config), config.string());
+  const Json root = readJson(config);
   if (!root.is_object())
     refuse("{}:1: a model's config must be an object", config.string());
   const Scope scope = expertScope({"", {&root}}, prefix, config.string());
@@ -219,7 +231,7 @@ Model readModel(const fs::path &config, const std::string &prefix) {
     if (const fs::path other = config.parent_path() / "hf_quant_config.json";
         model.dtype.ends_with("p16") || model.dtype == "bf16")
       if (std::error_code ignored; fs::exists(other, ignored)) {
-        const Json extra = parseJson(readFile(other), other.string());
+        const Json extra = readJson(other);
         readFormat(scope.inner("", extra), model);
       }
   } catch (const std::exception &error) {
