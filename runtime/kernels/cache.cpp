@@ -24,7 +24,40 @@ namespace {
 using nlohmann::json;
 
 constexpr std::string_view kHeader = "moejit kernel 1\n";
-constexpr size_t kDigestLength = 64;
+constexpr size_t kDigestLength = 64, kDeepest = 16, kMostItems = 100'000;
+
+/// Takes one CBOR item from the front, and says if it is of the kinds and sizes that entries have. The
+/// library's reader would recurse without bound, and overflow where it turns floats into integers.
+bool skipItem(std::string_view &bytes, size_t &items, size_t depth = 0) {
+  enum Type : std::uint8_t { Unsigned, Negative, Bytes, Text, Array, Map, Tag, Simple };
+  if (bytes.empty() || depth > kDeepest || ++items > kMostItems)
+    return false;
+  const unsigned head = static_cast<unsigned char>(bytes[0]), type = head >> 5, code = head & 31;
+  const size_t width = code < 24 ? 0 : size_t{1} << (code - 24);
+  if (width > 8 || width >= bytes.size() || type == Tag || (type == Simple && width > 0))
+    return false;
+  std::uint64_t size = width == 0 ? code : 0;
+  for (const unsigned char byte : bytes.substr(1, width))
+    size = size << 8 | byte;
+  bytes.remove_prefix(1 + width);
+  if (type < Bytes || type > Map)
+    return true;
+  if (size > bytes.size())
+    return false;
+  if (type < Array) {
+    bytes.remove_prefix(size);
+    return true;
+  }
+  for (size *= type == Map ? 2 : 1; size > 0; --size)
+    if (!skipItem(bytes, items, depth + 1))
+      return false;
+  return true;
+}
+
+bool isPlainCbor(std::string_view bytes) {
+  size_t items = 0;
+  return skipItem(bytes, items) && bytes.empty();
+}
 
 } // namespace
 
@@ -36,7 +69,8 @@ const std::string &toolchain() {
 
 std::optional<CacheEntry> parseCacheEntry(std::string_view bytes) try {
   const std::string_view content = bytes.substr(kHeader.size() + kDigestLength);
-  if (!bytes.starts_with(kHeader) || bytes.substr(kHeader.size(), kDigestLength) != compiler::digest(content))
+  if (!bytes.starts_with(kHeader) ||
+      bytes.substr(kHeader.size(), kDigestLength) != compiler::digest(content) || !isPlainCbor(content))
     return std::nullopt;
   const json entry = json::from_cbor(content);
   const auto &cubin = entry.at("cubin").get_binary();
