@@ -3,6 +3,7 @@ project(moejit VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MOEJIT_BUILD_TESTS "Build tile-opt, the examples and the tests" ON)
 option(MOEJIT_BUILD_PYTHON "Build the Python module" ON)
+set(MOEJIT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,6 +21,7 @@ set(MOEJIT_PACKAGE_DIR ${PROJECT_BINARY_DIR}/package/moejit)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
+include(cmake/Sanitize.cmake)
 
 # No contraction: the interpreter must round alike on every host.
 add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections -ffp-contract=off)

@@ -9,7 +9,11 @@ moejit_embed(moejit tables ${tables})
 
 target_link_libraries(moejit PRIVATE moejit_compiler moejit_dialect ${NVPTXCOMPILER_LIBRARY} cuda_headers
                                      nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(moejit PRIVATE LINKER:-z,defs LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(moejit PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# A sanitizer's functions come from the program that loads the library.
+if(NOT MOEJIT_SANITIZE)
+  target_link_options(moejit PRIVATE LINKER:-z,defs)
+endif()
 
 # NVRTC is opened at run time: from a wheel beside the package, from where its header was, or from the toolkit.
 cmake_path(GET nvrtc.h_DIR PARENT_PATH nvrtc_root)

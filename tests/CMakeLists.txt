@@ -1,9 +1,10 @@
 find_package(GTest REQUIRED)
+add_subdirectory(fuzz)
 add_subdirectory(simulator)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS main.cpp *_test.cpp)
 add_executable(moejit-tests ${sources})
-target_link_libraries(moejit-tests PRIVATE moejit_simulator moejit_tuner GTest::gmock)
+target_link_libraries(moejit-tests PRIVATE moejit_fuzz moejit_simulator moejit_tuner GTest::gmock)
 
 file(GLOB recordings CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tuner/timings tuner/timings/*.xz)
 foreach(recording IN LISTS recordings)

@@ -1,0 +1,13 @@
+add_library(moejit_fuzz STATIC cache.cpp model.cpp table.cpp template.cpp)
+target_compile_definitions(moejit_fuzz PUBLIC MOEJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(moejit_fuzz PUBLIC moejit_tuner)
+
+if(MOEJIT_FUZZ)
+  foreach(reader Cache Model Table Template)
+    string(TOLOWER fuzz-${reader} fuzzer)
+    add_executable(${fuzzer} libfuzzer.cpp)
+    target_compile_definitions(${fuzzer} PRIVATE MOEJIT_FUZZ_TARGET=fuzz${reader})
+    target_link_libraries(${fuzzer} PRIVATE moejit_fuzz)
+    target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+endif()

@@ -1,0 +1,16 @@
+#include "compiler/compiler.h"
+#include "tests/fuzz/targets.h"
+
+namespace moejit::tests {
+
+void fuzzTemplate(std::string_view bytes) {
+  using namespace compiler;
+  const Template source("fuzz.tile", std::string(bytes), Template::folder(MOEJIT_SOURCE_DIR "/templates"));
+  // `inspect` takes each tunable's first choice, so `check` gets the last.
+  Parameters last;
+  for (const Declarations::Tunable &tunable : inspect(source, {}).tunables)
+    last[tunable.name] = tunable.choices.back();
+  check(source, last, kHopper);
+}
+
+} // namespace moejit::tests
