@@ -19,7 +19,10 @@ Seeds seedsIn(const fs::path &folder, std::string_view extension) {
   constexpr std::string_view kSeparator = "# -----";
   Seeds seeds;
   for (const fs::path &path : fs::recursive_directory_iterator(MOEJIT_SOURCE_DIR / folder)) {
-    const std::string text = path.extension() == extension ? readFile(path) : "";
+    // Running into a limit is slow.
+    if (path.extension() != extension || path.stem() == "limit_errors")
+      continue;
+    const std::string text = readFile(path);
     for (size_t start = 0, end = 0; start < text.size(); start = end + kSeparator.size()) {
       end = std::min(text.find(kSeparator, start), text.size());
       seeds.push_back(text.substr(start, end - start));
