@@ -2,7 +2,9 @@
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/moejit)
 if(SKBUILD)
+  set(package_folder moejit/cmake)
   set(CMAKE_INSTALL_BINDIR moejit)
   set(CMAKE_INSTALL_LIBDIR moejit)
   set(CMAKE_INSTALL_INCLUDEDIR moejit/include)
@@ -16,7 +18,6 @@ install(TARGETS jit-tune)
 install(TARGETS moejit EXPORT moejit INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/moejit TYPE INCLUDE)
 
-set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/moejit)
 install(EXPORT moejit NAMESPACE moejit:: FILE moejitConfig.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(moejitConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/moejitConfigVersion.cmake DESTINATION ${package_folder})

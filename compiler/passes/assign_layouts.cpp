@@ -17,6 +17,8 @@ namespace {
 
 /// Past this many, a tile would only spill, and take minutes to compile.
 constexpr int64_t kMaxRegisters = 1024;
+/// Remaking a tile recurses into all that it is made from.
+constexpr int kLongestChain = 2000;
 /// 16 bytes of the usual 16-bit activations.
 constexpr int64_t kDefaultRun = 8;
 
@@ -247,7 +249,12 @@ private:
     Operation *copy = OpBuilder(value.getDefiningOp()).clone(*value.getDefiningOp());
     slot = copy->getResult(0);
     layouts[copy->getResult(0)] = layout;
-    serveOperands(copy);
+    if (++chain <= kLongestChain)
+      serveOperands(copy);
+    else if (std::exchange(valid, false))
+      copy->emitError() << "a tile is at most " << kLongestChain
+                        << " operations away from memory; use a run-time loop";
+    --chain;
     return copy->getResult(0);
   }
 
@@ -278,6 +285,7 @@ private:
   llvm::MapVector<Value, Layout> layouts;
   llvm::MapVector<Operation *, Layout> reduced; ///< The layout in which each reduction takes its source.
   DenseMap<std::pair<Value, Attribute>, Value> remade;
+  int chain = 0;
   bool changed = false, valid = true;
 };
 

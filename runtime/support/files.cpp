@@ -30,6 +30,9 @@ std::error_code writeNew(const fs::path &path, std::string_view bytes, unsigned 
 } // namespace
 
 std::string readFile(const fs::path &path, std::size_t mostMebibytes) {
+  // A pipe or a device might never end.
+  if (std::error_code ignored; fs::is_other(path, ignored))
+    throw ArgumentError(fmt::format("cannot read {}: it is not a regular file", path.string()));
   const File file(std::fopen(path.c_str(), "re"), std::fclose);
   std::string bytes;
   std::array<char, 65536> buffer{};

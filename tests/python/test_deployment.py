@@ -300,7 +300,9 @@ def test_no_symbol_of_llvm_or_mlir_is_exported():
     own = exported(PACKAGE / "libmoejit.so")
     assert any("moejit::fusedExperts" in symbol for symbol in own)
     assert [symbol for symbol in own if "moejit::" not in symbol] == []
-    assert [symbol for symbol in exported(moejit._core.__file__) if "llvm" in symbol.lower() or "mlir" in symbol] == []
+    assert [
+        symbol for symbol in own + exported(moejit._core.__file__) if "llvm" in symbol.lower() or "mlir" in symbol
+    ] == []
 
 
 # Text from users

@@ -205,12 +205,7 @@ void readActivation(const Scope &scope, Model &model) {
   model.limit = number("swiglu_limit");
 }
 
-Json readJson(const fs::path &path) {
-  // A pipe or a device might never end.
-  if (std::error_code ignored; fs::is_other(path, ignored))
-    refuse("cannot read {}: it is not a regular file", path.string());
-  return parseJson(readFile(path, kMostMebibytes), path.string());
-}
+Json readJson(const fs::path &path) { return parseJson(readFile(path, kMostMebibytes), path.string()); }
 
 } // namespace
 
