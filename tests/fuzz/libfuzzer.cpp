@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+// For the linter, which also reads this file where no fuzzer is built.
 #ifndef MOEJIT_FUZZ_TARGET
 #define MOEJIT_FUZZ_TARGET fuzzTemplate
 #endif
