@@ -110,9 +110,9 @@ class Checkpoint:
             for part in parts
         }
 
-    def expected(self, x, weights, ids, activation=None, *, on_input=False, tp=1, ep=1, biases=None):
+    def expected(self, x, weights, ids, activation=None, *, on_input=False, tp=1, ep=1, biases=None, width=None):
         """The first rank's part of the result."""
-        width, result = self.intermediate // tp, torch.zeros(x.shape)
+        width, result = width or self.intermediate // tp, torch.zeros(x.shape)
         for expert in range(self.experts // ep):
             token, choice = torch.where(ids == expert)
             weight = weights[token, choice, None].float()

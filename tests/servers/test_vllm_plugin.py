@@ -200,10 +200,12 @@ def test_selection_for_qwen_on_other_gpus(compared, kind, gpu, pretend_gpu, conf
 def test_forward_on_other_gpus(kind, tp, gpu, pretend_gpu, config, monkeypatch):
     pretend_gpu(gpu, OTHER_GPUS[gpu])
     monkeypatch.setenv("MOEJIT_SERVE", "untuned")
+    width = None
     if tp > 1 and "A100" in gpu:
-        config.kernel_config.moe_backend = "marlin"  # vLLM then pads shards to whole scale blocks.
+        # vLLM then deals out whole scale blocks, and the first of four ranks gets two of the five.
+        config.kernel_config.moe_backend, width = "marlin", 256
     checkpoint = Checkpoint(kind, intermediate=640 if tp > 1 else 128)
-    check(load(checkpoint, tp_size=tp), checkpoint, tp=tp)
+    check(load(checkpoint, tp_size=tp), checkpoint, tp=tp, width=width)
 
 
 def test_static_fp8_is_weight_only_on_an_a100(pretend_gpu, monkeypatch):

@@ -68,7 +68,8 @@ def _check_deployment() -> None:
         raise Declined("data-parallel attention without an all-to-all backend puts padding among the tokens")
     if parallel.attn_tp_size > 1 and dispatches:
         raise Declined("the all-to-all backend splits a step's tokens among the ranks of attention")
-    if execution.overlap.enable_two_batch_overlap or context.get_disagg().enable_pdmux:
+    # SGLang 1.0 has no PD multiplexing.
+    if execution.overlap.enable_two_batch_overlap or getattr(context.get_disagg(), "enable_pdmux", False):
         raise Declined("two-batch overlap and PD multiplexing split a step")
     if context.get_spec().speculative_algorithm or execution.dllm.dllm_algorithm:
         raise Declined("speculative and diffusion decoding add rows that may not be tokens")
