@@ -82,7 +82,7 @@ def _check_deployment() -> None:
 
 
 def _topk(configs: list[Any]) -> int:
-    if any(config.output_format in (TopKOutputFormat.BYPASSED, TopKOutputFormat.TRITON_KERNEL) for config in configs):
+    if any(config.output_format not in (None, TopKOutputFormat.STANDARD) for config in configs):
         raise Declined("the MoE runner keeps its ids to itself; try --moe-runner-backend triton")
     widths: set[int] = {config.top_k - config.num_shared_topk_slots for config in configs}
     if len(widths) != 1:
