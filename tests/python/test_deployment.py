@@ -286,6 +286,7 @@ def test_triton_compiles_in_the_same_process(imports, python, cache, tmp_path):
             print(ours() if library is moejit else theirs())
         """,
         TRITON_CACHE_DIR=str(tmp_path / "triton"),
+        TRITON_INTERPRET="0",
         **cache,
     )
     assert lines == ["True", "True"]

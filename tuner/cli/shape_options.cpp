@@ -151,8 +151,10 @@ void ShapeOptions::addFormatOptions(CLI::App &command) {
       scalings.at(i)->excludes(scalings.at(earlier));
   group.add_flag("--zero-points", given.zeroPoints, "Integer weights have zero points")
       ->excludes(scalings[0]);
-  group.add_flag("--power-of-two-scales,!--no-power-of-two-scales", powerOfTwo,
-                 "Whether activations' scales are rounded up to one");
+  group.add_flag_function(
+      "--power-of-two-scales,!--no-power-of-two-scales",
+      [this](std::int64_t count) { powerOfTwo = count > 0; },
+      "Whether activations' scales are rounded up to one");
   group.add_flag("--quantized-input", given.quantizedInput, "The input arrives in 8 bits, with its scales");
 }
 
