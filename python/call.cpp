@@ -55,7 +55,7 @@ void Call::readFormat() {
   arguments.powerOfTwoScales = nextFlag("power_of_two_scales");
 }
 
-Call::Call(const py::args &values) : values(values) {
+Call::Call(py::handle values) : values(values) {
   const py::handle input = next();
   arguments.hiddenStates = toTensor(input, "hidden_states");
   arguments.w1 = toTensor(next(), "w1");

@@ -8,7 +8,8 @@ namespace moejit::python {
 /// The arguments of `moejit.fused_experts`, read in the order in which _experts.py passes them.
 class Call {
 public:
-  explicit Call(const pybind11::args &values);
+  /// `values` is a tuple, and must outlive this.
+  explicit Call(pybind11::handle values);
 
   MoeArguments arguments;
   pybind11::object out;

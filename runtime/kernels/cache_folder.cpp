@@ -54,9 +54,12 @@ void evict(const fs::path &folder, std::uintmax_t allowed) {
   for (const fs::path &entry : entriesIn(folder))
     newestFirst.emplace(fs::last_write_time(entry, error), entry);
   std::uintmax_t total = 0;
-  for (const auto &[time, entry] : newestFirst)
-    if (const std::uintmax_t bytes = fs::file_size(entry, error); !error && (total += bytes) > allowed)
+  for (const auto &[time, entry] : newestFirst) {
+    const std::uintmax_t bytes = fs::file_size(entry, error);
+    total += error ? 0 : bytes;
+    if (total > allowed)
       fs::remove(entry, error);
+  }
 }
 
 } // namespace

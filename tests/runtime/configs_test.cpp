@@ -117,7 +117,8 @@ std::string nameOfCase(const testing::TestParamInfo<Case> &info) {
 
 INSTANTIATE_TEST_SUITE_P(Interpreter, DrawnConfigs, casesOf({"cpu"}, 4), nameOfCase);
 INSTANTIATE_TEST_SUITE_P(Hopper, DrawnConfigs, casesOf({"sm_90a"}, 2), nameOfCase);
-INSTANTIATE_TEST_SUITE_P(Portable, DrawnConfigs, casesOf({"sm_80", "sm_89", "sm_120"}, 1), nameOfCase);
+INSTANTIATE_TEST_SUITE_P(Portable, DrawnConfigs, casesOf({"sm_80", "sm_89", "sm_100", "sm_120"}, 1),
+                         nameOfCase);
 INSTANTIATE_TEST_SUITE_P(Gpu, DrawnConfigs, casesOf({"gpu"}, 12), nameOfCase);
 
 } // namespace

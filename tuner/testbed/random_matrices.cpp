@@ -22,7 +22,7 @@ float storedDeviation(const Layer &layer) {
 }
 
 float middleOf(const Layer &layer) {
-  return layer.quantization == Int4W4A16 ? 8 : layer.unsignedWeights ? 128 : 0;
+  return layer.quantization == Int4W4A16 ? 8.0F : layer.unsignedWeights ? 128.0F : 0.0F;
 }
 
 Pattern patternFor(const Layer &layer, std::int64_t columns, Random &random) {
