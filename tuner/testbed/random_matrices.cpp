@@ -75,7 +75,11 @@ void RandomWeights::drawScales(Random &random) {
   for (float &scale : scales) {
     const float wanted = spread(random) * deviationFor(columns) / storedDeviation(layer);
     const bool exponent = layer.scales == DType::U8;
-    stored.push_back(rounded(layer.scales, exponent ? 127 + std::log2(wanted) : wanted));
+    // Widening rounds a block's scale to the activations' type, so the reference takes one that survives
+    // that.
+    const DType held =
+        layer.widens() && layer.scaling == Scaling::Block && !exponent ? layer.activations : layer.scales;
+    stored.push_back(rounded(held, exponent ? 127 + std::log2(wanted) : wanted));
     scale = exponent ? std::exp2(stored.back() - 127) : stored.back();
   }
   scaleBuffer =
