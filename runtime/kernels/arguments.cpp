@@ -1,5 +1,6 @@
 #include "runtime/kernels/arguments.h"
 
+#include "runtime/support/expectations.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/tensors.h"
 
@@ -36,14 +37,12 @@ void checkTensor(const Signature::Argument &wanted, const Tensor &tensor, int de
     refuse("{} must have a stride of 1 on its last axis, but has {}", wanted.name, tensor.strides[last]);
   if (!tensor.data)
     refuse("{} has a null address", wanted.name);
-  auto bits = reinterpret_cast<std::uintptr_t>(tensor.data);
   for (int axis = 0; axis < last; ++axis) {
     const std::int64_t stride = strideBytes(tensor, axis);
     if (stride < (wanted.written ? 1 : 0) || stride > UINT32_MAX)
       refuse("{} cannot have a stride of {} bytes on axis {}", wanted.name, stride, axis);
-    bits |= stride;
   }
-  if (bits % wanted.alignment != 0)
+  if (alignmentOf(tensor) < wanted.alignment)
     refuse("the address and strides of {} must be multiples of {} bytes", wanted.name, wanted.alignment);
 }
 

@@ -111,8 +111,7 @@ private:
     return first.value_or(Gpu());
   }
 
-  std::vector<Result> measure(Tuning &tuning) const {
-    const Routing routing = batches.routing(options.shard());
+  std::vector<Result> measure(Tuning &tuning, const Routing &routing) const {
     tuning.identity = {
         {"layer", describe(parametersOf(tuning.layer))},
         {"gpu", tuning.gpu.name},
@@ -167,7 +166,8 @@ private:
         first != tuning.table && fs::exists(first))
       warn(fmt::format("calls read {} before this table; remove it to use this one", first.string()));
 
-    const std::vector<Result> results = estimated ? estimate(tuning) : measure(tuning);
+    const std::vector<Result> results =
+        estimated ? estimate(tuning) : measure(tuning, batches.routing(shard));
     Json rows = Json::array();
     for (const Result &result : results)
       rows.push_back(toJson(tuning.layer, tuning.gpu, result));
