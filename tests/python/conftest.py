@@ -7,8 +7,6 @@ import torch
 
 import moejit
 
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.
 
@@ -19,25 +17,31 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "interpreter: needs the interpreter, so --simulate skips it")
+    config.addinivalue_line("markers", "gpu: needs a GPU")
     if config.getoption("--simulate"):
         library = ctypes.CDLL(str(Path(moejit.__file__).with_name("libmoejit_simulator.so")))
         library.moejit_simulate(ctypes.c_bool(True))
 
 
+def pytest_itemcollected(item):
+    if "gpu" in item.fixturenames:
+        item.add_marker("gpu")
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
     if item.config.getoption("--simulate") and item.get_closest_marker("interpreter"):
         pytest.skip("needs the interpreter")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
 
 
 @pytest.fixture
 def gpu():
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     return "cuda"
 
 
