@@ -3,6 +3,7 @@
 #include "runtime/support/library.h"
 
 #include <cuda.h>
+#include <memory>
 
 namespace moejit::runtime {
 
@@ -39,6 +40,11 @@ struct Driver {
   MOEJIT_IMPORT(cuStreamDestroy);
   MOEJIT_IMPORT(cuStreamBeginCapture);
   MOEJIT_IMPORT(cuStreamEndCapture);
+  MOEJIT_IMPORT(cuStreamIsCapturing);
+  MOEJIT_IMPORT(cuGraphCreate);
+  MOEJIT_IMPORT(cuGraphAddKernelNode);
+  MOEJIT_IMPORT(cuGraphAddDependencies_v2);
+  MOEJIT_IMPORT(cuGraphExecKernelNodeSetParams);
   MOEJIT_IMPORT(cuGraphInstantiateWithFlags);
   MOEJIT_IMPORT(cuGraphLaunch);
   MOEJIT_IMPORT(cuGraphDestroy);
@@ -54,5 +60,28 @@ const Driver &driver();
 
 /// Throws Error, saying that `action` failed and why, unless the result is success.
 void check(CUresult result, std::string_view action);
+
+template <typename Object>
+using Owned = std::unique_ptr<Object, CUresult (*)(Object *)>;
+
+/// What `create` leaves at the address that it is given.
+template <typename Object, typename Create>
+Owned<Object> make(CUresult (*destroy)(Object *), std::string_view action, Create create) {
+  Object *object = nullptr;
+  check(create(&object), action);
+  return {object, destroy};
+}
+
+/// Lets this thread load code and make graphs while a stream is being captured.
+class RelaxedCapture {
+public:
+  RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode); }
+  RelaxedCapture(const RelaxedCapture &) = delete;
+  RelaxedCapture &operator=(const RelaxedCapture &) = delete;
+  ~RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode); }
+
+private:
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
 
 } // namespace moejit::runtime

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/kernels/cache.h"
+#include "runtime/kernels/gpu_launch.h"
 #include "runtime/kernels/runner.h"
 
 #include <memory>
@@ -9,5 +10,8 @@ namespace moejit::runtime {
 
 /// Loads machine code onto a GPU.
 std::unique_ptr<Runner> loadOnGpu(const Binary &binary, int device);
+
+/// `runner` must come from `loadOnGpu`.
+GpuLaunch launchOf(const Runner &runner);
 
 } // namespace moejit::runtime

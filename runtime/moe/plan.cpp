@@ -38,14 +38,17 @@ void Plan::run(const MoeArguments &arguments, void *workspace, Stream stream) co
   if (device == kCpu)
     std::memset(workspace, 0xFF, workspaceBytes(layer, operands.tokens));
 
-  const DeviceScope scope(device);
+  thread_local std::vector<LaunchChain::Link> links;
+  links.clear();
   Arguments rest(bound);
   for (const Step &step : steps) {
     const std::int64_t most = step.launch.persistent ? step.runner->residentPrograms() : INT32_MAX;
-    step.runner->run(rest.first(step.operands.size()),
-                     static_cast<int>(std::min(step.launch.items(operands.tokens), most)), stream);
+    links.push_back({step.runner, rest.first(step.operands.size()),
+                     static_cast<int>(std::min(step.launch.items(operands.tokens), most))});
     rest = rest.subspan(step.operands.size());
   }
+  const DeviceScope scope(device);
+  chain->run(links, device, stream);
 }
 
 } // namespace moejit::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/kernels/launch_chain.h"
 #include "runtime/moe/launches.h"
 
 namespace moejit::runtime {
@@ -24,6 +25,7 @@ private:
   int device;
   std::int64_t blockM, hiddenGroup;
   std::vector<Step> steps;
+  std::unique_ptr<LaunchChain> chain = std::make_unique<LaunchChain>();
 };
 
 } // namespace moejit::runtime

@@ -27,6 +27,11 @@ const Fake kGpu;
 
 CUresult succeedsIf(bool condition) { return condition ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
 
+bool fits(unsigned sharedBytes) {
+  const int major = kGpu.capability / 10;
+  return sharedBytes <= 1024 * (kGpu.capability == 80 ? 163 : major == 9 || major == 10 ? 227 : 99);
+}
+
 template <typename T>
 CUresult give(T *target, T value) {
   *target = value;
@@ -56,11 +61,17 @@ CUresult cuModuleLoadData(CUmodule *, const void *image) {
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction, void **, void **) {
-  const unsigned kilobytes = kGpu.capability == 80                                     ? 163
-                             : kGpu.capability / 10 == 9 || kGpu.capability / 10 == 10 ? 227
-                                                                                       : 99;
-  return succeedsIf(config->sharedMemBytes <= kilobytes * 1024 &&
-                    (config->numAttrs == 0 || kGpu.capability >= 90));
+  return succeedsIf(fits(config->sharedMemBytes) && (config->numAttrs == 0 || kGpu.capability >= 90));
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *, CUgraph, const CUgraphNode *, size_t,
+                              const CUDA_KERNEL_NODE_PARAMS *node) {
+  return succeedsIf(fits(node->sharedMemBytes));
+}
+
+extern "C" CUresult cuGraphAddDependencies_v2(CUgraph, const CUgraphNode *, const CUgraphNode *,
+                                              const CUgraphEdgeData *edge, size_t) {
+  return succeedsIf(edge->type == CU_GRAPH_DEPENDENCY_TYPE_DEFAULT || kGpu.capability >= 90);
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {

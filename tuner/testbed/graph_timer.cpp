@@ -3,41 +3,28 @@
 #include "runtime/cuda/driver.h"
 
 #include <algorithm>
-#include <memory>
 
 namespace moejit::tuner {
-namespace {
-
 using namespace runtime;
 
-template <typename Object>
-using Owned = std::unique_ptr<Object, CUresult (*)(Object *)>;
-
-template <typename Object, typename Create>
-Owned<Object> make(CUresult (*destroy)(Object *), Create create) {
-  Object *object = nullptr;
-  check(create(&object), "set up a measurement");
-  return {object, destroy};
-}
-
-} // namespace
-
 double timeGraph(const std::function<void(Stream)> &launch, int replays) {
+  constexpr auto kAction = "set up a measurement";
   const Driver &cuda = driver();
   const auto stream =
-      make(cuda.cuStreamDestroy, [&](CUstream *made) { return cuda.cuStreamCreate(made, 0); });
+      make(cuda.cuStreamDestroy, kAction, [&](CUstream *made) { return cuda.cuStreamCreate(made, 0); });
   check(cuda.cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED), "capture a graph");
   launch(stream.get());
-  const auto graph =
-      make(cuda.cuGraphDestroy, [&](CUgraph *made) { return cuda.cuStreamEndCapture(stream.get(), made); });
-  const auto runnable = make(cuda.cuGraphExecDestroy, [&](CUgraphExec *made) {
+  const auto graph = make(cuda.cuGraphDestroy, kAction,
+                          [&](CUgraph *made) { return cuda.cuStreamEndCapture(stream.get(), made); });
+  const auto runnable = make(cuda.cuGraphExecDestroy, kAction, [&](CUgraphExec *made) {
     return cuda.cuGraphInstantiateWithFlags(made, graph.get(), 0);
   });
 
   // All replays are queued at once, so the GPU never waits for the host.
   std::vector<Owned<CUevent_st>> events;
   for (int replay = 0; replay <= replays; ++replay) {
-    events.push_back(make(cuda.cuEventDestroy, [&](CUevent *made) { return cuda.cuEventCreate(made, 0); }));
+    events.push_back(
+        make(cuda.cuEventDestroy, kAction, [&](CUevent *made) { return cuda.cuEventCreate(made, 0); }));
     check(cuda.cuGraphLaunch(runnable.get(), stream.get()), "replay a graph");
     check(cuda.cuEventRecord(events.back().get(), stream.get()), "record a time");
   }

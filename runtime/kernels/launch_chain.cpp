@@ -1,0 +1,79 @@
+#include "runtime/kernels/launch_chain.h"
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/kernels/gpu_runner.h"
+
+namespace moejit::runtime {
+namespace {
+
+constexpr size_t kMostStreams = 8;
+
+bool isCaptured(Stream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &status), "query a stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+} // namespace
+
+class LaunchChain::Graph {
+public:
+  explicit Graph(std::span<const Link> links) : nodes(links.size()) {
+    constexpr auto kAction = "make a graph of launches";
+    const RelaxedCapture relaxed;
+    graph =
+        make(driver().cuGraphDestroy, kAction, [](CUgraph *made) { return driver().cuGraphCreate(made, 0); });
+    for (size_t i = 0; i < links.size(); ++i) {
+      GpuLaunch &launch = launches.emplace_back(launchOf(*links[i].runner));
+      launch.set(links[i].arguments, links[i].programs);
+      const CUDA_KERNEL_NODE_PARAMS node = launch.node();
+      check(driver().cuGraphAddKernelNode(&nodes[i], graph.get(), nullptr, 0, &node), kAction);
+      CUgraphEdgeData edge{};
+      if (launch.startsEarly()) {
+        edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+        edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+      }
+      if (i > 0)
+        check(driver().cuGraphAddDependencies_v2(graph.get(), &nodes[i - 1], &nodes[i], &edge, 1), kAction);
+    }
+    runnable = make(driver().cuGraphExecDestroy, kAction, [&](CUgraphExec *made) {
+      return driver().cuGraphInstantiateWithFlags(made, graph.get(), 0);
+    });
+  }
+
+  /// A change does not reach the launches that are already queued.
+  void run(std::span<const Link> links, Stream stream) {
+    for (size_t i = 0; i < links.size(); ++i)
+      if (launches[i].set(links[i].arguments, links[i].programs)) {
+        const CUDA_KERNEL_NODE_PARAMS node = launches[i].node();
+        check(driver().cuGraphExecKernelNodeSetParams(runnable.get(), nodes[i], &node), "change a launch");
+      }
+    check(driver().cuGraphLaunch(runnable.get(), static_cast<CUstream>(stream)), "launch a graph");
+  }
+
+private:
+  std::vector<GpuLaunch> launches;
+  std::vector<CUgraphNode> nodes;
+  Owned<CUgraph_st> graph{nullptr, nullptr};
+  Owned<CUgraphExec_st> runnable{nullptr, nullptr};
+};
+
+LaunchChain::LaunchChain() = default;
+LaunchChain::~LaunchChain() = default;
+
+void LaunchChain::run(std::span<const Link> links, int device, Stream stream) {
+  if (device != kCpu && !isCaptured(stream)) {
+    const std::scoped_lock lock(mutex);
+    if (graphs.size() < kMostStreams || graphs.contains(stream)) {
+      // It goes back only after a success, when its nodes are known to match its launches.
+      auto held = graphs.extract(graphs.try_emplace(stream, links).first);
+      held.mapped().run(links, stream);
+      graphs.insert(std::move(held));
+      return;
+    }
+  }
+  for (const Link &link : links)
+    link.runner->run(link.arguments, link.programs, stream);
+}
+
+} // namespace moejit::runtime
