@@ -63,6 +63,8 @@ int64_t vectorWidth(WindowOp window) {
   return std::gcd(std::gcd(widest, rowLength), std::gcd(span, knownDivisor(window.getIndices().back())));
 }
 
+bool isTooNarrow(WindowOp window) { return vectorWidth(window) * elementBytes(window.getType()) < 4; }
+
 Layout copyLayout(WindowOp window, int64_t threads) {
   // Each row of a thread costs it an address, and a producer has few registers. So threads spread over one
   // cache line of a row, and over more only if the rows run out.

@@ -17,6 +17,9 @@ int64_t knownDivisor(mlir::Value value);
 /// How many elements of a window's rows one aligned access can move.
 int64_t vectorWidth(tile::WindowOp window);
 
+/// Whether a window's accesses are narrower than any asynchronous copy.
+bool isTooNarrow(tile::WindowOp window);
+
 /// The layout in which a producer's threads copy a window.
 tile::Layout copyLayout(tile::WindowOp window, int64_t threads);
 

@@ -218,6 +218,14 @@ Value Builder::select(const Object &condition, const Object &left, const Object 
   return make<arith::SelectOp>(operands[0], operands[1], operands[2]);
 }
 
+Value Builder::multiplyAdd(const Object &left, const Object &right, const Object &addend) {
+  const auto [a, b] = unify("fma", left, right);
+  const auto [wide, c] = unify("fma", a, addend);
+  if (const DType dtype = dtypeOf(c.getType()); !elementOf(c).isFloat() || dtype == DType::E4M3)
+    reject("fma is not defined on {}", nameOf(dtype));
+  return make<math::FmaOp>(wide, broadcast(b, shapeOf(c)), c);
+}
+
 Value Builder::binary(std::string_view symbol, const Object &left, const Object &right) {
   if (symbol == "%") {
     if (const Value value = unify(symbol, left, right).first; elementOf(value).isFloat())

@@ -301,6 +301,8 @@ const Builtin kBuiltins[] = {
      }},
     {"bitcast(x, dtype)", bitcast},
     {"where(condition, a, b)", where},
+    {"fma(a, b, c)",
+     [](const Call &call) -> Object { return call.ir().multiplyAdd(call[0], call[1], call[2]); }},
     {"maximum(a, b)", applyBinary},
     {"minimum(a, b)", applyBinary},
     {"abs(x)", unary},

@@ -36,6 +36,12 @@ public:
         .Case([&](arith::MaxNumFOp) { return reals([](float a, float b) { return std::fmax(a, b); }); })
         .Case([&](arith::MinNumFOp) { return reals([](float a, float b) { return std::fmin(a, b); }); })
         .Case([&](arith::NegFOp) { return reals([](float a, float) { return -a; }); })
+        .Case([&](math::FmaOp) {
+          Cells result = *operands[0];
+          for (auto [a, b, c] : llvm::zip(result, *operands[1], *operands[2]))
+            a = rounded(std::fma(a.real(), b.real(), c.real()));
+          return result;
+        })
         .Case([&](math::AbsFOp) { return reals([](float a, float) { return std::abs(a); }); })
         .Case([&](math::Exp2Op) { return reals([](float a, float) { return std::exp2(a); }); })
         .Case([&](math::Log2Op) { return reals([](float a, float) { return std::log2(a); }); })
@@ -100,12 +106,13 @@ private:
     return result;
   }
 
+  Cell rounded(float value) const {
+    return dtype == DType::F32 ? Cell::of(value) : decode(dtype, encode(dtype, Cell::of(value)));
+  }
+
   template <typename Function>
   Cells reals(Function function) const {
-    return each([&](Cell a, Cell b) {
-      const Cell exact = Cell::of(function(a.real(), b.real()));
-      return dtype == DType::F32 ? exact : decode(dtype, encode(dtype, exact));
-    });
+    return each([&](Cell a, Cell b) { return rounded(function(a.real(), b.real())); });
   }
 
   template <typename Function>

@@ -155,8 +155,12 @@ void Instructions::arriveAtPeer(Offset barrier, Value rank) {
       {flatten(barrier), rank});
 }
 
-void Instructions::arriveAfterCopies(Offset barrier) {
-  ptx("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", flatten(barrier));
+void Instructions::arriveAfterCopies(Offset barrier, bool andStores) {
+  // Only a plain arrival publishes stores. Without `noinc`, the copies' arrival does not count.
+  ptx(fmt::format("cp.async.mbarrier.arrive{}.shared::cta.b64 [$0];", andStores ? "" : ".noinc"),
+      flatten(barrier));
+  if (andStores)
+    arrive(barrier, nullptr);
 }
 
 void Instructions::wait(Offset barrier, Value parity, bool watchdog, bool acrossCluster) {

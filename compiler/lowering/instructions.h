@@ -37,8 +37,8 @@ public:
   void arrive(Offset barrier, Value predicate);
   void arriveExpecting(Offset barrier, int64_t bytes);
   void arriveAtPeer(Offset barrier, Value rank);
-  /// Arrives once this thread's `copyAsync`s so far have landed.
-  void arriveAfterCopies(Offset barrier);
+  /// Arrives once this thread's `copyAsync`s so far have landed, and its stores too if it says so.
+  void arriveAfterCopies(Offset barrier, bool andStores);
   /// With `watchdog`, traps rather than wait for seconds.
   void wait(Offset barrier, Value parity, bool watchdog, bool acrossCluster = false);
 
@@ -56,7 +56,7 @@ public:
   /// Stores 8x8 matrices of 16-bit elements, one per word. Each lane gives the address of one row.
   void storeMatrices(Offset row, llvm::ArrayRef<Value> words, bool transposed);
   Registers loadMatrices(Offset row, int64_t count);
-  /// Lets the tensor cores see what threads wrote to shared memory.
+  /// Orders threads' accesses to shared memory before those of the tensor cores and the copy engine.
   void fenceAsyncProxy();
 
   // Arithmetic.

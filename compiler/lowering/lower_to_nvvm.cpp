@@ -84,7 +84,7 @@ bool copiesPiecemeal(KernelOp kernel) {
       .walk([](WindowOp window) {
         const int64_t width = vectorWidth(window);
         const bool many = llvm::any_of(window->getUsers(), llvm::IsaPred<FillOp>) &&
-                          !elementOf(window).isF32() &&
+                          !elementOf(window).isF32() && !isTooNarrow(window) &&
                           width * elementBytes(window.getType()) < kVectorBytes &&
                           product(shapeOf(window)) > kFewPieces * width;
         return many ? WalkResult::interrupt() : WalkResult::advance();
@@ -163,11 +163,9 @@ FailureOr<Signature> lowerToNvvm(KernelOp kernel, const Options &options) {
   signature.threads = static_cast<int>(kWarpgroup * ((kernel.getWarpgroups() * kernel.getTeams()) +
                                                      (kernel.getOps<RingOp>().empty() ? 0 : 1)));
   kernel.walk([&](AwaitOp) { signature.startsEarly = targetOf(kernel).copyEngine; });
-  kernel.walk([&](FillOp fill) {
-    for (const Value value : fill.getWindows())
-      if (auto window = value.getDefiningOp<WindowOp>();
-          window.getTma() && !llvm::is_contained(signature.tensorMaps, tensorMapOf(window)))
-        signature.tensorMaps.push_back(tensorMapOf(window));
+  kernel.walk([&](WindowOp window) {
+    if (window.getTma() && !llvm::is_contained(signature.tensorMaps, tensorMapOf(window)))
+      signature.tensorMaps.push_back(tensorMapOf(window));
   });
 
   Instructions emit(kernel, targetOf(kernel));

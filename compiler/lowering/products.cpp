@@ -62,8 +62,9 @@ Value RoleLowering::descriptor(const View &view, int64_t row, int64_t byte) {
       static_cast<int64_t>(mode << 62 | static_cast<uint64_t>(8 * width / 16) << 32 | 1 << 16);
   const Offset offset = unswizzled(view, row, byte);
   const Value start = emit.div(emit.bitAnd(emit.add(view.start.base, offset.base), 0x3FFFF), 16);
-  const Value low = emit.add(start, (view.start.constant + offset.constant) / 16);
-  return arith::OrIOp::create(emit, arith::ExtUIOp::create(emit, emit.getI64Type(), low), emit.i64(fields));
+  // One wide addition is one instruction. Filling the two words apart takes three.
+  return arith::AddIOp::create(emit, arith::ExtUIOp::create(emit, emit.getI64Type(), start),
+                               emit.i64(fields + ((view.start.constant + offset.constant) / 16)));
 }
 
 LogicalResult RoleLowering::lowerDot(DotOp op) {

@@ -17,6 +17,7 @@ StringRef intrinsicOf(Operation *op) {
       .Case([](arith::DivFOp) { return "llvm.nvvm.div.full"; })
       .Case([](math::Exp2Op) { return "llvm.nvvm.ex2.approx.ftz"; })
       .Case([](math::Log2Op) { return "llvm.nvvm.lg2.approx.f"; })
+      .Case([](math::FmaOp) { return "llvm.fma"; })
       .Case([](math::SqrtOp) { return "llvm.sqrt"; })
       .Case([](math::AbsFOp) { return "llvm.fabs"; })
       .Case([](math::FloorOp) { return "llvm.floor"; })
@@ -70,7 +71,8 @@ Registers RoleLowering::lowerInPairs(Operation *op) {
           op->getOperands(), [&](Value operand) { return emit.vectorOf(pairOf(operand)); });
       OperationState copy(op->getLoc(), op->getName(), operands, {VectorType::get(2, elementOf(target))},
                           op->getAttrs());
-      pair = emit.elementsOf(emit.OpBuilder::create(copy)->getResult(0));
+      pair = emit.elementsOf(isa<math::FmaOp>(op) ? emit.callPure(intrinsicOf(op), operands)
+                                                  : emit.OpBuilder::create(copy)->getResult(0));
     }
     to[i] = pair[0];
     to[i + distance] = pair[1];
@@ -87,7 +89,7 @@ LogicalResult RoleLowering::lowerElementwise(Operation *op) {
   const Value result = op->getResult(0);
   const Type type = emit.registerType(result.getType());
   if (isa<arith::TruncFOp>(op) || (isa<arith::ExtFOp>(op) && isE4m3(op->getOperand(0))) ||
-      (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) && !type.isF32())) {
+      (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, math::FmaOp>(op) && !type.isF32())) {
     Registers converted = lowerInPairs(op);
     registers[result] = std::move(converted);
     return success();

@@ -20,6 +20,24 @@ int64_t fillArrivals(RingOp ring) {
          (isGathered(ring) ? fill->getParentOfType<RoleOp>().getThreadsAttr().getInt() : 0);
 }
 
+bool isReadByThreads(Value tile) {
+  return llvm::any_of(tile.getUsers(), [](Operation *user) {
+    return isa<ViewOp, ReshapeOp>(user) ? isReadByThreads(user->getResult(0))
+                                        : !isa<DotOp>(user) || !targetOf(user).wgmma;
+  });
+}
+
+/// Whether some fetch puts a tile that threads read between these bytes of a slot.
+bool threadsRead(RingOp ring, int64_t begin, int64_t end) {
+  for (auto acquire : llvm::make_filter_range(ring->getUsers(), llvm::IsaPred<AcquireOp>)) {
+    const ValueRange tiles = cast<AcquireOp>(acquire).getTiles();
+    for (auto [tile, offset] : llvm::zip(tiles, slotOffsets(tiles.getTypes())))
+      if (offset < end && begin < offset + SharedFormat(tile.getType()).bytes() && isReadByThreads(tile))
+        return true;
+  }
+  return false;
+}
+
 } // namespace
 
 void initBarriers(Instructions &emit, KernelState &state) {
@@ -93,9 +111,18 @@ void RoleLowering::copyByThreads(WindowOp window, Offset to) {
   const SmallVector<Shape> positions = layout.registerPositions();
   emit.when(isFirstCopy(layout), [&] {
     const View own = threadView(wholeView(to, window.getType()), layout, bytes);
+    SmallVector<std::pair<Offset, Registers>> loaded;
     visitGlobal(window, layout, nullptr, [&](int64_t i, int64_t count, Value pointer, Value valid) {
-      emit.copyAsync(addressOf(own, positions[i], bytes), pointer, count * bytes, valid);
+      const Offset address = addressOf(own, positions[i], bytes);
+      if (isTooNarrow(window))
+        loaded.emplace_back(
+            address, emit.loadGlobal(pointer, emit.registerType(window.getType()), count, valid, false));
+      else
+        emit.copyAsync(address, pointer, count * bytes, valid);
     });
+    // All loads are in flight before the first store waits for one.
+    for (const auto &[address, elements] : loaded)
+      emit.storeShared(address, elements);
   });
 }
 
@@ -104,30 +131,40 @@ void RoleLowering::lower(FillOp op) {
   const SmallVector<int64_t> offsets = slotOffsets(op.getWindows().getTypes());
   const auto windows =
       llvm::map_to_vector(op.getWindows(), [](Value value) { return value.getDefiningOp<WindowOp>(); });
+  auto ring = op.getRing().getDefiningOp<RingOp>();
   int64_t boxBytes = 0;
-  for (WindowOp window : windows)
-    boxBytes += window.getTma() ? SharedFormat(window.getType()).bytes() : 0;
+  bool overwritesReads = false;
+  for (auto [value, offset] : llvm::zip(windows, offsets))
+    if (WindowOp window = value; window.getTma()) {
+      const int64_t bytes = SharedFormat(window.getType()).bytes();
+      boxBytes += bytes;
+      overwritesReads |= threadsRead(ring, offset, offset + bytes);
+    }
 
   // On a fresh barrier the phase before the first counts as complete, so the first round does not wait. Only
   // a warp that arrives may wait: nothing keeps another from falling two phases behind, and then it would
   // wait forever.
-  const bool gathered = isGathered(op.getRing().getDefiningOp<RingOp>());
+  const bool gathered = isGathered(ring);
   emit.when(gathered || threads == kWarp ? Value() : emit.equals(warp, 0),
             [&] { emit.wait(slot.empty, emit.bitXor(slot.phase, emit.i32(1)), state.watchdog); });
   if (emit.target.copyEngine)
     emit.when(emit.equals(warp, 0), [&] {
       emit.when(emit.elect(), [&] {
+        // A release does not wait for the warp's loads from the slot, and the copy engine can overtake them.
+        if (overwritesReads)
+          emit.fenceAsyncProxy();
         emit.arriveExpecting(slot.full, boxBytes);
         for (auto [value, offset] : llvm::zip(windows, offsets))
           if (WindowOp window = value; window.getTma())
             copyBoxes(window, slot.start + offset, slot.full);
       });
     });
-  for (auto [value, offset] : llvm::zip(windows, offsets))
-    if (WindowOp window = value; !window.getTma())
-      copyByThreads(window, slot.start + offset);
+  for (const bool narrow : {false, true}) // The narrow ones hold the producer up.
+    for (auto [value, offset] : llvm::zip(windows, offsets))
+      if (WindowOp window = value; !window.getTma() && isTooNarrow(window) == narrow)
+        copyByThreads(window, slot.start + offset);
   if (gathered)
-    emit.arriveAfterCopies(slot.full);
+    emit.arriveAfterCopies(slot.full, /*andStores=*/llvm::any_of(windows, isTooNarrow));
 }
 
 void RoleLowering::lower(AcquireOp op) {

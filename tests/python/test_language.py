@@ -534,3 +534,25 @@ def test_bad_launch_names_the_argument_and_runs_nothing(build, inputs, programs,
 def test_bad_parameter_is_named(build, parameters, error, message):
     with pytest.raises(error, match=message):
         build(SCALE, **parameters)
+
+
+@pytest.mark.parametrize(("dtype", "step"), [(bfloat16, 2**-7), (float16, 2**-10), (float32, 2**-23)])
+def test_fma_rounds_once(check, dtype, step):
+    steps = (integers(8, 32).double() * step).abs()
+    above, below = (1 + steps).to(dtype), (1 - steps).to(dtype)
+    check("fma(a, b, -1.0)", above, below, expected=(-steps * steps).to(dtype) + 0.0)
+
+
+@pytest.mark.parametrize("dtype", [int8, bfloat16])
+def test_a_fetch_of_rows_at_any_address(run, dtype):
+    source = """
+        T = parameter()
+
+        @kernel
+        def case(x: Tensor[T, 24, 45], out: Tensor[T, 24, 45]):
+            slots = ring(2)
+            for start in range(0, 45, 7):
+                store(out[:, span(start, 7)], fetch(slots, x[:, span(start, 7)]))
+    """
+    x = integers(24, 45, dtype=dtype, limit=90)
+    assert_equal(run(source, x, blank(24, 45, dtype=dtype), T=dtype), x)

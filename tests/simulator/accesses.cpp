@@ -36,8 +36,7 @@ std::byte *locate(Warp &warp, Space space, Word address, Word bytes, bool writes
     return warp.cluster->launch.global.at(address, bytes, bytes, writes);
   const auto [memory, offset] = warp.shared(address, space != Space::Shared);
   std::byte *place = memory.at(offset, bytes, bytes);
-  if (writes)
-    memory.noteWriteByThread(offset);
+  writes ? memory.noteWriteByThread(offset) : memory.noteReadByThread(offset);
   return place;
 }
 

@@ -33,6 +33,7 @@ Step copyBox(Statement &s) {
           fail("misaligned box: its rows start at byte {}", corner[0] * map.elementBytes);
         const Warp::SharedAddress target = warp.shared(to.of(warp, lane), acrossCluster);
         target.memory.claim(target.offset, map.boxBytes(), 128);
+        target.memory.expectReadsFenced(target.offset, map.boxBytes());
         Barrier &barrier = warp.shared(done.of(warp, lane), acrossCluster).barrier();
         barrier.defer([&map, &barrier, corner, target] {
           map.copyBox(corner, target.memory, target.offset);

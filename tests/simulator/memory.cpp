@@ -98,7 +98,8 @@ bool Barrier::hasCompleted(Word parity) {
   return isOver();
 }
 
-SharedMemory::SharedMemory(Word end) : content(end), visibleAfter((end / kChunkBytes) + 1) {
+SharedMemory::SharedMemory(Word end)
+    : content(end), visibleAfter((end / kChunkBytes) + 1), writableAfter(visibleAfter) {
   poison(content.data(), end);
 }
 
@@ -122,6 +123,13 @@ const std::byte *SharedMemory::chunkForProduct(Word address) {
     fail("a product reads the bytes at {}, which a thread has written since the last fence.proxy.async",
          address - kSharedStart);
   return chunk;
+}
+
+void SharedMemory::expectReadsFenced(Word address, Word bytes) const {
+  for (Word chunk = address; chunk < address + bytes; chunk += kChunkBytes)
+    if (writableAfter[chunk / kChunkBytes] > proxyFences)
+      fail("a box overwrites the bytes at {}, which a thread has read since the last fence.proxy.async",
+           chunk - kSharedStart);
 }
 
 void SharedMemory::initBarrier(Word address, std::int64_t arrivals) {

@@ -72,6 +72,9 @@ public:
   /// The tensor cores see what threads write only after a proxy fence. Any thread's fence counts.
   void noteWriteByThread(Word address) { visibleAfter[address / kChunkBytes] = proxyFences + 1; }
   void noteWriteByCopyEngine(Word address) { visibleAfter[address / kChunkBytes] = 0; }
+  /// Likewise, the copy engine can overtake a thread's read until a proxy fence.
+  void noteReadByThread(Word address) { writableAfter[address / kChunkBytes] = proxyFences + 1; }
+  void expectReadsFenced(Word address, Word bytes) const;
   void fenceProxies() { ++proxyFences; }
   const std::byte *chunkForProduct(Word address);
 
@@ -81,7 +84,7 @@ public:
 
 private:
   std::vector<std::byte> content;
-  std::vector<Word> visibleAfter; ///< So many fences, by chunk.
+  std::vector<Word> visibleAfter, writableAfter; ///< So many fences, by chunk.
   Word proxyFences = 0;
   std::unordered_map<Word, Barrier> barriers;
 };
