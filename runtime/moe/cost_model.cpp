@@ -12,9 +12,12 @@ namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr double kStagingBytes = 32768, kMostCopies = 128 * 12;
-// These are counted from the instructions, and not fitted: cycles of an SM per weight that is widened, and
-// per byte that it reads from shared memory.
-constexpr double kPerWidened = 0.03, kPerSharedByte = 1.0 / 128;
+// These are set by hand, from the instructions and a few timings: cycles of an SM per weight that is widened,
+// and per byte that it reads from shared memory, and widens if FP8 products are emulated.
+constexpr double kPerWidenedFloat = 0.016, kPerWidenedInteger = 0.010, kPerSharedByte = 1.0 / 128,
+                 kPerEmulatedByte = 0.03;
+// A step of widened weights ends with products that nothing overlaps, unless another block does.
+constexpr double kWidenedTail = 330, kOverlappedTail = 60;
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 bool divides(double part, double whole) { return static_cast<int>(whole) % static_cast<int>(part) == 0; }
@@ -36,6 +39,23 @@ bool isAllowed(const Layer &layer, const Tiling &t) {
 /// Whether the compiler or the assembler widens both operands for want of an FP8 instruction.
 bool isEmulated(const Layer &layer) { return layer.operands() == DType::E4M3 && !layer.target->fp8Products; }
 
+double perWidened(const Layer &layer) {
+  const bool floats = layer.weights() == DType::E4M3 || layer.quantization == Quantization::Mxfp4W4A16;
+  return floats ? kPerWidenedFloat : kPerWidenedInteger;
+}
+
+/// Whether a product adds more FP8 terms under one scale than the tensor cores can without drifting.
+bool isLongSum(const Layer &layer, const Tiling &t, bool first) {
+  constexpr std::int64_t kLongestSum = 1024;
+  return layer.operands() == DType::E4M3 && layer.blockColumns == 0 && (first || t.hiddenGroup == 0) &&
+         (first ? layer.hidden : layer.intermediate) > kLongestSum;
+}
+
+/// As in gemm.tile: whether a second set of accumulators fits.
+bool hasRoomToPromote(const Tiling &t, double rows) {
+  return 2 * rows * t.blockM / (128 * t.warpgroups) <= (t.blocksPerSm > 1 ? 128 : 160);
+}
+
 /// The rules of vector.tile.
 bool allowsVectors(const Layer &layer, const Tiling &t) {
   return !layer.staticInputScale && !layer.staticHiddenScale && layer.input == Input::Plain &&
@@ -44,6 +64,12 @@ bool allowsVectors(const Layer &layer, const Tiling &t) {
 }
 
 } // namespace
+
+bool accumulatesFast(const Layer &layer, const Tiling &t) {
+  const bool first = t.kind != Tiling::Down;
+  return t.kind < Tiling::GateUpVector && isLongSum(layer, t, first) &&
+         !hasRoomToPromote(t, t.blockN * real(first ? layer.activation.halves : 1));
+}
 
 std::vector<compiler::Declarations::Tunable> Workload::tunables(const std::string &name) const {
   auto all = tunablesOf(layer, name);
@@ -107,7 +133,7 @@ double CostModel::tensorCycles(const Tiling &t, double tall, double wide, double
   const double exposure = t.warpgroups * t.blocksPerSm > 1 ? 1 : 1.5;
   return exposure * steps *
          std::max(32 * tall * wide / flopsPerCycle * (emulated ? 2 : 1),
-                  read * (emulated ? kPerWidened : kPerSharedByte));
+                  read * (emulated ? kPerEmulatedByte : kPerSharedByte));
 }
 
 /// Registers that a thread can spare for accumulators.
@@ -155,7 +181,8 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
   // The first product's epilogue needs more for the tokens' scales.
   // Widened weights wait in registers until their step ends.
   const double spare =
-      room - values - (layer.quantizes() && first && t.swap > 0 ? t.warpgroups * 8 : 0) -
+      room - (isLongSum(layer, t, first) && hasRoomToPromote(t, rows) ? 2 : 1) * values -
+      (layer.quantizes() && first && t.swap > 0 ? t.warpgroups * 8 : 0) -
       (layer.widens() ? rows * std::min(blockK, real(2 * layer.chunk())) / 256 : 0) -
       // Without `wgmma`, so do fragments, and the assembler runs several scale groups at once.
       (layer.target->wgmma ? 0 : tall / 64 * (isEmulated(layer) ? 12 : 4) + (group > 0 ? values : 0));
@@ -170,7 +197,9 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
   const double drains = group > 0 ? std::max(steps, groups * pieces / t.overlap) : t.overlap > 1 ? 1 : steps;
   const double scaling =
       groups * values * (c.perScaling + (ownGroup > 0 && weightGroup > 0 ? c.perSecondScale : 0)) +
-      (layer.widens() ? rows * depth * kPerWidened : 0);
+      (layer.widens()
+           ? rows * depth * perWidened(layer) + steps * (t.blocksPerSm > 1 ? kOverlappedTail : kWidenedTail)
+           : 0);
   const double epilogue = c.perResult + values * (first ? c.perHiddenValue : c.perOutputValue) *
                                             (t.swap > 0 ? c.swapEpilogue : 1);
   const double between = scaling * (t.overlap > 1 ? c.overlapped : 1) + drains * c.perDrain +
@@ -201,8 +230,11 @@ double CostModel::ofTiles(const Tiling &t) {
     return kNever;
   const double blocks = std::ceil((down ? hidden : width) / t.blockN);
   const double parts = fused ? 1 : std::ceil(blocks / t.chunks);
-  item.cycles *= blocks / parts;
-  item.bytes *= blocks / parts;
+  // The last part can be short, but where blocks stride past it, the busiest never gets it.
+  const bool stridesPast = down && std::gcd(static_cast<int>(parts), static_cast<int>(multiprocessors)) > 1;
+  const double blocksPerItem = stridesPast ? t.chunks : blocks / parts;
+  item.cycles *= blocksPerItem;
+  item.bytes *= blocksPerItem;
   double reserved =
       std::min(t.blockM * t.blockN * 2 * t.teams, kStagingBytes / t.blocksPerSm) + 4096 * t.teams;
   if (fused) {

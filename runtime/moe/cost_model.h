@@ -51,4 +51,7 @@ private:
   std::map<double, double> tilesByBlockM;
 };
 
+/// Whether a long sum of FP8 products stays in the tensor cores, for want of registers to add it up in f32.
+bool accumulatesFast(const Layer &layer, const Tiling &tiling);
+
 } // namespace moejit::runtime

@@ -49,6 +49,7 @@ Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, t
     const auto tunables = tunablesOf(layer, name);
     Product &product = config.emplace_back(Product{name, {}});
     int draws = 0;
+    std::string obstacle;
     do {
       if (++draws > kDraws)
         return {};
@@ -57,7 +58,10 @@ Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, t
             config.size() > 1 && isShared(tunable) ? config.front().tunables[tunable] : pick(choices, random);
       if (!product("SORTED", 1))
         product.tunables["BLOCK_M"] = 8;
-    } while (!obstacleTo(layer, product).empty());
+      obstacle = obstacleTo(layer, product);
+      // A rule or the GPU's size may stand in the way, but not a mistake inside a template's function.
+      EXPECT_THAT(obstacle, testing::Not(testing::HasSubstr("called from")));
+    } while (!obstacle.empty());
   }
   return config;
 }
@@ -102,6 +106,23 @@ TEST_P(DrawnConfigs, MatchTheReference) {
       EXPECT_EQ(testbed.difference(plan, plan), 0) << tokens << " tokens";
     }
   }
+}
+
+// Without a fence, a bias lands in its slot while loads of the last one are in flight, in nearly every run.
+TEST(GpuRings, TheCopyEngineWaitsForWhatThreadsStillRead) {
+  SKIP_WITHOUT_GPU(0);
+  Layer layer = makeLayer("f16", 5, 1, 208, 320);
+  layer.w1Bias = layer.w2Bias = DType::F16;
+  layer.activation = activationOf("swigluoai");
+  layer.target = gpuOf(0).target;
+  const Plan plan(layer,
+                  parseConfig(layer, "fused(SORTED=False BLOCK_M=8 BLOCK_N=32 BLOCK_K=512 DOWN_N=64 "
+                                     "BLOCKS_PER_SM=2 STAGES=2 STREAM=False)"),
+                  0);
+  tuner::Testbed testbed(layer, 0);
+  testbed.setTokens(3000);
+  for (int run = 0; run < 20; ++run)
+    ASSERT_EQ(testbed.difference(plan, plan), 0);
 }
 
 auto casesOf(const std::vector<std::string> &places, int draws) {

@@ -32,8 +32,14 @@ class ExplainCommand final : public Command {
                     describe(layer), gpu.name, choice.source, table,
                     choice.file.empty() ? " (jit-tune tune with these flags makes it)" : "", choice.reason,
                     fmt::join(launches, ", "));
-    for (const Product &product : choice.config)
+    std::vector<std::string> fast;
+    for (const Product &product : choice.config) {
       text += fmt::format("config    {}\n", describe(Config{product}));
+      if (accumulatesFast(layer, Tiling(product)))
+        fast.push_back(product.name);
+    }
+    if (!fast.empty())
+      text += fmt::format("sums      fast FP8 accumulation in {}\n", fmt::join(fast, " and "));
     const double estimate = CostModel({layer, gpu, tokens}).of(choice.config);
     text += fmt::format("estimate  {:.1f} us by the cost model\n", estimate);
     print({{"tokens", tokens},
@@ -42,6 +48,7 @@ class ExplainCommand final : public Command {
            {"file", table},
            {"reason", choice.reason},
            {"launches", launches},
+           {"fast_accumulation", fast},
            {"config", describe(choice.config)}},
           text);
     return 0;
