@@ -31,7 +31,7 @@ bool isAllowed(const Layer &layer, const Tiling &t) {
     return false;
   if (t.overlap > 1 && !layer.target->wgmma)
     return false;
-  if (t.kind == Tiling::Fused && (layer.widens() || layer.intermediate > 512 || t.teams > 1 || t.rings > 1))
+  if (t.kind == Tiling::Fused && (layer.widens() || layer.intermediate > 512 || t.teams > 1))
     return false;
   return t.kind == Tiling::Down || t.hiddenGroup == 0 || divides(t.hiddenGroup, t.blockN);
 }
