@@ -11,14 +11,16 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 namespace moejit::tuner {
 namespace {
 
 using namespace runtime;
 
-constexpr size_t kFamilies = 8, kStandIns = 3, kFavourites = 6, kMoves = 12, kFinalists = 3, kTurns = 5;
-constexpr std::array<size_t, 5> kBeamWidths{3, 2, 1, 1, 1};
+constexpr size_t kFamilies = 8, kStandIns = 3, kFavourites = 4, kPerArrangement = 2, kMoves = 12,
+                 kFinalists = 3, kTurns = 5;
+constexpr std::array<size_t, 5> kBeamWidths{3, 3, 2, 1, 1};
 constexpr double kWithinReach = 1.15; ///< Of the best time, for a family to be worth improving.
 constexpr double kClearGain = 0.99;
 
@@ -26,6 +28,18 @@ Product familyOf(const Config &config) {
   Product family = config.front();
   std::erase_if(family.tunables, [](const auto &entry) { return !isShared(entry.first); });
   return family;
+}
+
+/// How a product arranges its warps. A change pays only with other tiles, so no single step leads there.
+constexpr std::array<std::string_view, 3> kArrangement{"SWAP", "WARPGROUPS", "BLOCKS_PER_SM"};
+
+/// What the members of a beam must not all share.
+Product lineOf(const Config &config) {
+  Product line = config.front();
+  std::erase_if(line.tunables, [](const auto &entry) {
+    return !isShared(entry.first) && std::ranges::count(kArrangement, entry.first) == 0;
+  });
+  return line;
 }
 
 double median(std::vector<double> values) {
@@ -71,6 +85,8 @@ public:
         for (const Product &favourite :
              rankProducts(workload, kFavourites, {config[i].name, familyOf(config).tunables}))
           steps.emplace_back(config)[i] = favourite;
+        for (const Product &rearranged : rearrangements({config[i].name, familyOf(config).tunables}))
+          steps.emplace_back(config)[i] = rearranged;
       }
       std::ranges::move(moves.ofFamily(config), std::back_inserter(steps));
     }
@@ -109,6 +125,19 @@ public:
   }
 
 private:
+  /// The cost model's favourites for each arrangement.
+  std::vector<Product> rearrangements(const Product &family) const {
+    std::vector<Product> arrangements{family}, found;
+    for (const auto &[name, choices] : workload.tunables(family.name))
+      if (std::ranges::count(kArrangement, name) > 0)
+        for (const Product &partial : std::exchange(arrangements, {}))
+          for (const Constant &choice : choices)
+            arrangements.emplace_back(partial).tunables[name] = choice;
+    for (const Product &arrangement : arrangements)
+      std::ranges::move(rankProducts(workload, kPerArrangement, arrangement), std::back_inserter(found));
+    return found;
+  }
+
   void measure(const std::vector<Config> &configs) {
     std::vector<Config> fresh;
     for (const Config &config : configs)
@@ -122,12 +151,12 @@ private:
     }
   }
 
-  std::vector<Config> leaders(size_t count, bool onePerFamily) const {
+  std::vector<Config> leaders(size_t count, bool onePerLine) const {
     std::vector<Config> found;
-    std::set<Product> families;
+    std::set<Product> lines;
     for (const auto &[time, config] : fastest)
       if (found.size() < count && time < kWithinReach * fastest.begin()->first &&
-          (families.insert(familyOf(config)).second || !onePerFamily))
+          (lines.insert(lineOf(config)).second || !onePerLine))
         found.push_back(config);
     return found;
   }
