@@ -85,7 +85,8 @@ def fused_experts(
     Raises:
         ArgumentError: It names the argument, and nothing has been launched.
     """
-    arguments = (
+    # torch.compile cannot trace locals().
+    arguments: tuple[Any, ...] = (
         hidden_states,
         w1,
         w2,
@@ -121,8 +122,9 @@ def fused_experts(
         batch_invariant,
     )
     if inplace or quant_config is not None or type(activation) is not str or activation[:1].isspace():
-        # torch.compile cannot trace locals().
-        return fused_experts(**_plain(dict(zip(_DEFAULTS, (*arguments, inplace, quant_config), strict=True))))
+        arguments = _plain(list(arguments), inplace, quant_config)
+        if quant_config is not None:
+            w1_bias, w2_bias, w1_scale, w2_scale, a1_scale, a2_scale = [arguments[_PLACES[name]] for name in _FLOATS]
     if _op.is_needed(
         hidden_states, w1, w2, topk_weights, out, w1_bias, w2_bias, w1_scale, w2_scale, a1_scale, a2_scale, a1q_scale
     ):
@@ -131,26 +133,28 @@ def fused_experts(
 
 
 _SIGNATURE = inspect.signature(fused_experts)
-_DEFAULTS = {name: parameter.default for name, parameter in _SIGNATURE.parameters.items()}
+_PLACES = {name: place for place, name in enumerate(_SIGNATURE.parameters)}
+_DEFAULTS = [parameter.default for parameter in _SIGNATURE.parameters.values()]
+_FLOATS = ("w1_bias", "w2_bias", "w1_scale", "w2_scale", "a1_scale", "a2_scale")  # Those that a quant_config can set.
 
 
-def _plain(given: dict[str, Any]) -> dict[str, Any]:
-    """The same call in only the arguments that `_core` takes, in its order."""
-    call = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
-    if call.pop("inplace"):
-        if call["out"] is not None and call["out"] is not call["hidden_states"]:
+def _plain(call: list[Any], inplace: bool, quant_config: object) -> tuple[Any, ...]:
+    """The same call in only the arguments that `_core` takes."""
+    if inplace:
+        if call[_PLACES["out"]] is not None and call[_PLACES["out"]] is not call[0]:
             raise _core.ArgumentError("out cannot go with inplace=True")
-        call["out"] = call["hidden_states"]
-    for name, value in options_of(call.pop("quant_config")).items():
-        if call[name] is not _DEFAULTS[name]:
+        call[_PLACES["out"]] = call[0]
+    for name, value in options_of(quant_config).items():
+        if call[_PLACES[name]] is not _DEFAULTS[_PLACES[name]]:
             raise _core.ArgumentError(f"{name} cannot go with a quant_config that sets it")
-        call[name] = value
-    activation = getattr(call["activation"], "value", call["activation"])
+        call[_PLACES[name]] = value
+    given = call[_PLACES["activation"]]
+    activation = getattr(given, "value", given)
     if not isinstance(activation, str):
         raise _core.ArgumentError(f"activation must be a string, but is {activation!r}")
     indent = activation.removesuffix(activation.lstrip()).rpartition("\n")[2]  # torch.compile cannot trace textwrap.
-    call["activation"] = activation.replace("\n" + indent, "\n").lstrip()
-    return call
+    call[_PLACES["activation"]] = activation.replace("\n" + indent, "\n").lstrip()
+    return tuple(call)
 
 
 def warmup(*arguments: Any, max_tokens: int, **options: Any) -> list[str]:
@@ -159,4 +163,7 @@ def warmup(*arguments: Any, max_tokens: int, **options: Any) -> list[str]:
     It takes the arguments of `fused_experts`, with any number of tokens, and launches nothing. Dtypes matter,
     that of `topk_ids` too. Returns the tables that the configs come from, or "the cost model".
     """
-    return _core.warmup(max_tokens, *_plain(_SIGNATURE.bind(*arguments, **options).arguments).values())
+    bound = _SIGNATURE.bind(*arguments, **options)
+    bound.apply_defaults()
+    *call, inplace, quant_config = bound.arguments.values()
+    return _core.warmup(max_tokens, *_plain(call, inplace, quant_config))
