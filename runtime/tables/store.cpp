@@ -40,6 +40,17 @@ bool isPresent(const fs::path &path) {
   return fs::exists(path, ignored);
 }
 
+/// All files below the folders that calls search.
+std::vector<fs::path> usersFiles() {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (const fs::path &folder :
+       {fs::path(environment("MOEJIT_CONFIG_DIR").value_or("")), userTableFolder().value_or("")})
+    for (fs::recursive_directory_iterator file(folder, error), end; file != end; file.increment(error))
+      files.push_back(file->path());
+  return files;
+}
+
 } // namespace
 
 std::optional<fs::path> userTableFolder() { return userFolder("XDG_CONFIG_HOME", ".config"); }
@@ -98,13 +109,25 @@ bool hasMeasuredTables(const std::string &device) {
       return false;
     }
   };
-  std::error_code error;
-  for (const fs::path &folder :
-       {fs::path(environment("MOEJIT_CONFIG_DIR").value_or("")), userTableFolder().value_or("")})
-    for (fs::recursive_directory_iterator file(folder, error), end; file != end; file.increment(error))
-      if (isFor(file->path().filename().string()) && isMeasured(file->path()))
-        return true;
-  return false;
+  return std::ranges::any_of(usersFiles(), [&](const fs::path &path) {
+    return isFor(path.filename().string()) && isMeasured(path);
+  });
+}
+
+std::optional<std::string> nearestTable(const TableName &name) {
+  std::vector<fs::path> paths = usersFiles();
+  for (const auto &[file, text] : kShipped)
+    paths.emplace_back(file);
+  const std::string wanted = name.file(Server::Vllm);
+  std::multimap<std::ptrdiff_t, std::string> byLikeness;
+  for (const fs::path &path : paths)
+    if (const auto other = TableName::parse(path.filename().string());
+        other && other->experts == name.experts && other->intermediate == name.intermediate &&
+        !path.string().ends_with(kSidecarSuffix)) {
+      const std::string own = other->file(Server::Vllm);
+      byLikeness.emplace(std::ranges::mismatch(own, wanted).in1 - own.begin(), path.string());
+    }
+  return byLikeness.empty() ? std::nullopt : std::optional(byLikeness.rbegin()->second);
 }
 
 fs::path pathIn(const fs::path &folder, const TableName &name, Server server) {

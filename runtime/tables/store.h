@@ -24,6 +24,9 @@ std::vector<StoredTable> findTables(const TableName &name);
 /// Whether any table that calls would find was measured on a GPU of this name.
 bool hasMeasuredTables(const std::string &device);
 
+/// Of the tables with the same E and N that calls can see, the one whose name starts most alike.
+std::optional<std::string> nearestTable(const TableName &name);
+
 /// Throws ArgumentError.
 StoredTable readTable(const fs::path &path);
 

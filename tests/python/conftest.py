@@ -18,6 +18,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "interpreter: needs the interpreter, so --simulate skips it")
     config.addinivalue_line("markers", "gpu: needs a GPU")
+    config.addinivalue_line("markers", "timing: needs a GPU that nothing else uses")
     if config.getoption("--simulate"):
         library = ctypes.CDLL(str(Path(moejit.__file__).with_name("libmoejit_simulator.so")))
         library.moejit_simulate(ctypes.c_bool(True))

@@ -131,6 +131,29 @@ def test_bench_without_a_gpu_checks_and_does_not_time():
     assert 0.01 < result["rows"][1]["error"] < 0.1
 
 
+def test_a_rank_is_measured_under_its_share_of_the_routes():
+    line = "bench --experts 128 --topk 4 --hidden 64 --intermediate 32 --tp-size 4 --enable-expert-parallel --tokens 64"
+    assert 48 < answer(line, **NO_GPU)["rows"][0]["local_routes"] < 80
+
+
+def test_skewed_and_recorded_routing_reach_fewer_experts(tmp_path):
+    np.save(tmp_path / "ids.npy", np.arange(8).reshape(1, 8))
+    line = "bench --experts 128 --topk 8 --hidden 64 --intermediate 32 --tokens 256"
+    flags = ("", "--skew 2", f"--routing {tmp_path / 'ids.npy'}")
+    even, skewed, recorded = (answer(f"{line} {flag}", **NO_GPU)["rows"][0]["active_experts"] for flag in flags)
+    assert (even, recorded) == (128, 8)
+    assert 8 < skewed < 100
+
+
+def test_a_miss_names_the_nearest_table_and_the_cure(tmp_path):
+    for device in ("NVIDIA_H20", "NVIDIA_L40S"):
+        (tmp_path / f"E=4,N=128,device_name={device}.json").write_text("{}")
+    line = f"explain {SMALL} --tokens 1 --arch sm_90 --device-name NVIDIA_H20-3e"
+    text = run(line, MOEJIT_CONFIG_DIR=str(tmp_path)).stdout
+    assert f"nearest   {tmp_path}/E=4,N=128,device_name=NVIDIA_H20.json" in text
+    assert "device_name=NVIDIA_H20-3e.json (jit-tune tune" in text
+
+
 def test_recorded_routing(tmp_path):
     file = tmp_path / "ids.npy"
     np.save(file, np.full((3, 2), -1, np.int16))

@@ -97,7 +97,8 @@ TEST_P(DrawnConfigs, MatchTheReference) {
   const Plan plan(layer, config, device);
   tuner::Testbed testbed(layer, device);
   // A GPU also gets enough tokens for each block to take several items.
-  const std::int64_t many = config.front()("SORTED") ? 20000 : 300;
+  const std::int64_t many =
+      config.front()("SORTED") ? std::stoi(environment("MOEJIT_TEST_TOKENS").value_or("20000")) : 300;
   for (const std::int64_t tokens :
        {std::int64_t{1}, 3 * config.front()("BLOCK_M", 2) + 5, device == kCpu ? 2 : many}) {
     testbed.setTokens(tokens);

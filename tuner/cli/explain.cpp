@@ -32,6 +32,9 @@ class ExplainCommand final : public Command {
                     describe(layer), gpu.name, choice.source, table,
                     choice.file.empty() ? " (jit-tune tune with these flags makes it)" : "", choice.reason,
                     fmt::join(launches, ", "));
+    const auto nearest = choice.file.empty() ? nearestTable(TableName::of(layer, gpu.name)) : std::nullopt;
+    if (nearest)
+      text += fmt::format("nearest   {}\n", *nearest);
     std::vector<std::string> fast;
     for (const Product &product : choice.config) {
       text += fmt::format("config    {}\n", describe(Config{product}));
@@ -46,6 +49,7 @@ class ExplainCommand final : public Command {
            {"estimated_microseconds", estimate},
            {"source", choice.source},
            {"file", table},
+           {"nearest_file", nearest ? Json(*nearest) : Json()},
            {"reason", choice.reason},
            {"launches", launches},
            {"fast_accumulation", fast},

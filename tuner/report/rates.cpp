@@ -21,6 +21,8 @@ Rates::Rates(const Layer &layer, const Gpu &gpu, const Result &result) {
 Json toJson(const Layer &layer, const Gpu &gpu, const Result &result) {
   const Rates rates(layer, gpu, result);
   return {{"tokens", result.tokens},
+          {"active_experts", result.load.experts},
+          {"local_routes", result.load.routes},
           {"config", result.config},
           {"microseconds", result.microseconds},
           {"default_microseconds", result.defaultMicroseconds},
