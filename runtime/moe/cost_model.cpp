@@ -17,7 +17,7 @@ constexpr double kStagingBytes = 32768, kMostCopies = 128 * 12;
 constexpr double kPerWidenedFloat = 0.016, kPerWidenedInteger = 0.010, kPerSharedByte = 1.0 / 128,
                  kPerEmulatedByte = 0.03;
 // A step of widened weights ends with products that nothing overlaps, unless another block does.
-constexpr double kWidenedTail = 330, kOverlappedTail = 60;
+constexpr double kWidenedTail = 480, kOverlappedTail = 60;
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 bool divides(double part, double whole) { return static_cast<int>(whole) % static_cast<int>(part) == 0; }
@@ -46,9 +46,8 @@ double perWidened(const Layer &layer) {
 
 /// Whether a product adds more FP8 terms under one scale than the tensor cores can without drifting.
 bool isLongSum(const Layer &layer, const Tiling &t, bool first) {
-  constexpr std::int64_t kLongestSum = 1024;
-  return layer.operands() == DType::E4M3 && layer.blockColumns == 0 && (first || t.hiddenGroup == 0) &&
-         (first ? layer.hidden : layer.intermediate) > kLongestSum;
+  return layer.longestSum() > 0 && layer.blockColumns == 0 && (first || t.hiddenGroup == 0) &&
+         (first ? layer.hidden : layer.intermediate) > layer.longestSum();
 }
 
 /// As in gemm.tile: whether a second set of accumulators fits.
@@ -69,24 +68,6 @@ bool accumulatesFast(const Layer &layer, const Tiling &t) {
   const bool first = t.kind != Tiling::Down;
   return t.kind < Tiling::GateUpVector && isLongSum(layer, t, first) &&
          !hasRoomToPromote(t, t.blockN * real(first ? layer.activation.halves : 1));
-}
-
-std::vector<compiler::Declarations::Tunable> Workload::tunables(const std::string &name) const {
-  auto all = tunablesOf(layer, name);
-  for (auto &tunable : all)
-    if (const auto found = allowed.find(tunable.name); found != allowed.end())
-      std::erase_if(tunable.choices,
-                    [&](const Constant &choice) { return std::ranges::count(found->second, choice) == 0; });
-  return all;
-}
-
-double Workload::routes() const {
-  return real(tokens * layer.topk * layer.experts) / real(layer.routedExperts());
-}
-
-double Workload::activeExperts() const {
-  const double chance = std::min(1.0, real(layer.topk) / real(layer.routedExperts()));
-  return real(layer.experts) * (1 - std::pow(1 - chance, tokens));
 }
 
 CostModel::CostModel(const Workload &workload, const CostConstants &constants)
@@ -214,8 +195,11 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
   const double tileRows = !first && t.kind == Tiling::Fused ? 0 : t.blockM;
   const double perColumn = rows * weightBytes + tileRows * operandBytes;
   const double bytes = perColumn * depth, fetched = std::min(blockK, depth) * weightBytes;
-  const double loads = bytes * (c.perLoadedByte + (divides(128, fetched) ? 0 : c.perNarrowByte)) +
-                       (first ? t.blockM * depth * operandBytes * c.perGatheredByte : 0);
+  // Where rows start inside a cache line, each piece of one touches a line more.
+  const double straddling = blockK < depth && rowBytes % 128 != 0 ? 1 + 128 / fetched : 1;
+  const double loads =
+      bytes * (c.perLoadedByte * straddling + (divides(128, fetched) ? 0 : c.perNarrowByte)) +
+      (first ? t.blockM * depth * operandBytes * c.perGatheredByte : 0);
   return {blend(blend(tensor, serial, 2 * c.sharpness), loads, c.sharpness), bytes,
           perColumn * std::min(blockK, depth) + (group > 0 ? 1024 : 0)};
 }
@@ -251,7 +235,9 @@ double CostModel::ofTiles(const Tiling &t) {
   if (std::isinf(item.cycles) || stages > fitting || stages < 2)
     return kNever;
 
-  const double tiles = tileCount(t), items = tiles * parts;
+  // Unsorted, other ranks' routes leave holes among the items, and some block may meet none of them.
+  const double uneven = t.sorted == 0 ? real(layer.routedExperts()) / real(layer.experts) : 1;
+  const double tiles = tileCount(t), items = tiles * parts * uneven;
   const double inFlight = (stages - (t.overlap > 1 && layer.blockColumns == 0 ? 1 : 0.5)) * item.slotBytes *
                           std::clamp(items / multiprocessors, 1.0, t.blocksPerSm);
   const double itemTime =

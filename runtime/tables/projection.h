@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/moe/cost_model.h"
+#include "runtime/moe/workload.h"
 #include "runtime/tables/table.h"
 
 namespace moejit::runtime {

@@ -77,7 +77,7 @@ Selector::Point Selector::pointFor(std::int64_t tokens) const {
     // A tie goes to the first in the file, as in vLLM.
     auto distance = [&](const Entry &entry) { return std::abs(entry.tokens - tokens); };
     const Entry &nearest = *std::ranges::min_element(entries, {}, distance);
-    if (nearest.scales || tokens <= nearest.tokens * kReach)
+    if (nearest.servesMoreTokens || tokens <= nearest.tokens * kReach)
       return {table, nearest.tokens};
   }
   return {-1, *std::ranges::lower_bound(kLadder, std::min(tokens, kLadder.back()))};

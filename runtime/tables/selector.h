@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/moe/cost_model.h"
+#include "runtime/moe/workload.h"
 #include "runtime/tables/store.h"
 
 namespace moejit::runtime {
@@ -46,7 +46,7 @@ private:
     TritonConfig keys;
     std::optional<Tuned> exact;
     /// False for a config that reads an expert once per route, which would be ruinous at many more tokens.
-    bool scales = true;
+    bool servesMoreTokens = true;
   };
   struct Source {
     std::string origin, path;

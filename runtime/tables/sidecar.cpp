@@ -9,7 +9,6 @@ namespace moejit::runtime {
 namespace {
 
 constexpr int kFormat = 1;
-constexpr size_t kMostEntries = 4096;
 
 double toHundredths(double value) { return std::round(value * 100) / 100; }
 

@@ -5,8 +5,6 @@
 namespace moejit::runtime {
 namespace {
 
-constexpr size_t kMostEntries = 4096;
-
 using Field = std::pair<std::string_view, std::int64_t TritonConfig::*>;
 
 constexpr std::array<Field, 6> kFields{{{"BLOCK_SIZE_M", &TritonConfig::blockM},

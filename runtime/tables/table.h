@@ -6,6 +6,8 @@
 
 namespace moejit::runtime {
 
+inline constexpr size_t kMostEntries = 4096;
+
 /// What the servers' Triton kernel is launched with. The last two default as they do in Triton.
 struct TritonConfig {
   std::int64_t blockM = 0, blockN = 0, blockK = 0, groupM = 0, warps = 4, stages = 3;

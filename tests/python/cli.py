@@ -10,6 +10,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 DATA = ROOT.parent / "shared" / "data"
 SMALL = "--experts 4 --topk 2 --hidden 256 --intermediate 128"
+H200 = "--device-name H200"
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs the corpus of models and tables")
 
 

@@ -4,12 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cli import ROOT, SMALL, answer, complaint, run
+from cli import H200, NO_GPU, ROOT, SMALL, answer, complaint, run
 
-H200 = "--device-name H200"
 FP8_BLOCKS = {"quant_method": "fp8", "weight_block_size": [128, 128]}
 QWEN = {"num_experts": 512, "num_experts_per_tok": 10, "hidden_size": 2560, "moe_intermediate_size": 640}
-NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture
@@ -152,6 +150,26 @@ def test_a_miss_names_the_nearest_table_and_the_cure(tmp_path):
     text = run(line, MOEJIT_CONFIG_DIR=str(tmp_path)).stdout
     assert f"nearest   {tmp_path}/E=4,N=128,device_name=NVIDIA_H20.json" in text
     assert "device_name=NVIDIA_H20-3e.json (jit-tune tune" in text
+
+
+def test_a_step_as_deep_as_a_row_keeps_groups_that_are_no_power_of_two_apart():
+    line = "bench --experts 2 --topk 1 --hidden 192 --intermediate 384 --dtype int4_w4a16 --group-size 96 --tokens 4"
+    assert answer(line, "--config", "gate_up() down(BLOCK_K=384)", **NO_GPU)["rows"][0]["correct"]
+
+
+def test_an_estimate_hides_no_measured_neighbour(tmp_path):
+    layer = "--experts 128 --topk 8 --hidden 2048 --intermediate 768 --device-name NVIDIA_H200"
+    before = answer(f"explain {layer} --tokens 32")["config"]
+    assert "stays and serves 28" in run(f"tune {layer} --estimate --tokens 28 --save-dir {tmp_path}").stderr
+    assert answer(f"explain {layer} --tokens 28", MOEJIT_CONFIG_DIR=str(tmp_path))["config"] == before
+
+
+def test_check_reads_the_tables_of_every_format_and_skips_comparisons(tmp_path):
+    answer(f"tune {SMALL} --dtype int4_w4a16 --fp16-activations --estimate --tokens 1 --save-dir {tmp_path}")
+    (tmp_path / "E=4,N=128,device_name=NVIDIA_H200.won.json").write_text("[]")
+    result = answer("check", tmp_path)
+    assert (result["ok"], result["broken"]) == (1, 0)
+    assert any("estimates" in file["detail"] for file in result["files"])
 
 
 def test_recorded_routing(tmp_path):

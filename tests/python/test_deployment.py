@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 import pytest
+from cli import H200, NO_GPU, SMALL, answer, run
 from layers import assert_right, make_layer
-from test_cli import H200, NO_GPU, SMALL, answer, run
 
 import moejit
 

@@ -18,9 +18,25 @@ struct Verdict {
 std::string reasonToSkip(const std::string &file) {
   if (file.ends_with("_down.json"))
     return "SGLang's second table; here the main one drives both products";
+  if (file.ends_with(".won.json"))
+    return "the outcome of a comparison, which the plug-ins read";
   if (file.find(",backend=") != std::string::npos)
     return "another back end's schema";
   return file.starts_with("E=") ? "" : "not named like a table";
+}
+
+Layer layerOf(const TableName &name, const ModelKey &model) {
+  Shard shard;
+  shard.experts = name.experts;
+  shard.globalExperts = model.globalExperts > name.experts ? model.globalExperts : 0;
+  shard.topk = model.topk;
+  shard.hidden = model.hidden;
+  shard.intermediate = name.intermediate;
+  shard.dtype = name.dtype.empty() ? "bf16" : name.dtype;
+  shard.staticScales = model.staticScales;
+  if (name.blockRows > 0)
+    shard.blockShape = {name.blockRows, name.blockColumns};
+  return shard.layer(gpuNamed(name.device));
 }
 
 /// What is wrong with a sidecar's configs, or has changed since they were tuned.
@@ -31,27 +47,15 @@ std::set<std::string> notesOn(const Sidecar &sidecar, const Table &table, const 
       notes.insert(
           fmt::format("the entry for {} tokens no longer matches the sidecar, and overrides it", tokens));
   for (const auto &[model, entries] : sidecar.models) {
-    const Layer layer{.experts = name.experts,
-                      .topk = model.topk,
-                      .hidden = model.hidden,
-                      .intermediate = name.intermediate,
-                      .quantization = name.dtype.empty() ? Quantization::None : Quantization::Fp8W8A8,
-                      .scaling = name.dtype.empty()   ? Scaling::None
-                                 : name.blockRows > 0 ? Scaling::Block
-                                                      : Scaling::Tensor,
-                      .blockRows = name.blockRows,
-                      .blockColumns = name.blockColumns,
-                      .staticInputScale = model.staticScales,
-                      .staticHiddenScale = model.staticScales,
-                      .target = gpuNamed(name.device).target};
-    checkLayer(layer);
     for (const auto &[tokens, tuned] : entries) {
       // Traits do not say all that a layer is, so only a call can try those configs.
-      if (const std::string obstacle =
-              model.traits.empty() ? obstacleTo(layer, parseConfig(layer, tuned.config)) : "";
-          !obstacle.empty())
-        notes.insert(
-            fmt::format("the config for {} tokens cannot run, so the nearest does: {}", tokens, obstacle));
+      if (model.traits.empty()) {
+        const Layer layer = layerOf(name, model);
+        if (const std::string obstacle = obstacleTo(layer, parseConfig(layer, tuned.config));
+            !obstacle.empty())
+          notes.insert(
+              fmt::format("the config for {} tokens cannot run, so the nearest does: {}", tokens, obstacle));
+      }
       if (tuned.versions != currentVersions())
         notes.insert(fmt::format("tuned with {}, but this is {}", tuned.versions, currentVersions()));
       if (!tuned.measured)
@@ -76,7 +80,7 @@ Verdict judge(const fs::path &path, bool askedFor) try {
   std::string detail = fmt::format("{} token counts", table.size());
   if (!name)
     return {"ok", detail + ", but no call looks for a file of this name"};
-  if (!name->dtype.empty() && name->dtype != "fp8_w8a8")
+  if (!quantizationNamed(name->dtype))
     return {"skipped", fmt::format("valid, but no call looks for dtype={}", name->dtype)};
   if (stored.sidecar)
     for (const std::string &note :

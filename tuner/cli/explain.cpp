@@ -1,3 +1,4 @@
+#include "runtime/moe/cost_model.h"
 #include "runtime/moe/launches.h"
 #include "runtime/tables/selector.h"
 #include "tuner/cli/commands.h"

@@ -27,6 +27,11 @@ class ShapeCommand final : public Command {
                       {"power_of_two_scales", shard.powerOfTwoScales},
                       {"activation", shard.activation},
                       {"bias", shard.biases},
+                      {"fp16_activations", shard.halfActivations},
+                      {"weight_on_input", shard.weightOnInput},
+                      {"weighted_input", shard.weightedInput},
+                      {"quantized_input", shard.quantizedInput},
+                      {"batch_invariant", shard.batchInvariant},
                       {"file", name.file(Server::Vllm)},
                       {"sglang_file", name.file(Server::Sglang)}};
     std::string text;

@@ -1,11 +1,8 @@
 #include "tuner/cli/shape_options.h"
 
 #include "runtime/support/messages.h"
-#include "runtime/support/tensors.h"
 #include "tuner/cli/commands.h"
 #include "tuner/session/workers.h"
-
-#include <numeric>
 
 namespace moejit::tuner {
 namespace {
@@ -14,81 +11,7 @@ using namespace runtime;
 
 constexpr size_t kLongestName = 128;
 
-bool isPlain(const std::string &dtype) { return dtype == "bf16" || dtype == "fp16"; }
-
-/// A shard that cuts through blocks gets smaller square ones, whose scales repeat, as in vLLM.
-void refineBlocks(Shard &shard) {
-  if (!shard.blockShape)
-    return;
-  const auto [rows, columns] = *shard.blockShape;
-  if (shard.intermediate % rows == 0 && shard.intermediate % columns == 0)
-    return;
-  const std::int64_t size =
-      std::gcd(std::gcd(columns, shard.intermediate), rows == 1 ? 0 : std::gcd(rows, shard.hidden));
-  if (size < 8)
-    refuse("a shard of {} columns cuts the {}x{} scale blocks into less than 8; use a smaller --tp-size, or "
-           "--enable-expert-parallel",
-           shard.intermediate, rows, columns);
-  shard.blockShape = {rows == 1 ? 1 : size, size};
-}
-
-/// All but the checks, so that it also names the table of a layer that cannot run.
-Layer formatOf(const Shard &shard) {
-  Layer layer{.experts = shard.experts,
-              .topk = shard.topk,
-              .hidden = shard.hidden,
-              .intermediate = shard.intermediate,
-              .activations = shard.halfActivations ? DType::F16 : DType::BF16,
-              .globalExperts = shard.globalExperts,
-              .quantization = quantizationNamed(shard.dtype).value_or(Quantization::None)};
-  const bool w8a8 = isW8A8(layer.quantization), mxfp4 = layer.quantization == Quantization::Mxfp4W4A16;
-  const bool grouped =
-      mxfp4 || layer.quantization == Quantization::Int4W4A16 || shard.groupSize > 0 || shard.zeroPoints;
-  if (grouped && !shard.blockShape) {
-    layer.blockRows = 1;
-    layer.blockColumns = mxfp4 ? 32 : shard.groupSize > 0 ? shard.groupSize : kWidestRow;
-    layer.scales = mxfp4 ? DType::U8 : w8a8 ? DType::F32 : layer.activations;
-    layer.unsignedWeights = layer.quantization == Quantization::Int8W8A16;
-    layer.zeroPoints = shard.zeroPoints;
-  } else if (shard.blockShape) {
-    layer.blockRows = (*shard.blockShape)[0];
-    layer.blockColumns = (*shard.blockShape)[1];
-  }
-  if (layer.quantization != Quantization::None)
-    layer.scaling = layer.blockRows > 0         ? Scaling::Block
-                    : shard.perChannel || !w8a8 ? Scaling::Channel
-                                                : Scaling::Tensor;
-  return layer;
-}
-
 } // namespace
-
-TableName Shard::tableName(const std::string &device) const { return TableName::of(formatOf(*this), device); }
-
-Layer Shard::layer(const Gpu &gpu) const {
-  Layer layer = formatOf(*this);
-  if (!isPlain(dtype) && layer.quantization == Quantization::None)
-    refuse("moejit cannot run {} weights; --dtype takes the same shape in a format that it can", dtype);
-  if (topk > layer.routedExperts())
-    refuse("--topk is {}, but there are {} experts", topk, layer.routedExperts());
-  if (zeroPoints && layer.quantization != Quantization::Int4W4A16 && !layer.unsignedWeights)
-    refuse("zero points need int4_w4a16 or int8_w8a16 weights, but these are {}", dtype);
-  layer.activation = activationOf(activation, alpha, beta, limit);
-  layer.routerWeight = weightedInput   ? RouterWeight::None
-                       : weightOnInput ? RouterWeight::OnInput
-                                       : RouterWeight::OnOutput;
-  layer.w1Bias = layer.w2Bias = biases ? std::optional(layer.activations) : std::nullopt;
-  layer.input = !quantizedInput          ? Input::Plain
-                : layer.blockColumns > 0 ? Input::ScaledGroups
-                                         : Input::ScaledRows;
-  layer.staticInputScale = staticScales && !quantizedInput;
-  layer.staticHiddenScale = staticScales;
-  layer.powerOfTwoScales = powerOfTwoScales;
-  layer.batchInvariant = batchInvariant;
-  layer.target = gpu.target;
-  checkLayer(layer);
-  return layer;
-}
 
 void ShapeOptions::addTo(CLI::App &command, int impliedRanks) {
   ranks = impliedRanks;
@@ -130,8 +53,8 @@ void ShapeOptions::addTo(CLI::App &command, int impliedRanks) {
 }
 
 void ShapeOptions::addFormatOptions(CLI::App &command) {
-  CLI::App &group =
-      *command.add_option_group("Format", "Any of the first five replaces the model's whole format");
+  CLI::App &group = *command.add_option_group(
+      "Format", "Another --dtype, or any of the next four, replaces the model's whole format");
   group.add_option("--dtype", dtype, "The weights' format; auto is the model's, else bf16")
       ->check(CLI::IsMember({"auto", "bf16", "bfloat16", "fp16", "float16", "fp8_w8a8", "fp8_w8a16",
                              "int8_w8a8", "int8_w8a16", "int4_w4a16", "mxfp4_w4a16"}));
@@ -155,6 +78,7 @@ void ShapeOptions::addFormatOptions(CLI::App &command) {
       "--power-of-two-scales,!--no-power-of-two-scales",
       [this](std::int64_t count) { powerOfTwo = count > 0; },
       "Whether activations' scales are rounded up to one");
+  group.add_flag("--fp16-activations", given.halfActivations, "Quantised weights meet fp16, not bf16");
   group.add_flag("--quantized-input", given.quantizedInput, "The input arrives in 8 bits, with its scales");
 }
 
@@ -164,7 +88,7 @@ void ShapeOptions::overrideFormat(Shard &shard) const {
   const bool scaled = given.perChannel || given.staticScales || given.groupSize > 0 || !blockShape.empty();
   if (otherFormat || scaled) {
     shard.dtype = otherFormat ? asked : shard.dtype;
-    shard.halfActivations = isPlain(shard.dtype) ? shard.dtype == "fp16" : shard.halfActivations;
+    shard.halfActivations = shard.isPlain() ? shard.dtype == "fp16" : shard.halfActivations;
     shard.perChannel = given.perChannel;
     shard.staticScales = given.staticScales;
     shard.groupSize = !scaled && shard.dtype == "int4_w4a16" ? 128 : given.groupSize;
@@ -172,29 +96,18 @@ void ShapeOptions::overrideFormat(Shard &shard) const {
         blockShape.empty() ? std::nullopt : std::optional(std::array{blockShape[0], blockShape[1]});
     shard.zeroPoints = shard.powerOfTwoScales = false;
   }
-  if (scaled && (isPlain(shard.dtype) || shard.dtype == "mxfp4_w4a16"))
+  if (scaled && shard.dtype == "mxfp4_w4a16")
+    refuse("mxfp4_w4a16 always has groups of 32, so it takes no flag for its scales");
+  if (scaled && shard.isPlain())
     refuse("--block-shape, --group-size, --per-channel and --static-scales need a --dtype such as fp8_w8a8");
   if (given.staticScales && !shard.dtype.ends_with("w8a8"))
     refuse("--static-scales needs --dtype fp8_w8a8 or int8_w8a8");
   shard.staticScales = shard.staticScales && !shard.perChannel && !shard.blockShape && shard.groupSize == 0;
   shard.zeroPoints |= given.zeroPoints;
   shard.quantizedInput = given.quantizedInput;
-}
-
-void ShapeOptions::divide(Shard &shard) const {
-  std::int64_t &divided = expertParallel ? shard.experts : shard.intermediate;
-  if (divided % ranks != 0)
-    refuse("--tp-size {} does not divide the {} of {}", ranks,
-           expertParallel ? "expert count" : "intermediate size", divided);
-  shard.globalExperts = expertParallel && ranks > 1 ? shard.experts : 0;
-  divided /= ranks;
-  if (expertParallel || ranks == 1)
-    return;
-  refineBlocks(shard);
-  // A group that a shard cuts through is repeated like a block.
-  shard.groupSize = shard.groupSize > 0 ? std::gcd(shard.groupSize, shard.intermediate) : 0;
-  if (shard.dtype == "mxfp4_w4a16")
-    shard.intermediate = roundUp(shard.intermediate, 32);
+  if (given.halfActivations && shard.isPlain())
+    refuse("--fp16-activations needs quantised weights; for others use --dtype fp16");
+  shard.halfActivations |= given.halfActivations;
 }
 
 Shard ShapeOptions::shard() const {
@@ -226,8 +139,8 @@ Shard ShapeOptions::shard() const {
   shard.experts += given.sharedExperts;
   shard.topk += given.sharedExperts;
   overrideFormat(shard);
-  divide(shard);
-  shard.powerOfTwoScales = powerOfTwo.value_or(shard.powerOfTwoScales && formatOf(shard).quantizes());
+  shard.divide(ranks, expertParallel);
+  shard.powerOfTwoScales = powerOfTwo.value_or(shard.powerOfTwoScales && shard.format().quantizes());
   return shard;
 }
 
@@ -263,23 +176,6 @@ void ShapeOptions::expectGpu(const Gpu &actual) const {
   if (!architecture.empty() && compiler::targetNamed(architecture).name != actual.target->name)
     refuse("--arch is {}, but this would measure {}; MOEJIT_ARCH forces another code path", architecture,
            actual.target->name);
-}
-
-std::optional<Gpu> probeGpu(int ordinal) {
-  std::istringstream answer(inChildProcess([&] {
-    if (gpuCount() == 0)
-      return std::string();
-    const Gpu &gpu = gpuOf(ordinal);
-    return fmt::format("{} {} {}", gpu.multiprocessors, gpu.target->host, gpu.name);
-  }));
-  int multiprocessors = 0;
-  std::string chip, name;
-  if (!std::getline(answer >> multiprocessors >> chip >> std::ws, name))
-    return std::nullopt;
-  Gpu gpu = gpuNamed(name, compiler::targetNamed(chip));
-  gpu.target = &compiler::targetNamed(chip);
-  gpu.multiprocessors = multiprocessors;
-  return withForcedPath(gpu);
 }
 
 } // namespace moejit::tuner

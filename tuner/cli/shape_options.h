@@ -1,23 +1,10 @@
 #pragma once
 
-#include "runtime/cuda/gpu.h"
-#include "runtime/tables/table_name.h"
-#include "tuner/models/model.h"
+#include "tuner/models/shard.h"
 
 #include <CLI/App.hpp>
 
 namespace moejit::tuner {
-
-/// One rank's share of a model, in a format that moejit may or may not run.
-struct Shard : Model {
-  std::int64_t globalExperts = 0; ///< 0 without expert parallelism.
-  std::int64_t sharedExperts = 0; ///< Of `experts` and of `topk`.
-  bool weightedInput = false, quantizedInput = false, batchInvariant = false;
-
-  runtime::TableName tableName(const std::string &device) const;
-  /// Throws ArgumentError for what moejit cannot run.
-  runtime::Layer layer(const runtime::Gpu &gpu) const;
-};
 
 /// The flags that say which layer is meant, and on which GPU.
 class ShapeOptions {
@@ -35,7 +22,6 @@ public:
 private:
   void addFormatOptions(CLI::App &command);
   void overrideFormat(Shard &shard) const;
-  void divide(Shard &shard) const;
 
   std::string model, prefix, dtype = "auto", deviceName, architecture;
   std::int64_t ranks = 1;
@@ -44,8 +30,5 @@ private:
   std::optional<bool> powerOfTwo;
   Shard given; ///< What the other flags say.
 };
-
-/// None without a GPU. This process does not touch CUDA for it.
-std::optional<runtime::Gpu> probeGpu(int ordinal);
 
 } // namespace moejit::tuner

@@ -25,10 +25,10 @@ std::vector<Result> estimate(const Tuning &tuning) {
   for (const std::int64_t tokens : tuning.tokens) {
     const Workload workload{tuning.layer, tuning.gpu, tokens};
     const Selector::Point point = selector.pointFor(tokens);
-    Tuned entry =
-        point.table >= 0 && point.tokens == tokens ? selector.choose(point).tuned.value_or(Tuned()) : Tuned();
+    Tuned entry = point.table >= 0 ? selector.choose(point).tuned.value_or(Tuned()) : Tuned();
     if (entry.measured) {
-      warn(fmt::format("the config for {} tokens was measured, so it stays", tokens));
+      warn(fmt::format("the config for {} tokens was measured, so it stays{}", point.tokens,
+                       point.tokens == tokens ? "" : fmt::format(" and serves {}", tokens)));
     } else {
       const Config config = defaultConfig(workload);
       const double time = CostModel(workload).of(config);
@@ -39,10 +39,16 @@ std::vector<Result> estimate(const Tuning &tuning) {
                        entry.microseconds,
                        entry.defaultMicroseconds,
                        {workload.activeExperts(), workload.routes()}});
-    entries[tokens] = entry;
+    entries[entry.measured ? point.tokens : tokens] = entry;
   }
   updateTable(tuning.table, tuning.layer, entries);
   return results;
+}
+
+void reportFailures(const Journal &journal) {
+  for (const auto &[config, why] : journal.failures())
+    if (!why.starts_with(kUnfit))
+      warn(fmt::format("{} failed: {}", config, why));
 }
 
 /// A search waits for its slowest compile at every round, so several run side by side and take turns at the
@@ -129,15 +135,21 @@ private:
     tuning.makeRig = [&](int index) { return gpuRig(tuning.layer, devices[index], routing, batches.seed); };
     tuning.budgetSeconds = budget.value_or(std::max(30.0, 7.0 * static_cast<double>(tuning.tokens.size())));
     tuning.workersPerDevice = workersPerDevice(tuning, devices.front());
-    tune(tuning);
+    try {
+      tune(tuning);
+    } catch (const ArgumentError &) {
+      throw;
+    } catch (const Error &error) {
+      reportFailures(Journal(tuning.journal, tuning.identity));
+      throw Error(fmt::format("{}. To try the configs that failed again, remove {}", error.what(),
+                              tuning.journal.string()));
+    }
 
     const Journal kept(tuning.journal, tuning.identity);
     std::vector<Result> results(tuning.tokens.size());
     std::ranges::transform(tuning.tokens, results.begin(),
                            [&](std::int64_t tokens) { return kept.results().at(tokens); });
-    for (const auto &[config, why] : kept.failures())
-      if (!why.starts_with(kUnfit))
-        warn(fmt::format("{} failed: {}", config, why));
+    reportFailures(kept);
     cacheWinners(tuning.layer, results);
     if (journal.empty())
       fs::remove(tuning.journal);

@@ -172,7 +172,9 @@ void readFormat(const Scope &scope, Model &model) {
     model.groupSize = std::max<std::int64_t>(integerOf(quantization["group_size"]).value_or(0), 0);
     model.zeroPoints = textOf(quantization["zero_point"]) == "true" || textOf(quantization["sym"]) == "false";
   } else {
-    model.dtype = algorithm == "null" ? method : algorithm;
+    model.dtype = algorithm != "null" ? algorithm
+                  : method != "null"  ? method
+                                      : "quantised (but with no quant_method)";
   }
 }
 

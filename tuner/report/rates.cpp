@@ -8,7 +8,10 @@ using namespace runtime;
 
 Rates::Rates(const Layer &layer, const Gpu &gpu, const Result &result) {
   const auto weights = static_cast<double>(layer.weightsPerExpert());
-  const double bytes = result.load.experts * weights * static_cast<double>(layer.weightBits()) / 8 +
+  const double scales =
+      layer.blockColumns > 0 ? weights / static_cast<double>(layer.blockRows * layer.blockColumns) : 0;
+  const double bytes = result.load.experts * (weights * static_cast<double>(layer.weightBits()) / 8 +
+                                              scales * sizeOf(layer.scales)) +
                        static_cast<double>(4 * result.tokens * layer.hidden);
   const double flops = 2 * result.load.routes * weights;
   terabytesPerSecond = bytes / result.microseconds / 1e6;

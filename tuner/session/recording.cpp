@@ -13,8 +13,12 @@ Layer layerOf(const std::string &parameters) {
   for (std::string name, value; std::getline(words >> std::ws, name, '=') >> value;)
     values[name] = value;
   auto number = [&](const char *name) { return std::stol(values.at(name)); };
-  if ((values.contains("CODE") && values.at("CODE") != R"("")") || values.at("W") == "i8")
-    throw ArgumentError("only journals of 16-bit and FP8 W8A8 layers can be replayed");
+  auto isUsual = [&](const char *name, const char *usual) {
+    return !values.contains(name) || values.at(name) == usual;
+  };
+  if (!isUsual("CODE", R"("")") || values.at("W") == "i8" || !isUsual("HALVES", "2") ||
+      !isUsual("X_STATIC", "False") || !isUsual("H_STATIC", "False") || !isUsual("X_GIVEN", "False"))
+    throw ArgumentError("only journals of gated layers in 16 bits or dynamic FP8 W8A8 can be replayed");
   const bool blocks = number("SCALE_COLUMNS") > 0;
   return {.experts = number("E"),
           .topk = number("TOPK"),
@@ -37,6 +41,7 @@ std::vector<Recording> readRecordings(const fs::path &journal) {
   std::getline(lines, line);
   const Json run = Json::parse(line).at("run");
   Workload workload{layerOf(run.at("layer")), gpuNamed(run.at("gpu").get<std::string>())};
+  workload.layer.target = workload.gpu.target;
   for (const Json &restriction : run.value("only", Json::array()))
     restrict(workload, restriction);
   std::vector<Recording> recordings;
@@ -59,6 +64,12 @@ void restrict(Workload &workload, const std::string &choices) {
   std::istringstream text(choices);
   std::string name;
   std::getline(text, name, '=');
+  auto declares = [&](const std::vector<std::string> &variant) {
+    return std::ranges::count(tunablesOf(workload.layer, variant.back()), name,
+                              &compiler::Declarations::Tunable::name) > 0;
+  };
+  if (std::ranges::none_of(variants(), declares))
+    throw ArgumentError("no template has the tunable " + name);
   for (std::string value; std::getline(text, value, ',');)
     workload.allowed[name].push_back(compiler::parseConstant(value));
 }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <csignal>
 #include <fmt/format.h>
+#include <sstream>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -79,6 +80,24 @@ std::string inChildProcess(const std::function<std::string()> &work) {
   std::string answer(lseek(fileno(channel.get()), 0, SEEK_END), '\0');
   answer.resize(std::max<ssize_t>(pread(fileno(channel.get()), answer.data(), answer.size(), 0), 0));
   return answer;
+}
+
+std::optional<runtime::Gpu> probeGpu(int ordinal) {
+  using namespace runtime;
+  std::istringstream answer(inChildProcess([&] {
+    if (gpuCount() == 0)
+      return std::string();
+    const Gpu &gpu = gpuOf(ordinal);
+    return fmt::format("{} {} {}", gpu.multiprocessors, gpu.target->host, gpu.name);
+  }));
+  int multiprocessors = 0;
+  std::string chip, name;
+  if (!std::getline(answer >> multiprocessors >> chip >> std::ws, name))
+    return std::nullopt;
+  Gpu gpu = gpuNamed(name, compiler::targetNamed(chip));
+  gpu.target = &compiler::targetNamed(chip);
+  gpu.multiprocessors = multiprocessors;
+  return withForcedPath(gpu);
 }
 
 Suspect::Suspect(const Journal &journal, const std::string &config, unsigned seconds)

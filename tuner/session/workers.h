@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/cuda/gpu.h"
 #include "tuner/session/journal.h"
 
 #include <functional>
@@ -11,6 +12,9 @@ namespace moejit::tuner {
 /// Runs `work(0)` to `work(count - 1)`, each in a child process, and again for as long as it ends by blaming
 /// a config. The caller must not have used CUDA. Throws Error if a worker fails otherwise.
 void runWorkers(int count, const std::function<void(int)> &work);
+
+/// None without a GPU. This process does not touch CUDA for it.
+std::optional<runtime::Gpu> probeGpu(int ordinal);
 
 /// What a function returns when a child process runs it. This is how the caller of `runWorkers` asks about
 /// GPUs.

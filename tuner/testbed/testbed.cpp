@@ -28,6 +28,11 @@ double expertBytes(const Layer &layer) {
   return static_cast<double>(layer.weightsPerExpert() * layer.weightBits()) / 8;
 }
 
+size_t copyCount(const Layer &layer) {
+  return static_cast<size_t>(
+      std::max(1.0, kBytesOfCopies / (expertBytes(layer) * static_cast<double>(layer.experts))));
+}
+
 DType inputType(const Layer &layer) {
   return layer.input == Input::Plain ? layer.activations : layer.operands();
 }
@@ -121,6 +126,9 @@ void Testbed::setTokens(std::int64_t count) {
   out = Buffer(layer.activations, {tokens, layer.hidden}, device);
   workspace = Buffer(DType::I8, {static_cast<std::int64_t>(workspaceBytes(layer, tokens))}, device);
 
+  argumentsOf(std::min(batches.size(), copyCount(layer)) -
+              1); // So that no config is blamed for a lack of memory.
+
   const std::int64_t affordable = kReferenceProducts / (layer.weightsPerExpert() * layer.topk);
   const std::int64_t samples =
       std::min(tokens, std::clamp<std::int64_t>(affordable, 8, device == kCpu ? tokens + 8 : 16));
@@ -173,9 +181,7 @@ std::vector<float> Testbed::reference(std::int64_t token) const {
 }
 
 MoeArguments Testbed::argumentsOf(size_t call) {
-  const auto copies =
-      static_cast<size_t>(kBytesOfCopies / (expertBytes(layer) * static_cast<double>(layer.experts)));
-  const size_t copy = call % std::max<size_t>(copies, 1);
+  const size_t copy = call % copyCount(layer);
   auto given = [](bool present, const Buffer &buffer) {
     return present ? std::optional(buffer.tensor()) : std::nullopt;
   };

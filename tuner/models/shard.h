@@ -1,0 +1,26 @@
+#pragma once
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/tables/table_name.h"
+#include "tuner/models/model.h"
+
+namespace moejit::tuner {
+
+/// One rank's share of a model, in a format that moejit may or may not run.
+struct Shard : Model {
+  std::int64_t globalExperts = 0; ///< 0 without expert parallelism.
+  std::int64_t sharedExperts = 0; ///< Of `experts` and of `topk`.
+  bool weightedInput = false, quantizedInput = false, batchInvariant = false;
+
+  bool isPlain() const { return dtype == "bf16" || dtype == "fp16"; }
+  /// Makes this one of `ranks` equal shares. Throws ArgumentError.
+  void divide(std::int64_t ranks, bool expertParallel);
+
+  /// Only the sizes and the weights' format, unchecked, so that a layer that cannot run has one too.
+  runtime::Layer format() const;
+  runtime::TableName tableName(const std::string &device) const;
+  /// Throws ArgumentError for what moejit cannot run.
+  runtime::Layer layer(const runtime::Gpu &gpu) const;
+};
+
+} // namespace moejit::tuner
