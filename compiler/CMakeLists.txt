@@ -6,6 +6,7 @@ target_precompile_headers(moejit_compiler PRIVATE <fmt/format.h> <mlir/Pass/Pass
 moejit_embed(moejit_compiler prelude frontend/prelude.tile)
 
 file(GLOB_RECURSE inputs CONFIGURE_DEPENDS *.cpp *.h ../dialect/*.cpp ../dialect/*.h ../dialect/*.td)
+list(APPEND inputs ${PROJECT_SOURCE_DIR}/runtime/moe/sort.cpp) # The cache keeps the signature that it gives.
 moejit_fingerprint(moejit_compiler fingerprint ${inputs})
 
 llvm_map_components_to_libnames(llvm_libraries NVPTXCodeGen NVPTXDesc NVPTXInfo Passes FrontendOpenMP BitReader

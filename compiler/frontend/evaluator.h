@@ -15,7 +15,7 @@ class Evaluator {
 public:
   Evaluator(const Template &source, const Parameters &parameters) : source(source), parameters(parameters) {}
 
-  /// Runs the top level. Stops at the first requirement that fails.
+  /// Runs the top level. Records the first requirement that fails.
   Declarations declare();
   /// Runs the top level, then the kernel. Throws TemplateError.
   mlir::OwningOpRef<mlir::ModuleOp> build(mlir::MLIRContext &context);

@@ -41,6 +41,7 @@ struct Driver {
   MOEJIT_IMPORT(cuStreamBeginCapture);
   MOEJIT_IMPORT(cuStreamEndCapture);
   MOEJIT_IMPORT(cuStreamIsCapturing);
+  MOEJIT_IMPORT(cuStreamGetId);
   MOEJIT_IMPORT(cuGraphCreate);
   MOEJIT_IMPORT(cuGraphAddKernelNode);
   MOEJIT_IMPORT(cuGraphAddDependencies_v2);

@@ -29,7 +29,7 @@ struct Nvrtc {
 } // namespace
 
 Assembled compileCuda(const std::string &file, const std::string &source, const Parameters &macros,
-                      const compiler::Target &target, std::string *ptx) {
+                      const compiler::Target &target, std::string &ptx) {
   static const Nvrtc kNvrtc;
   std::vector<std::string> options{fmt::format("--gpu-architecture={}", target.host), "--std=c++17",
                                    "--minimal", "--ptxas-options=--verbose"};
@@ -61,8 +61,7 @@ Assembled compileCuda(const std::string &file, const std::string &source, const 
   const std::string log = fetch(kNvrtc.nvrtcGetProgramLogSize, kNvrtc.nvrtcGetProgramLog, 1);
   if (result != NVRTC_SUCCESS)
     throw Error(fmt::format("NVRTC cannot compile {}: {}", file, log));
-  if (ptx)
-    *ptx = fetch(kNvrtc.nvrtcGetPTXSize, kNvrtc.nvrtcGetPTX, 1);
+  ptx = fetch(kNvrtc.nvrtcGetPTXSize, kNvrtc.nvrtcGetPTX, 1);
   return {fetch(kNvrtc.nvrtcGetCUBINSize, kNvrtc.nvrtcGetCUBIN, 0), log};
 }
 

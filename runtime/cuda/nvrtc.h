@@ -8,6 +8,6 @@ namespace moejit::runtime {
 
 /// CUDA C++ to machine code, with `macros` defined. Loads NVRTC on first use; needs no GPU.
 Assembled compileCuda(const std::string &file, const std::string &source, const Parameters &macros,
-                      const compiler::Target &target, std::string *ptx = nullptr);
+                      const compiler::Target &target, std::string &ptx);
 
 } // namespace moejit::runtime

@@ -32,18 +32,14 @@ void checkTensor(const Signature::Argument &wanted, const Tensor &tensor, int de
   if (elementCount(tensor) == 0)
     return;
 
-  const int last = tensor.rank - 1;
-  if (tensor.shape[last] > 1 && tensor.strides[last] != 1)
-    refuse("{} must have a stride of 1 on its last axis, but has {}", wanted.name, tensor.strides[last]);
   if (!tensor.data)
     refuse("{} has a null address", wanted.name);
-  for (int axis = 0; axis < last; ++axis) {
+  for (int axis = 0; axis + 1 < tensor.rank; ++axis) {
     const std::int64_t stride = strideBytes(tensor, axis);
     if (stride < (wanted.written ? 1 : 0) || stride > UINT32_MAX)
       refuse("{} cannot have a stride of {} bytes on axis {}", wanted.name, stride, axis);
   }
-  if (alignmentOf(tensor) < wanted.alignment)
-    refuse("the address and strides of {} must be multiples of {} bytes", wanted.name, wanted.alignment);
+  expectAlignedRows(wanted.name, tensor, wanted.alignment);
 }
 
 void checkExtentsAgree(const Signature &signature, Arguments arguments) {

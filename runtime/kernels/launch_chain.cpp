@@ -3,10 +3,12 @@
 #include "runtime/cuda/gpu.h"
 #include "runtime/kernels/gpu_runner.h"
 
+#include <algorithm>
+
 namespace moejit::runtime {
 namespace {
 
-constexpr size_t kMostStreams = 8;
+constexpr size_t kMostGraphs = 16;
 
 bool isCaptured(Stream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -18,7 +20,7 @@ bool isCaptured(Stream stream) {
 
 class LaunchChain::Graph {
 public:
-  explicit Graph(std::span<const Link> links) : nodes(links.size()) {
+  Graph(std::span<const Link> links, unsigned long long streamId) : streamId(streamId), nodes(links.size()) {
     constexpr auto kAction = "make a graph of launches";
     const RelaxedCapture relaxed;
     graph =
@@ -51,6 +53,8 @@ public:
     check(driver().cuGraphLaunch(runnable.get(), static_cast<CUstream>(stream)), "launch a graph");
   }
 
+  unsigned long long streamId;
+
 private:
   std::vector<GpuLaunch> launches;
   std::vector<CUgraphNode> nodes;
@@ -62,18 +66,24 @@ LaunchChain::LaunchChain() = default;
 LaunchChain::~LaunchChain() = default;
 
 void LaunchChain::run(std::span<const Link> links, int device, Stream stream) {
-  if (device != kCpu && !isCaptured(stream)) {
-    const std::scoped_lock lock(mutex);
-    if (graphs.size() < kMostStreams || graphs.contains(stream)) {
-      // It goes back only after a success, when its nodes are known to match its launches.
-      auto held = graphs.extract(graphs.try_emplace(stream, links).first);
-      held.mapped().run(links, stream);
-      graphs.insert(std::move(held));
-      return;
-    }
+  if (device == kCpu || isCaptured(stream)) {
+    for (const Link &link : links)
+      link.runner->run(link.arguments, link.programs, stream);
+    return;
   }
-  for (const Link &link : links)
-    link.runner->run(link.arguments, link.programs, stream);
+  unsigned long long id = 0; // A handle can name another stream in each thread, or after it is destroyed.
+  check(driver().cuStreamGetId(static_cast<CUstream>(stream), &id), "query a stream");
+  std::list<Graph> own;
+  std::unique_lock lock(mutex);
+  if (const auto found = std::ranges::find(idle, id, &Graph::streamId); found != idle.end())
+    own.splice(own.end(), idle, found);
+  lock.unlock();
+  // It goes back only after a success, when its nodes are known to match its launches.
+  (own.empty() ? own.emplace_back(links, id) : own.front()).run(links, stream);
+  lock.lock();
+  idle.splice(idle.begin(), own);
+  if (idle.size() > kMostGraphs)
+    idle.pop_back();
 }
 
 } // namespace moejit::runtime

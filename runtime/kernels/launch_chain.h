@@ -1,9 +1,8 @@
 #pragma once
 
-#include "runtime/kernels/gpu_launch.h"
 #include "runtime/kernels/runner.h"
 
-#include <map>
+#include <list>
 #include <mutex>
 
 namespace moejit::runtime {
@@ -28,7 +27,9 @@ private:
   class Graph;
 
   std::mutex mutex;
-  std::map<Stream, Graph> graphs; ///< A graph's launches wait for one another, so streams cannot share it.
+  /// Those that no thread is using, the last used first. A graph's launches wait for one another, so each
+  /// stream has its own.
+  std::list<Graph> idle;
 };
 
 } // namespace moejit::runtime

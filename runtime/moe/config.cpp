@@ -20,10 +20,12 @@ bool isVariant(const Config &config) {
 
 std::int64_t Product::operator()(std::string_view tunable, std::int64_t absent) const {
   const auto found = tunables.find(tunable);
-  if (found == tunables.end())
-    return absent;
-  const auto *flag = std::get_if<bool>(&found->second);
-  return flag ? *flag : std::get<std::int64_t>(found->second);
+  return found == tunables.end() ? absent : integerOf(found->second);
+}
+
+std::int64_t integerOf(const Constant &choice) {
+  const auto *flag = std::get_if<bool>(&choice);
+  return flag ? *flag : std::get<std::int64_t>(choice);
 }
 
 const std::vector<std::vector<std::string>> &variants() {

@@ -18,6 +18,9 @@ struct Product {
   std::int64_t operator()(std::string_view tunable, std::int64_t absent = 0) const;
 };
 
+/// A tunable's choice, with True as 1.
+std::int64_t integerOf(const Constant &choice);
+
 /// How to run a layer: the products of one variant, in order. The other launches follow from them.
 using Config = std::vector<Product>;
 

@@ -47,9 +47,7 @@ void readScaling(const MoeArguments &arguments, Layer &layer) {
   // The scales that multiply a finished product are f32, and cannot take a zero point out again.
   if (!block && (layer.scales != DType::F32 || layer.zeroPoints))
     block = {1, mxfp4 ? kMxfp4Group : static_cast<int>(kWidestRow)};
-  layer.scaling = block                                ? Scaling::Block
-                  : arguments.perChannelQuant || !w8a8 ? Scaling::Channel
-                                                       : Scaling::Tensor;
+  layer.scaling = scalingOf(layer.quantization, block.has_value(), arguments.perChannelQuant);
   if (block) {
     layer.blockRows = (*block)[0] == 0 && !w8a8 ? 1 : (*block)[0];
     layer.blockColumns = (*block)[1];

@@ -32,26 +32,31 @@ auto usualBindings() {
   };
 }
 
+/// Of a template that has no tunables.
+std::shared_ptr<Program> helperProgram(const Layer &layer, const std::string &name, Parameters own) {
+  own.merge(parametersOf(layer));
+  return tileProgram(templateOf(layer, name), own, *layer.target);
+}
+
 Launch prepareInput(const Layer &layer, std::int64_t group) {
-  const Product product =
+  return {
       layer.widens()
-          ? Product{"arrange", {{"WIDTH", layer.hidden}}}
-          : Product{"quantize",
-                    {{"WIDTH", layer.hidden}, {"GROUP", group}, {"STATIC", layer.staticInputScale}}};
-  return {programOf(layer, product),
-          {{"source", &Operands::x},
-           {"static", &Operands::xStatic},
-           {"target", &Operands::xPrepared},
-           {"scales", &Operands::xScale}},
-          [](std::int64_t tokens) { return tokens; },
-          // The sort can start beside it only once all of its blocks have.
-          true};
+          ? helperProgram(layer, "arrange", {{"WIDTH", layer.hidden}})
+          : helperProgram(layer, "quantize",
+                          {{"WIDTH", layer.hidden}, {"GROUP", group}, {"STATIC", layer.staticInputScale}}),
+      {{"source", &Operands::x},
+       {"static", &Operands::xStatic},
+       {"target", &Operands::xPrepared},
+       {"scales", &Operands::xScale}},
+      [](std::int64_t tokens) { return tokens; },
+      // The sort can start beside it only once all of its blocks have.
+      true};
 }
 
 Launch prepareHidden(const Layer &layer) {
   const std::int64_t rows = layer.intermediate <= 512 ? 4 : layer.intermediate <= 1024 ? 2 : 1;
-  return {programOf(layer, {layer.widens() ? "arrange" : "quantize",
-                            {{"WIDTH", layer.intermediate}, {"ROWS", rows}}}),
+  return {helperProgram(layer, layer.widens() ? "arrange" : "quantize",
+                        {{"WIDTH", layer.intermediate}, {"ROWS", rows}}),
           {{"source", &Operands::h}, {"target", &Operands::hPrepared}, {"scales", &Operands::hScale}},
           [=](std::int64_t tokens) { return cdiv(tokens * layer.topk, rows); }};
 }
@@ -62,9 +67,9 @@ Launch sort(const Layer &layer, std::int64_t blockM) {
 }
 
 Launch combine(const Layer &layer) {
-  constexpr std::int64_t kRows = 2, kColumns = 512;
-  return {programOf(layer, {"combine", {{"ROWS", kRows}, {"COLUMNS", kColumns}}}), usualBindings(),
-          [=](std::int64_t tokens) { return cdiv(tokens, kRows) * cdiv(layer.hidden, kColumns); }};
+  const std::int64_t rows = layer.globalExperts > 0 ? 1 : 2, columns = layer.globalExperts > 0 ? 2048 : 512;
+  return {helperProgram(layer, "combine", {{"ROWS", rows}, {"COLUMNS", columns}}), usualBindings(),
+          [=](std::int64_t tokens) { return cdiv(tokens, rows) * cdiv(layer.hidden, columns); }};
 }
 
 Launch tiled(const Layer &layer, const Product &product, std::int64_t parts) {

@@ -25,7 +25,6 @@ std::string codeOf(const Layer &layer) {
                                             : std::string(nameOf(layer.weights()));
 }
 
-DType asSigned(DType dtype) { return dtype == DType::U8 ? DType::I8 : dtype; }
 Constant orNothing(std::optional<DType> dtype) { return dtype ? Constant(*dtype) : Constant(""); }
 
 } // namespace
@@ -50,6 +49,13 @@ bool Layer::widens() const {
 
 std::int64_t Layer::chunk() const { return widens() ? 4 * std::gcd(blockColumns, 128 / weightBits()) : 1; }
 std::int64_t Layer::arrangedWidth(std::int64_t width) const { return roundUp(width, chunk()); }
+
+Scaling scalingOf(Quantization quantization, bool inBlocks, bool perChannel) {
+  return quantization == None                  ? Scaling::None
+         : inBlocks                            ? Scaling::Block
+         : perChannel || !isW8A8(quantization) ? Scaling::Channel
+                                               : Scaling::Tensor;
+}
 
 std::string_view nameOf(Quantization quantization) { return kNames.at(static_cast<size_t>(quantization)); }
 
@@ -89,6 +95,8 @@ Parameters parametersOf(const Layer &layer) {
           {"CODE", codeOf(layer)},
           {"W1_ALIGNMENT", layer.w1Alignment},
           {"W2_ALIGNMENT", layer.w2Alignment},
+          {"SCALE_ALIGNMENT", layer.scaleAlignment},
+          {"LONGEST_SUM", layer.longestSum()},
           {"W1_BIAS", orNothing(layer.w1Bias)},
           {"W2_BIAS", orNothing(layer.w2Bias)},
           {"SCALE_ROWS", std::max<std::int64_t>(layer.blockRows, 1)},

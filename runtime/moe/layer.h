@@ -33,7 +33,8 @@ struct Layer {
   std::int64_t blockRows = 0, blockColumns = 0;
   DType scales = DType::F32;
   bool unsignedWeights = false, zeroPoints = false;
-  std::int64_t w1Alignment = 16, w2Alignment = 16; ///< Bytes that divide the address and the strides.
+  std::int64_t w1Alignment = 16, w2Alignment = 16,
+               scaleAlignment = 16; ///< Bytes that divide the address and the strides.
 
   Input input = Input::Plain;
   bool staticInputScale = false, staticHiddenScale = false, powerOfTwoScales = false;
@@ -54,6 +55,8 @@ struct Layer {
   DType operands() const { return quantizes() ? weights() : activations; }
   /// Whether a launch quantises or arranges the input for the tensor cores.
   bool preparesInput() const { return quantization != Quantization::None && input == Input::Plain; }
+  /// The most columns that the tensor cores can add under one scale without drifting. 0 for any number.
+  std::int64_t longestSum() const { return operands() == DType::E4M3 && target->fp8Products ? 1024 : 0; }
   /// Columns of activations as the tensor cores get them.
   std::int64_t arrangedWidth(std::int64_t width) const;
   /// Columns that widened weights take at a time, as in widening.tile. 1 for other weights.
@@ -64,6 +67,8 @@ struct Layer {
 };
 
 /// vLLM's name, such as "fp8_w8a8". Empty for none.
+Scaling scalingOf(Quantization quantization, bool inBlocks, bool perChannel);
+
 std::string_view nameOf(Quantization quantization);
 std::optional<Quantization> quantizationNamed(std::string_view name);
 using moejit::nameOf;

@@ -34,9 +34,8 @@ struct Offsets {
   std::int64_t xPrepared, xScale, tiles, routes, h, hPrepared, hScale, y;
 };
 
-/// The language has no unsigned bytes.
 Tensor view(Tensor tensor, Extents shape, Extents strides) {
-  tensor.dtype = tensor.dtype == DType::U8 ? DType::I8 : tensor.dtype;
+  tensor.dtype = asSigned(tensor.dtype);
   tensor.rank = static_cast<int>(shape.size());
   std::ranges::copy(shape, tensor.shape.begin());
   std::ranges::copy(strides, tensor.strides.begin());

@@ -88,7 +88,7 @@ private:
 
   Binary build(const compiler::Options &options) const override {
     std::string ptx;
-    Assembled assembled = compileCuda(kFile, source(), parameters(), target(), &ptx);
+    Assembled assembled = compileCuda(kFile, source(), parameters(), target(), ptx);
     if (options.dump)
       options.dump("ptx", ptx);
     return {std::move(assembled), signatureFor(layer, blockM), {}};

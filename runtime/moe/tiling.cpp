@@ -35,9 +35,6 @@ double &Tiling::operator[](std::string_view tunable) {
   return this->*kMembers.at(tunable);
 }
 
-double numberOf(const Constant &value) {
-  const auto *flag = std::get_if<bool>(&value);
-  return static_cast<double>(flag ? *flag : std::get<std::int64_t>(value));
-}
+double numberOf(const Constant &value) { return static_cast<double>(integerOf(value)); }
 
 } // namespace moejit::runtime

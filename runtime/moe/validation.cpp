@@ -50,15 +50,17 @@ void checkRouting(const MoeArguments &arguments, const Layer &layer, std::int64_
   }
 }
 
-/// No asynchronous copy is narrower than 4 bytes.
-std::int64_t checkWeights(std::string_view name, const Tensor &weights, const Layer &layer, std::int64_t rows,
-                          std::int64_t columns) {
-  const std::int64_t rowBytes = columns * layer.weightBits() / 8;
-  expect(name, weights, layer.weights(), {layer.experts, rows, rowBytes / sizeOf(layer.weights())});
-  expectAlignedRows(name, weights, 4);
-  // What the rows' length implies is not worth a kernel of its own.
-  const std::int64_t alignment = alignmentOf(weights);
-  return alignment < std::gcd(rowBytes, 16) ? alignment : 16;
+/// What the rows' length implies is not worth a kernel of its own.
+std::int64_t alignmentToCompileFor(const Tensor &tensor) {
+  const std::int64_t alignment = alignmentOf(tensor);
+  return alignment < std::gcd(tensor.shape[tensor.rank - 1] * sizeOf(tensor.dtype), 16) ? alignment : 16;
+}
+
+void checkWeights(std::string_view name, const Tensor &weights, const Layer &layer, std::int64_t rows,
+                  std::int64_t columns) {
+  expect(name, weights, layer.weights(),
+         {layer.experts, rows, columns * layer.weightBits() / 8 / sizeOf(layer.weights())});
+  expectAlignedRows(name, weights, 4); // No asynchronous copy is narrower.
 }
 
 std::optional<DType> checkBias(std::string_view name, const std::optional<Tensor> &bias, const Layer &layer,
@@ -101,11 +103,16 @@ Layer layerOf(const MoeArguments &arguments) {
   layer.intermediate = arguments.w2.shape[2] * (layer.weightBits() == 4 ? 2 : 1);
   checkLayer(layer);
   const std::int64_t tokens = x.shape[0], rows = layer.activation.halves * layer.intermediate;
-  layer.w1Alignment = checkWeights("w1", arguments.w1, layer, rows, layer.hidden);
-  layer.w2Alignment = checkWeights("w2", arguments.w2, layer, layer.hidden, layer.intermediate);
+  checkWeights("w1", arguments.w1, layer, rows, layer.hidden);
+  checkWeights("w2", arguments.w2, layer, layer.hidden, layer.intermediate);
+  layer.w1Alignment = alignmentToCompileFor(arguments.w1);
+  layer.w2Alignment = alignmentToCompileFor(arguments.w2);
   layer.w1Bias = checkBias("w1_bias", arguments.w1Bias, layer, rows);
   layer.w2Bias = checkBias("w2_bias", arguments.w2Bias, layer, layer.hidden);
   checkScales(arguments, layer);
+  for (const auto *factors : {&arguments.w1Scale, &arguments.w2Scale, &arguments.w1Zp, &arguments.w2Zp})
+    if (*factors && layer.scaling == Scaling::Block)
+      layer.scaleAlignment = std::min(layer.scaleAlignment, alignmentToCompileFor(**factors));
   checkRouting(arguments, layer, tokens);
   expect("hidden_states", x, quantized ? layer.operands() : layer.activations, {tokens, layer.hidden});
   expectAlignedRows("hidden_states", x, std::gcd(layer.hidden * sizeOf(x.dtype), 16));

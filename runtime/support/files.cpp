@@ -68,7 +68,8 @@ Turn::Turn(const fs::path &path, bool waits)
     : descriptor(
           open(path.c_str(), O_CLOEXEC | (fs::is_directory(path) ? O_RDONLY : O_RDWR | O_CREAT), 0666)),
       // A file system without locks gives everyone the turn.
-      held(flock(descriptor, LOCK_EX | (waits ? 0 : LOCK_NB)) == 0 || errno != EWOULDBLOCK) {
+      held(TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | (waits ? 0 : LOCK_NB))) == 0 ||
+           errno != EWOULDBLOCK) {
   if (descriptor < 0)
     throw Error(fmt::format("cannot open {}", path.string()));
 }

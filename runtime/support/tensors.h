@@ -13,6 +13,9 @@ inline std::span<const std::int64_t> shapeOf(const Tensor &tensor) {
   return std::span(tensor.shape).first(tensor.rank);
 }
 
+/// The tile language has no unsigned bytes.
+inline DType asSigned(DType dtype) { return dtype == DType::U8 ? DType::I8 : dtype; }
+
 std::int64_t elementCount(const Tensor &tensor);
 bool isContiguous(const Tensor &tensor);
 /// An axis's stride in bytes. One that is never stepped along gets a value that suits every alignment.

@@ -7,6 +7,6 @@ foreach(
   ThreadExchangeStreamCaptureMode ModuleUnload ModuleGetFunction FuncSetAttribute OccupancyMaxActiveClusters
   TensorMapEncodeTiled MemGetInfo_v2 MemsetD8_v2 StreamCreate StreamDestroy_v2 StreamBeginCapture_v2 StreamEndCapture
   GraphInstantiateWithFlags GraphLaunch GraphDestroy GraphExecDestroy EventCreate EventDestroy_v2 EventRecord
-  EventElapsedTime EventElapsedTime_v2 StreamIsCapturing GraphCreate GraphExecKernelNodeSetParams_v2)
+  EventElapsedTime EventElapsedTime_v2 StreamIsCapturing StreamGetId GraphCreate GraphExecKernelNodeSetParams_v2)
   target_link_options(fake_driver PRIVATE LINKER:--defsym=cu${name}=succeed)
 endforeach()

@@ -161,11 +161,11 @@ def test_100_000_replays_on_two_streams_beside_a_hog_keep_their_bits(gpu):
 
 @pytest.mark.parametrize(("mode", "tokens"), CASES)
 def test_queued_calls_keep_their_own_arguments_on_many_streams(mode, tokens, gpu):
-    """A call changes the nodes of a graph whose earlier launches still wait, and only some streams get a graph."""
+    """A call changes the nodes of a graph whose earlier launches still wait, and later streams evict graphs."""
     layers = [make_layer(mode, gpu, tokens, seed=seed) for seed in range(3)]
     expected = [moejit.fused_experts(**layer) for layer in layers]
     torch.cuda.synchronize()
-    for stream in [torch.cuda.Stream() for _ in range(10)]:
+    for stream in [torch.cuda.Stream() for _ in range(20)]:
         with torch.cuda.stream(stream):
             torch.cuda._sleep(10**7)
             results = [moejit.fused_experts(**layer) for layer in layers * 10]

@@ -4,8 +4,8 @@ import json
 
 import pytest
 import torch
+from cli import NO_GPU, answer
 from layers import FP8, assert_right, exact, make_layer
-from test_cli import NO_GPU, answer
 
 import moejit
 
@@ -50,6 +50,18 @@ def test_routing_cut_from_wider_tensors_is_read_by_its_strides(device):
     wide = make_layer("bf16", device, 3, topk=4, seed=1)
     layer |= {"topk_ids": wide["topk_ids"].long()[:, 1:3], "topk_weights": wide["topk_weights"][:, 1:3]}
     assert_right(moejit.fused_experts(**layer), layer)
+
+
+@pytest.mark.parametrize("tokens", [1, 40])
+@pytest.mark.parametrize("mode", ["block64", "int4_zp", "mxfp4"])
+def test_scales_cut_from_wider_tensors_are_read_where_they_lie(mode, tokens, device):
+    layer = make_layer(mode, device, tokens, hidden=512, intermediate=256)
+    cut = {
+        name: torch.cat([value[..., :1], value], -1)[..., 1:]
+        for name, value in layer.items()
+        if name.endswith(("_scale", "_zp"))
+    }
+    assert_right(moejit.fused_experts(**layer | cut), layer)
 
 
 def test_an_input_that_starts_at_an_odd_element_is_refused(device):

@@ -31,6 +31,7 @@ Layer drawLayer(const std::string &format, tuner::Random &random) {
                                      random));
   layer.w1Bias = pick<std::optional<DType>>({{}, {}, DType::F32, layer.activations}, random);
   layer.w2Bias = pick<std::optional<DType>>({{}, {}, DType::F32, layer.activations}, random);
+  layer.scaleAlignment = pick<int>({16, 16, 16, 1}, random);
   layer.w1Alignment = pick<int>({16, 16, 16, 8}, random);
   if (layer.quantizes() && !layer.staticInputScale) {
     layer.powerOfTwoScales = random() % 4 == 0;
@@ -112,6 +113,8 @@ TEST_P(DrawnConfigs, MatchTheReference) {
 // Without a fence, a bias lands in its slot while loads of the last one are in flight, in nearly every run.
 TEST(GpuRings, TheCopyEngineWaitsForWhatThreadsStillRead) {
   SKIP_WITHOUT_GPU(0);
+  if (gpuOf(0).target->sharedKilobytesPerSm < compiler::kHopper.sharedKilobytesPerSm)
+    GTEST_SKIP() << "needs Hopper's shared memory";
   Layer layer = makeLayer("f16", 5, 1, 208, 320);
   layer.w1Bias = layer.w2Bias = DType::F16;
   layer.activation = activationOf("swigluoai");
