@@ -63,6 +63,8 @@ def tune(model: str | os.PathLike[str] | None = None, **options: object) -> dict
         flag = "--" + name.replace("_", "-")
         if value is True:
             flags.append(flag)
+        elif value is False and name == "power_of_two_scales":  # The only flag that can turn off a model's choice.
+            flags.append("--no-power-of-two-scales")
         elif isinstance(value, Sequence) and not isinstance(value, str):
             flags += [flag, ",".join(map(str, value))]
         elif value is not None and value is not False:

@@ -1,4 +1,7 @@
-"""The strategy of tuner/search/search.cpp, over a caller's own space and timing function."""
+"""A simpler form of tuner/search/search.cpp, over a caller's own space and timing function.
+
+It climbs and times its finalists in the same way, but has no cost model and knows no families of configs.
+"""
 
 import logging
 import math

@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ import torch
 
 import moejit
 from moejit import _core
+from moejit._files import replace_file
 
 VARIABLE = "MOEJIT_SERVE"
 RECORD_VARIABLE = "MOEJIT_RECORD_DIR"
@@ -49,7 +49,7 @@ class Layer:
     @property
     def key(self) -> str:
         name = self.quantization or ("fp16" if self.dtype == torch.float16 else "bf16")
-        return layer_key(self.experts, self.topk, self.hidden, self.intermediate, name)
+        return layer_key(self.experts, self.topk, self.hidden, self.intermediate, name, self.block_shape)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -139,9 +139,12 @@ def decline(name: str, reason: Exception) -> None:
     logger.warning(message)
 
 
-def layer_key(experts: int, topk: int, hidden: int, intermediate: int, format_name: str) -> str:
+def layer_key(
+    experts: int, topk: int, hidden: int, intermediate: int, format_name: str, block_shape: list[int] | None
+) -> str:
     """Names one rank's share of a layer. `format_name` is a `--dtype` of jit-tune, such as bf16 or fp8_w8a8."""
-    return f"E={experts},k={topk},H={hidden},N={intermediate},format={format_name}"
+    blocks = f",block_shape=[{block_shape[0]},{block_shape[1]}]" if block_shape else ""
+    return f"E={experts},k={topk},H={hidden},N={intermediate},format={format_name}{blocks}"
 
 
 def won_ranges(device_name: str, layer_key: str) -> Ranges | None:
@@ -164,11 +167,7 @@ def save_won_ranges(device_name: str, layer_key: str, ranges: Iterable[tuple[int
     path = _ranges_path(device_name, layer_key)
     text = json.dumps({"format": _FORMAT, "won": _checked(ranges)})
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Unlike a temporary file, one in a temporary folder gets the usual permissions, so other users can read it.
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_text(text + "\n")
-        draft.replace(path)
+    replace_file(path, f"{text}\n".encode())
     return path
 
 

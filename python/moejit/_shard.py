@@ -34,16 +34,18 @@ def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Ten
     mxfp4 = bool(options.get("use_mxfp4_w4a16"))
     packing = 2 if mxfp4 or options.get("use_int4_w4a16") else 1
     hidden, whole = w2.size(1), w2.size(2) * packing
-    if "quant_config" in options:
+    if options.get("quant_config") is not None:
         raise ArgumentError("quant_config cannot be sharded; give the arguments that it holds")
     if not 0 <= rank < world_size:
         raise ArgumentError(f"rank must be from 0 to {world_size - 1}, but is {rank}")
-    if whole % (8 * world_size) != 0:
-        raise ArgumentError(f"world_size must cut the intermediate size of {whole} into multiples of 8")
+    padded = mxfp4 and world_size > 1
+    if whole % (world_size if padded else 8 * world_size) != 0:
+        parts = "equal parts" if padded else "multiples of 8"
+        raise ArgumentError(f"world_size must cut the intermediate size of {whole} into {parts}")
     if w1.size(1) not in (whole, 2 * whole):
         raise ArgumentError(f"w1 must have {whole} or {2 * whole} rows, but has {w1.size(1)}")
 
-    width = math.ceil(whole / world_size / _MXFP4_GROUP) * _MXFP4_GROUP if mxfp4 else whole // world_size
+    width = math.ceil(whole / world_size / _MXFP4_GROUP) * _MXFP4_GROUP if padded else whole // world_size
     columns = torch.arange(rank * width, (rank + 1) * width)
     columns[columns >= whole] = -4 * whole
     activation = options.get("activation")

@@ -35,11 +35,14 @@ class Shape:
     static_scales: bool
     activation: str
     weight_on_input: bool
+    fp16_activations: bool
 
     @classmethod
     def of(cls, flags: Sequence[str]) -> "Shape":
         answer = _jit_tune.run("shape", flags)
-        answer["weight_on_input"] = "--apply-router-weight-on-input" in flags
+        for name in ("weighted_input", "quantized_input", "batch_invariant"):
+            if answer[name]:
+                raise ArgumentError(f"this command does not take --{name.replace('_', '-')}")
         shape = cls(**{field.name: answer[field.name] for field in fields(cls)})
         if shape.dtype not in ("bf16", "fp16", "fp8_w8a8"):
             raise ArgumentError(f"this command takes bf16, fp16 and fp8_w8a8 layers, but this one is {shape.dtype}")
@@ -57,7 +60,7 @@ class Shape:
 
     @property
     def activations(self) -> torch.dtype:
-        return torch.float16 if self.dtype == "fp16" else torch.bfloat16
+        return torch.float16 if self.fp16_activations else torch.bfloat16
 
 
 class Testbed:

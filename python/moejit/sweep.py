@@ -12,6 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from moejit import Error, _jit_tune
+from moejit._files import replace_file
 
 TUNE_ONLY_FLAGS = ("tokens", "batch-size", "skew", "routing", "seed", "format", "budget", "estimate")
 
@@ -22,10 +23,9 @@ def read_folder(folder: Path, prefix: str) -> dict[str, bytes]:
 
 def write_folder(folder: Path, files: dict[str, bytes]) -> None:
     for name, content in files.items():
-        partial = folder / f"{name}.partial"
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
-        partial.replace(folder / name)
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, content)
 
 
 def table_prefix(flags: list[str]) -> str:
@@ -33,8 +33,9 @@ def table_prefix(flags: list[str]) -> str:
     others = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in TUNE_ONLY_FLAGS:
         others.add_argument(f"--{name}", nargs="*")
-    shape = _jit_tune.run("shape", others.parse_known_args(flags)[1])
-    return f"E={shape['experts']},N={shape['intermediate']},"
+    options, layer_flags = others.parse_known_args(flags)
+    file: str = _jit_tune.run("shape", layer_flags)["sglang_file" if options.format == ["sglang"] else "file"]
+    return file.partition("device_name=")[0]
 
 
 def tune(layers: list[list[str]], files: dict[str, bytes]) -> tuple[dict[str, bytes], list[str]]:

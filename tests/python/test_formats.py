@@ -17,6 +17,7 @@ from layers import (
 )
 
 import moejit
+from moejit import _jit_tune
 
 
 def short(value):
@@ -145,6 +146,7 @@ def test_weights_with_padded_strides(mode, padding, tokens, device):
         ("int4_zp", 384, 4, "silu"),
         ("uint8_zp_f16", 384, 2, "swigluoai"),
         ("mxfp4", 160, 4, "swigluoai"),
+        ("mxfp4", 96, 8, "silu"),
     ],
 )
 def test_tensor_parallel_ranks_sum_to_the_layer(mode, intermediate, ranks, activation, device):
@@ -153,6 +155,36 @@ def test_tensor_parallel_ranks_sum_to_the_layer(mode, intermediate, ranks, activ
     torch.testing.assert_close(sum(exact(shard) for shard in shards), exact(layer))
     total = sum(moejit.fused_experts(**shard).double() for shard in shards)
     assert_right(total.to(layer["hidden_states"].dtype), layer)
+
+
+@pytest.mark.parametrize(
+    ("mode", "flags", "intermediate", "rank_counts"),
+    [
+        ("bf16", "", 192, (1, 3, 8)),
+        ("channel", "--dtype=fp8_w8a8 --per-channel", 176, (2,)),
+        ("block128", "--dtype=fp8_w8a8 --block-shape=128,128", 640, (1, 2, 4, 5, 8)),
+        ("block24x64", "--dtype=fp8_w8a8 --block-shape=24,64", 384, (2, 4)),
+        ("int4_zp", "--dtype=int4_w4a16 --group-size=128 --zero-points", 384, (1, 3, 4, 8)),
+        ("uint8", "--dtype=int8_w8a16 --group-size=64", 384, (2, 8)),
+        ("mxfp4", "--dtype=mxfp4_w4a16", 96, (2, 3, 8)),
+        ("mxfp4", "--dtype=mxfp4_w4a16", 360, (1, 2, 4)),
+    ],
+)
+def test_jit_tune_cuts_the_same_shard(mode, flags, intermediate, rank_counts):
+    layer = make_layer(mode, "cpu", 1, intermediate=intermediate)
+    for ranks in rank_counts:
+        sizes = f"--experts=4 --topk=2 --hidden=256 --intermediate={intermediate} --tp-size={ranks}"
+        shape = _jit_tune.run("shape", f"{sizes} {flags}".split())
+        shard = moejit.shard_experts(ranks - 1, ranks, **layer)
+        blocks = [0, shape["group_size"]] if shape["group_size"] else shape["block_shape"]
+        assert (shard["w1"].size(1) // 2, shard.get("block_shape")) == (shape["intermediate"], blocks), ranks
+
+
+def test_a_shard_refuses_a_quant_config_unless_it_is_none():
+    layer = make_layer("bf16", "cpu", 1)
+    assert moejit.shard_experts(0, 2, **layer, quant_config=None).keys() == layer.keys()
+    with pytest.raises(moejit.ArgumentError, match="quant_config cannot be sharded"):
+        moejit.shard_experts(0, 2, **layer, quant_config=SimpleNamespace())
 
 
 @pytest.mark.parametrize("mode", ["bf16", "block64", "int4"])

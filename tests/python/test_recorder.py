@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy
 import pytest
 import torch
@@ -79,3 +82,8 @@ def test_jit_tune_reads_the_file(tmp_path):
     assert [row["tokens"] for row in _jit_tune.run("bench", ["--experts=4", *flags])["rows"]] == [2]
     with pytest.raises(ArgumentError, match="names expert 3"):
         _jit_tune.run("bench", ["--experts=3", *flags])
+
+
+def test_the_library_imports_nothing_of_the_plugins():
+    script = "import sys, moejit; assert 'moejit._serving' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

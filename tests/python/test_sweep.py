@@ -2,6 +2,11 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from moejit import sweep
 
 
 def test_a_local_ray_gathers_tables_and_reports_the_layer_that_failed(tmp_path):
@@ -25,3 +30,24 @@ def test_a_local_ray_gathers_tables_and_reports_the_layer_that_failed(tmp_path):
     assert len(list((tmp_path / "out").iterdir())) == 4
     sidecar = json.loads((tmp_path / "out" / "E=4,N=64,device_name=NVIDIA_H200.moejit.json").read_text())
     assert [model["hidden"] for model in sidecar["models"]] == [128, 256, 512]
+
+
+@pytest.mark.parametrize("server", ["vllm", "sglang"])
+def test_a_node_gets_the_table_that_it_adds_to(server, tmp_path):
+    """The servers give an int4 layer different widths in its file's name."""
+    flags = f"--experts 4 --topk 2 --hidden 256 --intermediate 128 --dtype int4_w4a16 --format {server} --estimate"
+    for tokens in ("64", "256"):
+        line = [*flags.split(), "--tokens", tokens]
+        files, errors = sweep.tune([line], sweep.read_folder(tmp_path, sweep.table_prefix(line)))
+        assert errors == []
+        sweep.write_folder(tmp_path, files)
+    (table,) = tmp_path.rglob("*w4a16.json")
+    assert list(json.loads(table.read_text())) == ["64", "256"]
+
+
+def test_writers_of_one_file_do_not_collide(tmp_path):
+    contents = [bytes([value]) * 10_000 for value in range(200)]
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda content: sweep.write_folder(tmp_path, {"table.json": content}), contents))
+    (table,) = tmp_path.iterdir()
+    assert table.read_bytes() in contents

@@ -22,6 +22,16 @@ def test_keywords_are_flags_and_progress_is_logged(tmp_path, caplog):
     assert f"Table: {table}" in caplog.messages
 
 
+@pytest.mark.parametrize(("asked", "rounded"), [(None, True), (False, False)])
+def test_false_turns_off_a_models_power_of_two_scales(asked, rounded, tmp_path, caplog):
+    quantization = {"quant_method": "fp8", "weight_block_size": [128, 128], "scale_fmt": "ue8m0"}
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": quantization}))
+    sizes = {"experts": 4, "topk": 2, "hidden": 256, "intermediate": 128}
+    with caplog.at_level(logging.INFO, "moejit"):
+        tune(tmp_path, save_dir=tmp_path, power_of_two_scales=asked, **sizes, **ESTIMATE)
+    assert ("with power-of-two scales" in caplog.text) == rounded
+
+
 @pytest.mark.parametrize(("options", "reason"), [({"tp_size": 3}, "^--tp-size 3 does not"), ({"speed": 9}, "--speed")])
 def test_bad_input_is_an_argument_error(options, reason):
     with pytest.raises(ArgumentError, match=reason):

@@ -11,12 +11,12 @@ from layers import exact
 
 import moejit
 from moejit import _fused_moe_file, _testbed
-from moejit._serving import layer_key, won_ranges
+from moejit._serving import Layer, layer_key, won_ranges
 from moejit.vllm import compare
 from moejit.vllm.__main__ import main
 
 LAYER = ["--experts=4", "--topk=2", "--hidden=128", "--intermediate=64"]
-KEY = layer_key(4, 2, 128, 64, "bf16")
+KEY = layer_key(4, 2, 128, 64, "bf16", None)
 
 
 @pytest.fixture
@@ -71,6 +71,23 @@ def test_both_sides_get_the_same_fp8_layer(rival, capsys, tmp_path, flags):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_layer_has_the_options_of_its_model_and_flags(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "llama4_text"}')
+    shape = _testbed.Shape.of([f"--model={tmp_path}", *LAYER, "--dtype=fp8_w8a8", "--fp16-activations"])
+    call = _testbed.Testbed(shape, torch.device("cpu")).calls(1)[0]
+    assert call["apply_router_weight_on_input"]
+    assert call["hidden_states"].dtype == torch.float16
+
+
+@pytest.mark.parametrize(("flag", "blocks"), [("--per-channel", None), ("--block-shape=64,64", [64, 64])])
+def test_ranges_are_won_for_one_block_shape(rival, device, flag, blocks):
+    assert main(["compare", *LAYER, "--dtype=fp8_w8a8", flag, "--tokens=2"]) == 0
+    for other in (None, [64, 64], [32, 32]):
+        layer = Layer(4, 2, 128, 64, torch.bfloat16, "fp8_w8a8", other, {}, False, False, max_tokens=8)
+        won = won_ranges(_testbed.device_name(torch.device(device)), layer.key)
+        assert won == ([(1, 4)] if other == blocks else None)
+
+
 def test_results_that_differ_fail_and_win_nothing(rival, capsys):
     rival.factor = 1.05
     assert main(["compare", *LAYER, "--tokens=2"]) == 1
@@ -78,7 +95,14 @@ def test_results_that_differ_fail_and_win_nothing(rival, capsys):
     assert rival.saved() == []
 
 
-@pytest.mark.parametrize(("flag", "reason"), [("--dtype=int4_w4a16", "is int4_w4a16"), ("--tp-size=3", "not divide")])
+@pytest.mark.parametrize(
+    ("flag", "reason"),
+    [
+        ("--dtype=int4_w4a16", "is int4_w4a16"),
+        ("--tp-size=3", "not divide"),
+        *((flag, f"does not take {flag}") for flag in ("--weighted-input", "--quantized-input", "--batch-invariant")),
+    ],
+)
 def test_a_bad_layer_is_refused(rival, capsys, flag, reason):
     assert main(["compare", *LAYER, flag]) == 2
     assert reason in capsys.readouterr().err

@@ -54,8 +54,8 @@ def run(tmp_path, monkeypatch, capsys):
         config = launches[0].args[0]
         return 10 + abs(config["num_stages"] - 5) + abs(math.log2(config["BLOCK_SIZE_M"] / 32))
 
-    def run(file, *flags):
-        status = main(["tune", *LAYER, f"--fused-moe={file}", f"--save-dir={tmp_path / 'out'}", *flags])
+    def run(file, *flags, layer=LAYER):
+        status = main(["tune", *layer, f"--fused-moe={file}", f"--save-dir={tmp_path / 'out'}", *flags])
         return status, *capsys.readouterr()
 
     monkeypatch.setattr(_testbed, "gpu", lambda: DEVICE)
@@ -74,6 +74,7 @@ def run(tmp_path, monkeypatch, capsys):
         "--dtype=fp8_w8a8 --static-scales --activation=relu2_no_mul",
         "--dtype=fp8_w8a8 --per-channel --apply-router-weight-on-input",
         "--dtype=fp8_w8a8 --block-shape=32,32",
+        "--dtype=fp8_w8a8 --fp16-activations",
     ],
 )
 @pytest.mark.parametrize("tokens", [1, 70], ids=["unsorted", "sorted"])
@@ -88,15 +89,31 @@ def test_it_writes_a_table_that_vllm_reads_and_then_has_to_beat(file, run, tmp_p
     assert out.endswith("| 1 | 12.0 | 10.0 | 1.20x |\n")
     (table,) = (tmp_path / "out").iterdir()
     first = json.loads(table.read_text())
-    assert list(first) == ["triton_version", "1"]
+    assert list(first) == ["triton_version", *map(str, tune.TOKENS)]
     assert list(first["1"]) == list(CONFIG)
 
     monkeypatch.setenv("VLLM_TUNED_CONFIG_FOLDER", str(table.parent))
-    _, out, _ = run(file, "--tokens=2", "--budget=0", "--json")
+    _, out, _ = run(file, "--tokens=1,2", "--budget=0", "--json")
     assert json.loads(out)["rows"] == [
-        {"tokens": 2, "config": first["1"], "microseconds": 10, "default_microseconds": 10}
+        {"tokens": 1, "config": first["1"], "microseconds": 10, "default_microseconds": 10},
+        {"tokens": 2, "config": first["1"], "microseconds": 10, "default_microseconds": 12},
     ]
     assert json.loads(table.read_text()) == first | {"2": first["1"]}
+
+
+@pytest.mark.parametrize("flags", ["--dtype=fp16", "--dtype=fp8_w8a8 --block-shape=32,32"])
+def test_counts_that_were_not_tuned_keep_vllms_defaults(flags, file, run, tmp_path, monkeypatch):
+    layer = LAYER[:-1] + flags.split()
+    assert run(file, "--tokens=1", "--budget=0", layer=layer)[0] == 0
+
+    monkeypatch.setenv("VLLM_TUNED_CONFIG_FOLDER", str(tmp_path / "out"))
+    fused_moe, testbed = _fused_moe_file.load(file, DEVICE), _testbed.Testbed(_testbed.Shape.of(layer), DEVICE)
+    dtype, blocks = "fp8_w8a8" if testbed.shape.fp8 else None, testbed.shape.block_shape
+    table = fused_moe.get_moe_configs(8, 32, dtype, *(blocks or ()))
+    assert tuple(table) == tune.TOKENS
+    for tokens in tune.TOKENS[1:]:
+        assert table[tokens] | {"SPLIT_K": 1} == fused_moe.get_default_config(tokens, 8, 32, 64, 2, dtype, blocks)
+    assert TritonProducts(fused_moe, testbed, 8).are_right(table[4096])
 
 
 def test_a_config_with_a_wrong_result_never_wins(file, run):

@@ -10,7 +10,7 @@ from sglang.srt.layers.moe.utils import get_moe_a2a_backend
 from sglang.srt.model_executor.cuda_graph_config import Backend, Phase, check_cuda_graph_backend
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-from moejit import _recorder
+from moejit._server_recording import ServerRecording, refuse
 from moejit._serving import Declined
 
 _RUNNER = "sglang.srt.model_executor.model_runner.ModelRunner"
@@ -29,13 +29,13 @@ def install() -> None:
     HookRegistry.register(f"{_RUNNER}.forward", _step, HookType.AROUND)
     HookRegistry.register(f"{TopK.__module__}.capture_routed_experts_if_allowed", _stage, HookType.BEFORE)
     # Warm-up ends with an ordinary request, and this message is the scheduler's only sign that it is over.
-    tell_recording("handle_freeze_gc", _recorder.ServerRecording.start)
+    tell_recording("handle_freeze_gc", ServerRecording.start)
     # Schedulers are often killed, so the last steps cannot wait for the exit.
-    tell_recording("on_idle", _recorder.ServerRecording.save_if_due)
-    tell_recording("release_host_resources", _recorder.ServerRecording.save)
+    tell_recording("on_idle", ServerRecording.save_if_due)
+    tell_recording("release_host_resources", ServerRecording.save)
 
 
-def _recording_of(runner: Any) -> _recorder.ServerRecording | None:
+def _recording_of(runner: Any) -> ServerRecording | None:
     return getattr(runner, "moejit_recording", None)
 
 
@@ -46,12 +46,12 @@ def _attach(_: None, runner: Any) -> None:
     configs = [module.topk_config for module in runner.model.modules() if isinstance(module, TopK)]
     try:
         _check_deployment()
-        shape = _recorder.ServerRecording.CAPACITY, len(configs), _topk(configs)
+        shape = ServerRecording.CAPACITY, len(configs), _topk(configs)
         stage = torch.empty(shape, dtype=torch.int32, device=runner.device)
         replica = (parallel.dp_rank or 0) if parallel.attn_dp_size == 1 else parallel.attn_dp_rank
-        runner.moejit_recording = _recorder.ServerRecording(stage, replica, parallel.pp_rank)
+        runner.moejit_recording = ServerRecording(stage, replica, parallel.pp_rank)
     except (Declined, OSError) as reason:
-        _recorder.refuse(reason)
+        refuse(reason)
         return
     # By router, since layer ids would also count dense layers and those of other ranks.
     for layer, config in enumerate(configs):

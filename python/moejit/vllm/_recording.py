@@ -11,7 +11,7 @@ from vllm.model_executor.layers.fused_moe.routed_experts_capturer import (
 from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
 from vllm.v1.worker.worker_base import WorkerBase
 
-from moejit import _recorder
+from moejit._server_recording import ServerRecording, refuse
 from moejit._serving import Declined
 
 
@@ -37,9 +37,9 @@ def _attach(worker: Any) -> None:
         if get_tp_group().rank_in_group > 0:
             return
         ranks = config.parallel_config.data_parallel_index, get_pp_group().rank_in_group
-        recording = _recorder.ServerRecording(capturer.device_buffer, *ranks)
+        recording = ServerRecording(capturer.device_buffer, *ranks)
     except (Declined, ValueError, OSError) as reason:
-        _recorder.refuse(reason)
+        refuse(reason)
         return
     # Warm-up imitates requests. After it, only a real step prepares inputs: a dummy one makes them up.
     _after(worker, "compile_or_warm_up_model", lambda _: recording.start())

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from moejit import ArgumentError, Error, _fused_moe_file, _testbed
+from moejit._files import replace_file
 from moejit._search import Config, Outcome, search
 from moejit._testbed import Shape, Testbed
 from moejit._triton_products import TritonProducts
@@ -101,9 +102,7 @@ def _read_table(path: Path) -> dict[int, Config]:
 
 def _write_table(path: Path, table: dict[int, Config], triton_version: str) -> None:
     content = {"triton_version": triton_version} | {str(tokens): table[tokens] for tokens in sorted(table)}
-    partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(content, indent=4) + "\n")
-    partial.replace(path)
+    replace_file(path, f"{json.dumps(content, indent=4)}\n".encode())
 
 
 def _markdown(shape: Shape, setting: str, outcomes: list[Outcome]) -> str:
@@ -132,6 +131,8 @@ def run(testbed: Testbed, options: Namespace) -> None:
     path = options.save_dir / tuner.file_name
     # vLLM reads a single file, so the new one keeps the entries that are not tuned now.
     table = tuner.table | (_read_table(path) if path.exists() else {})
+    # It also takes the nearest entry however far that is, so a first table starts from its defaults.
+    table = table or {tokens: tuner.seeds(tokens)[0] for tokens in TOKENS}
     outcomes = []
     for outcome in search(
         tuner.space, tuner.measure, options.tokens, seeds=tuner.seeds, prepare=tuner.compile, budget=options.budget
