@@ -39,7 +39,7 @@ def main() -> None:
     torch.set_default_device("cuda")
     for kind, fields in MODELS.items():
         config = transformers.AutoConfig.for_model(kind, **BACKBONE, **fields)
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
         experts = model.model.layers[0].mlp.experts
         for tokens in TOKENS:
             x = torch.randn(tokens, config.hidden_size, dtype=torch.bfloat16)

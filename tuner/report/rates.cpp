@@ -1,5 +1,6 @@
 #include "tuner/report/rates.h"
 
+#include <cmath>
 #include <fmt/format.h>
 
 namespace moejit::tuner {
@@ -38,10 +39,12 @@ std::string toText(const Layer &layer, const Gpu &gpu, std::span<const Result> r
   std::string text = "tokens  default us   tuned us   gain    TB/s  TFLOP/s  of floor\n";
   for (const Result &result : results) {
     const Rates rates(layer, gpu, result);
-    text += fmt::format("{:6} {:11.1f} {:10.1f} {:5.2f}x {:7.2f} {:8.1f} {:8.0f}%\n", result.tokens,
-                        result.defaultMicroseconds, result.microseconds,
-                        result.defaultMicroseconds / result.microseconds, rates.terabytesPerSecond,
-                        rates.teraflopsPerSecond, 100 * rates.shareOfFloor);
+    const double before = result.defaultMicroseconds;
+    const bool ran = std::isfinite(before);
+    text += fmt::format("{:6} {:>11} {:10.1f} {:>6} {:7.2f} {:8.1f} {:8.0f}%\n", result.tokens,
+                        ran ? fmt::format("{:.1f}", before) : "unfit", result.microseconds,
+                        ran ? fmt::format("{:.2f}x", before / result.microseconds) : "",
+                        rates.terabytesPerSecond, rates.teraflopsPerSecond, 100 * rates.shareOfFloor);
   }
   return text;
 }

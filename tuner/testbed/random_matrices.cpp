@@ -14,6 +14,9 @@ using enum Quantization;
 
 constexpr std::array<float, 16> kE2m1{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
 
+/// A prime, so that neighbouring rows and experts never share their scales.
+constexpr std::int64_t kScalePeriod = 262147;
+
 float deviationFor(std::int64_t columns) { return 1 / std::sqrt(static_cast<float>(columns)); }
 
 /// Of the weights as they are stored, about their middle.
@@ -53,9 +56,8 @@ RandomWeights::RandomWeights(const Layer &layer, std::int64_t rows, std::int64_t
                                                             : layer.scaling == Scaling::Channel ? 1
                                                                                                 : rows),
       blockColumns(layer.scaling == Scaling::Block ? layer.blockColumns : columns), device(device),
-      pattern(patternFor(layer, columns, random)),
-      scales(layer.experts * cdiv(rows, blockRows) * cdiv(columns, blockColumns), 1),
-      zeros(scales.size(), middleOf(layer)), biases(layer.experts * rows) {
+      pattern(patternFor(layer, columns, random)), scales(std::min(blockCount(), kScalePeriod), 1),
+      zeros(layer.zeroPoints ? blockCount() : 1, middleOf(layer)), biases(layer.experts * rows) {
   if (layer.quantization != None)
     drawScales(random);
   if (layer.zeroPoints)
@@ -66,6 +68,10 @@ RandomWeights::RandomWeights(const Layer &layer, std::int64_t rows, std::int64_t
     biasBuffer = Buffer(*bias, {layer.experts, rows}, device);
     biasBuffer.fillFloats(biases);
   }
+}
+
+std::int64_t RandomWeights::blockCount() const {
+  return layer.experts * cdiv(rows, blockRows) * cdiv(columns, blockColumns);
 }
 
 void RandomWeights::drawScales(Random &random) {
@@ -123,11 +129,11 @@ std::vector<float> RandomWeights::times(std::int64_t expert, std::span<const flo
     const float *weights = pattern.row(expert * rows + row).data();
     std::int64_t block = (expert * cdiv(rows, blockRows) + row / blockRows) * cdiv(columns, blockColumns);
     for (std::int64_t first = 0; first < columns; first += blockColumns, ++block)
-      result[row] +=
-          scales[block] *
-          std::transform_reduce(weights + first, weights + std::min(columns, first + blockColumns),
-                                &vector[first], 0.0F, std::plus(),
-                                [zero = zeros[block]](float weight, float x) { return (weight - zero) * x; });
+      result[row] += scales[block % scales.size()] *
+                     std::transform_reduce(weights + first, weights + std::min(columns, first + blockColumns),
+                                           &vector[first], 0.0F, std::plus(),
+                                           [zero = zeros[layer.zeroPoints ? block : 0]](
+                                               float weight, float x) { return (weight - zero) * x; });
   }
   return result;
 }

@@ -47,6 +47,7 @@ public:
   std::vector<float> times(std::int64_t expert, std::span<const float> vector) const;
 
 private:
+  std::int64_t blockCount() const;
   void drawScales(Random &random);
   void drawZeroPoints(Random &random);
 
@@ -54,7 +55,7 @@ private:
   std::int64_t rows, columns, blockRows, blockColumns;
   int device;
   Pattern pattern;
-  std::vector<float> scales, zeros, biases; ///< The first two by block.
+  std::vector<float> scales, zeros, biases; ///< The first two by block. The scales repeat.
   Buffer scaleBuffer, zeroBuffer, biasBuffer;
   std::vector<Buffer> copies;
 };

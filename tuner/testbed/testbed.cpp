@@ -126,8 +126,8 @@ void Testbed::setTokens(std::int64_t count) {
   out = Buffer(layer.activations, {tokens, layer.hidden}, device);
   workspace = Buffer(DType::I8, {static_cast<std::int64_t>(workspaceBytes(layer, tokens))}, device);
 
-  argumentsOf(std::min(batches.size(), copyCount(layer)) -
-              1); // So that no config is blamed for a lack of memory.
+  // The copies of the weights are made now, so that no config is blamed for a lack of memory.
+  argumentsOf(std::min(batches.size(), copyCount(layer)) - 1);
 
   const std::int64_t affordable = kReferenceProducts / (layer.weightsPerExpert() * layer.topk);
   const std::int64_t samples =
