@@ -16,6 +16,15 @@ constexpr std::array<std::int64_t, 20> kLadder{1,   2,   4,   8,    16,   32,   
 /// A table serves token counts up to this factor outside its keys.
 constexpr std::int64_t kReach = 2;
 
+/// With very many experts, tiles are not full at the top of the ladder, so it goes on by doubling.
+std::int64_t rungFor(const Layer &layer, std::int64_t tokens) {
+  constexpr std::int64_t kFullTile = 128;
+  std::int64_t rung = *std::ranges::lower_bound(kLadder, std::min(tokens, kLadder.back()));
+  while (rung < tokens && rung * layer.topk < kFullTile * layer.routedExperts())
+    rung *= 2;
+  return rung;
+}
+
 } // namespace
 
 std::int64_t invariantTokens(const Layer &layer) {
@@ -80,7 +89,7 @@ Selector::Point Selector::pointFor(std::int64_t tokens) const {
     if (nearest.servesMoreTokens || tokens <= nearest.tokens * kReach)
       return {table, nearest.tokens};
   }
-  return {-1, *std::ranges::lower_bound(kLadder, std::min(tokens, kLadder.back()))};
+  return {-1, rungFor(layer, tokens)};
 }
 
 std::string Selector::sourceOf(Point point) const {
@@ -89,7 +98,7 @@ std::string Selector::sourceOf(Point point) const {
 
 std::vector<Selector::Point> Selector::points(std::int64_t maxTokens) const {
   // Past this, the choice no longer changes.
-  std::int64_t last = kLadder.back();
+  std::int64_t last = rungFor(layer, kMostRoutes);
   for (const Source &source : sources)
     last = std::max(last, std::ranges::max(source.entries, {}, &Entry::tokens).tokens);
   std::set<Point> all;

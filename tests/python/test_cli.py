@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -170,6 +171,12 @@ def test_check_reads_the_tables_of_every_format_and_skips_comparisons(tmp_path):
     result = answer("check", tmp_path)
     assert (result["ok"], result["broken"]) == (1, 0)
     assert any("estimates" in file["detail"] for file in result["files"])
+
+
+def test_tiles_keep_growing_with_the_batch_where_experts_are_many():
+    line = "explain --experts 5120 --topk 10 --hidden 256 --intermediate 128 --device-name NVIDIA_H200 --tokens"
+    small, large = (int(re.search(r"BLOCK_M=(\d+)", answer(line, tokens)["config"])[1]) for tokens in (8192, 81920))
+    assert large >= 2 * small
 
 
 def test_recorded_routing(tmp_path):
