@@ -3,8 +3,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-
-from moejit._testbed import Shape
+from cli import H200, answer
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,8 +21,8 @@ def test_the_chart_is_current(script):
 
 
 def test_the_published_layers_are_among_those_with_shipped_tables(script):
-    shipped = [Shape.of(line.split()) for line in (ROOT / "configs/layers.txt").read_text().splitlines()]
-    published = [Shape.of(layer.flags()) for layer in script("published").layers()]
+    shipped = [answer(f"shape {line} {H200}") for line in (ROOT / "configs/layers.txt").read_text().splitlines()]
+    published = [answer(f"shape {H200}", *layer.flags()) for layer in script("published").layers()]
     assert len({str(shape) for shape in published}) == 7
     assert all(shape in shipped for shape in published)
 
