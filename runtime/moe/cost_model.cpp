@@ -195,8 +195,8 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
   const double tileRows = !first && t.kind == Tiling::Fused ? 0 : t.blockM;
   const double perColumn = rows * weightBytes + tileRows * operandBytes;
   const double bytes = perColumn * depth, fetched = std::min(blockK, depth) * weightBytes;
-  // Where rows start inside a cache line, each piece of one touches a line more.
-  const double straddling = blockK < depth && rowBytes % 128 != 0 ? 1 + 128 / fetched : 1;
+  // Where packed rows start inside a cache line, each of their short pieces touches a line more.
+  const double straddling = layer.widens() && blockK < depth && rowBytes % 128 != 0 ? 1 + 128 / fetched : 1;
   const double loads =
       bytes * (c.perLoadedByte * straddling + (divides(128, fetched) ? 0 : c.perNarrowByte)) +
       (first ? t.blockM * depth * operandBytes * c.perGatheredByte : 0);
