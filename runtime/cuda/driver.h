@@ -76,12 +76,13 @@ Owned<Object> make(CUresult (*destroy)(Object *), std::string_view action, Creat
 /// Lets this thread load code and make graphs while a stream is being captured.
 class RelaxedCapture {
 public:
-  RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode); }
+  RelaxedCapture() { cuda.cuThreadExchangeStreamCaptureMode(&mode); }
   RelaxedCapture(const RelaxedCapture &) = delete;
   RelaxedCapture &operator=(const RelaxedCapture &) = delete;
-  ~RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode); }
+  ~RelaxedCapture() { cuda.cuThreadExchangeStreamCaptureMode(&mode); }
 
 private:
+  const Driver &cuda = driver();
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
