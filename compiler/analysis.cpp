@@ -94,6 +94,12 @@ Operation *lastUse(Value shared) {
   return last;
 }
 
+bool anyReader(Value shared, function_ref<bool(Operation *)> test) {
+  return llvm::any_of(shared.getUsers(), [&](Operation *user) {
+    return isa<ViewOp, ReshapeOp>(user) ? anyReader(user->getResult(0), test) : test(user);
+  });
+}
+
 bool isEvictedFirst(Value window) {
   const BlockArgument argument = argumentOf(window);
   return llvm::is_contained(cast<KernelOp>(argument.getOwner()->getParentOp()).getEvictFirst(),

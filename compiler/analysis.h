@@ -26,6 +26,9 @@ tile::Layout copyLayout(tile::WindowOp window, int64_t threads);
 /// The last op, in the block that defines a shared tile, before whose end the tile must stay intact.
 mlir::Operation *lastUse(mlir::Value shared);
 
+/// Whether `test` holds for an op that reads a shared tile, through any views of it.
+bool anyReader(mlir::Value shared, llvm::function_ref<bool(mlir::Operation *)> test);
+
 bool isEvictedFirst(mlir::Value window);
 
 /// Whether threads, rather than only the copy engine, fill any slot of a ring.

@@ -108,9 +108,6 @@ int main(int argc, char **argv) try {
                "Compare errors with MLIR's expected-error comments");
   CLI11_PARSE(app, argc, argv);
 
-  // The last pass reads the layouts that an earlier one assigns.
-  if (request.passes.back() && !request.passes[2] && request.input.ends_with(".tile"))
-    throw Error("--allocate-shared needs --assign-layouts");
   std::string error;
   std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(request.input, &error);
   if (!input)

@@ -7,8 +7,6 @@ using namespace mlir;
 namespace moejit::compiler {
 namespace {
 
-constexpr unsigned kSharedSpace = 3;
-
 unsigned bitsOf(ArrayRef<Value> values) {
   return values.size() * values[0].getType().getIntOrFloatBitWidth();
 }

@@ -6,6 +6,9 @@ namespace moejit::compiler {
 
 using Registers = llvm::SmallVector<mlir::Value>;
 
+/// NVPTX's address spaces.
+inline constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
+
 /// An integer or address whose constant part is kept apart, so that it can become an instruction's immediate.
 struct Offset {
   mlir::Value base;

@@ -12,7 +12,6 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
 constexpr int64_t kRegistersPerSm = 65536, kMostRegisters = 232;
 
 void addParameters(Instructions &emit, KernelState &state, LLVM::LLVMFuncOp function) {

@@ -21,10 +21,7 @@ int64_t fillArrivals(RingOp ring) {
 }
 
 bool isReadByThreads(Value tile) {
-  return llvm::any_of(tile.getUsers(), [](Operation *user) {
-    return isa<ViewOp, ReshapeOp>(user) ? isReadByThreads(user->getResult(0))
-                                        : !isa<DotOp>(user) || !targetOf(user).wgmma;
-  });
+  return anyReader(tile, [](Operation *reader) { return !isa<DotOp>(reader) || !targetOf(reader).wgmma; });
 }
 
 /// Whether some fetch puts a tile that threads read between these bytes of a slot.

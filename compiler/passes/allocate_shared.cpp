@@ -20,6 +20,11 @@ void setBytes(Operation *op, StringRef name, int64_t bytes) {
   op->setAttr(name, Builder(op).getI64IntegerAttr(bytes));
 }
 
+bool lacksLayout(Type type) {
+  auto tile = dyn_cast<RankedTensorType>(type);
+  return tile && !tile.getEncoding();
+}
+
 int64_t bufferBytes(Operation *op) {
   if (auto stage = dyn_cast<StageOp>(op))
     return SharedFormat(stage.getType()).bytes();
@@ -113,6 +118,13 @@ FailureOr<RingSize> smallestSize(RingOp ring) {
 } // namespace
 
 LogicalResult allocateShared(KernelOp kernel) {
+  if (kernel
+          .walk([](Operation *op) {
+            return llvm::any_of(op->getResultTypes(), lacksLayout) ? WalkResult::interrupt()
+                                                                   : WalkResult::advance();
+          })
+          .wasInterrupted())
+    return kernel.emitError("allocate-shared needs the layouts that assign-layouts gives");
   int64_t next = 0;
   for (RoleOp role : kernel.getOps<RoleOp>()) {
     const int64_t bytes = placeBuffers(role, next);

@@ -93,12 +93,6 @@ private:
                                  /*addElseBlock=*/!branch.getElseRegion().empty()));
   }
 
-  static bool feedsDot(Value tile) {
-    return llvm::any_of(tile.getUsers(), [](Operation *user) {
-      return isa<DotOp>(user) || (isa<ViewOp, ReshapeOp>(user) && feedsDot(user->getResult(0)));
-    });
-  }
-
   void copyFetch(FetchOp fetch) {
     if (!role.isConsumer()) {
       FillOp::create(builder, fetch.getLoc(), fetch.getRing(), mapped(fetch.getWindows()));
@@ -106,7 +100,8 @@ private:
     }
     bool fence = false;
     for (auto [window, tile] : llvm::zip(fetch.getWindows(), fetch.getTiles()))
-      fence |= !window.getDefiningOp<WindowOp>().getTma() && feedsDot(tile) && targetOf(fetch).wgmma;
+      fence |= !window.getDefiningOp<WindowOp>().getTma() && anyReader(tile, llvm::IsaPred<DotOp>) &&
+               targetOf(fetch).wgmma;
     auto acquire = AcquireOp::create(builder, fetch.getLoc(), SlotType::get(fetch.getContext()),
                                      fetch.getResultTypes(), fetch.getRing(), fence);
     mapping.map(fetch.getTiles(), acquire.getTiles());
