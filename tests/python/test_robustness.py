@@ -45,6 +45,24 @@ def test_zero_tokens_groups_and_weight_scales_stay_finite(mode, power_of_two, de
     assert_right(result, layer)
 
 
+@pytest.mark.parametrize("mode", ["static", "int8_static"])
+@pytest.mark.parametrize("name", ["a1_scale", "a2_scale"])
+def test_a_static_scale_of_zero_gives_zeros(mode, name, device):
+    layer = make_layer(mode, device, 8, activation="relu2_no_mul")
+    layer["hidden_states"][0] = 0
+    layer[name].zero_()
+    assert not moejit.fused_experts(**layer).any()
+
+
+@pytest.mark.parametrize("mode", ["bf16", "block64"])
+def test_values_in_the_expert_map_that_name_no_expert_add_nothing(mode, device):
+    layer = make_layer(mode, device, 40, experts=5)
+    layer |= {name: layer[name][:2] for name in ("w1", "w2", "w1_scale", "w2_scale") if name in layer}
+    wild, tame = ([1, *others, 0] for others in ([2, 2**31 - 1, -(2**31)], [-1] * 3))
+    maps = torch.tensor([wild, tame], dtype=torch.int32, device=device)
+    assert_right(moejit.fused_experts(**layer, expert_map=maps[0]), layer | {"expert_map": maps[1]})
+
+
 def test_routing_cut_from_wider_tensors_is_read_by_its_strides(device):
     layer = make_layer("bf16", device, 3)
     wide = make_layer("bf16", device, 3, topk=4, seed=1)
