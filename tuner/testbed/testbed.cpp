@@ -236,7 +236,13 @@ double Testbed::difference(const Plan &plan, const Plan &other) {
 
 // A rounding to e4m3, bf16 or f16 errs by up to 2^-4, 2^-8 or 2^-11, and a token meets a few.
 double Testbed::tolerance() const {
-  return layer.quantizes() ? 0.125 : layer.activations == DType::BF16 ? 0.008 : 0.001;
+  if (!layer.quantizes())
+    return layer.activations == DType::BF16 ? 0.008 : 0.001;
+  // Roundings average out over a deep product, and must not hide the loss of one step of it. The activation
+  // doubles what a step of the first product is worth.
+  constexpr double kRounding = 1.0 / 16, kHalfAStep = 32;
+  const auto depth = static_cast<double>(std::max(layer.intermediate, layer.hidden / 2));
+  return std::min(2 * kRounding, std::hypot(kRounding, std::sqrt(kHalfAStep / depth)));
 }
 
 double Testbed::microseconds(const Plan &plan, int replays) {

@@ -33,6 +33,8 @@ public:
   /// The mean time of a call as a server sees it: replayed from a graph, with fresh routing and cold weights.
   double microseconds(const runtime::Plan &plan, int replays);
   Load load() const;
+  /// The tensors of a batch. `error` runs the first.
+  MoeArguments argumentsOf(size_t call);
 
 private:
   struct Batch {
@@ -42,7 +44,6 @@ private:
   };
 
   Batch drawBatch();
-  MoeArguments argumentsOf(size_t call);
   std::int64_t localExpert(std::int64_t id) const;
   std::vector<float> reference(std::int64_t token) const;
   std::vector<float> inputOf(std::int64_t token) const;
