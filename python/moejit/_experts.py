@@ -129,7 +129,10 @@ def fused_experts(
         hidden_states, w1, w2, topk_weights, out, w1_bias, w2_bias, w1_scale, w2_scale, a1_scale, a2_scale, a1q_scale
     ):
         return _op.fused_experts(*arguments)
-    return _core.fused_experts(*arguments)
+    result = _core.fused_experts(*arguments)
+    if inplace or out is not None:
+        torch.autograd.graph.increment_version(result)  # Autograd may have saved what was overwritten.
+    return result
 
 
 _SIGNATURE = inspect.signature(fused_experts)

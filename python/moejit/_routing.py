@@ -74,16 +74,24 @@ def fused_moe(
     gating_output: torch.Tensor,
     topk: int,
     renormalize: bool,
+    *,
+    use_grouped_topk: bool | None = None,
     **options: Any,
 ) -> torch.Tensor:
     """`select_experts`, then `fused_experts`. It takes the options of both.
 
     Llama-4 is `topk=1, renormalize=False, scoring_func="sigmoid", apply_router_weight_on_input=True`.
+    vLLM's `use_grouped_topk` is not needed, but must agree with `num_expert_group`.
     """
+    if use_grouped_topk not in (None, bool(groups := options.get("num_expert_group"))):
+        raise _core.ArgumentError(f"use_grouped_topk is {use_grouped_topk}, but num_expert_group is {groups}")
     routing = {name: options.pop(name) for name in _ROUTING_OPTIONS if name in options}
     weights, ids = select_experts(gating_output, topk, renormalize, **routing)
     named = options.get("expert_map")
     routed = len(w1 if named is None else named) - routing.get("num_fused_shared_experts", 0)
     if gating_output.size(1) != routed:
         raise _core.ArgumentError(f"gating_output must have {routed} experts, but has {gating_output.size(1)}")
+    if isinstance(hidden_states, torch.Tensor) and hidden_states.shape[:-1] != gating_output.shape[:1]:
+        shapes = f"{list(gating_output.shape)}, but hidden_states is {list(hidden_states.shape)}"
+        raise _core.ArgumentError(f"gating_output must have a row for each token: it is {shapes}")
     return fused_experts(hidden_states, w1, w2, weights, ids, **options)

@@ -25,6 +25,12 @@ def _refined(block: tuple[int, int], width: int, hidden: int) -> tuple[int, int]
     return (1 if rows == 1 else size), size
 
 
+def _expect(name: str, tensor: torch.Tensor, *shape: int) -> None:
+    """Cutting a tensor of another shape could give a shard that looks right."""
+    if tensor.shape[: len(shape)] != shape:
+        raise ArgumentError(f"{name} must be {list(shape)}, but is {list(tensor.shape)}")
+
+
 def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Tensor, **options: Any) -> dict[str, Any]:
     """Cuts one tensor-parallel rank's share out of a whole layer. The ranks' results sum to the layer's.
 
@@ -49,7 +55,7 @@ def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Ten
     columns = torch.arange(rank * width, (rank + 1) * width)
     columns[columns >= whole] = -4 * whole
     activation = options.get("activation")
-    if getattr(activation, "value", activation) == "swigluoai":
+    if str(getattr(activation, "value", activation)).strip() == "swigluoai":
         rows = torch.stack([2 * columns, 2 * columns + 1], 1).flatten()
     else:
         rows = torch.cat([columns + first for first in range(0, w1.size(1), whole)])
@@ -57,6 +63,7 @@ def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Ten
     shard = {name: value for name, value in options.items() if value is not None}
     shard.update(w1=_take(w1, 1, rows), w2=_take(w2, 2, columns[::packing] // packing))
     if "w1_bias" in shard:
+        _expect("w1_bias", shard["w1_bias"], *w1.shape[:2])
         shard["w1_bias"] = _take(shard["w1_bias"], 1, rows)
     if "w2_bias" in shard and rank > 0:
         shard["w2_bias"] = torch.zeros_like(shard["w2_bias"])
@@ -66,14 +73,17 @@ def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Ten
     if own != block:
         shard["block_shape"] = [own[0] if given and given[0] else 0, own[1]]
     across = torch.arange(hidden)
-    for name, down, along, per_byte in (
-        ("w1_scale", rows, across, 1),
-        ("w2_scale", across, columns, 1),
-        ("w1_zp", rows, across, packing),
-        ("w2_zp", across, columns, packing),
+    first, second = (rows, across, w1.size(1), hidden), (across, columns, hidden, whole)
+    for name, (down, along, height, depth), per_byte in (
+        ("w1_scale", first, 1),
+        ("w2_scale", second, 1),
+        ("w1_zp", first, packing),
+        ("w2_zp", second, packing),
     ):
         # One scale for a whole expert serves every shard.
         if name in shard and (given or shard[name].numel() > len(w1)):
+            grid = math.ceil(height / block[0] / per_byte), math.ceil(depth / block[1])
+            _expect(name, shard[name], len(w1), *grid[: 2 if given else 1])
             values = _take(shard[name], 1, down[:: own[0] * per_byte] // (block[0] * per_byte))
             shard[name] = _take(values, 2, along[:: own[1]] // block[1]) if given else values
     return shard

@@ -18,6 +18,11 @@ _L2S_PER_REPLAY = 8  # So that no call finds its weights in the cache.
 _BYTES_OF_COPIES = 6e9
 _FEWEST_CALLS, _MOST_CALLS = 2, 64
 _REPLAYS = 5
+# What a testbed does not have, or takes from the GPU that it is on.
+_FLAGS_LEFT_OUT = (
+    *("--weighted-input", "--quantized-input", "--batch-invariant", "--bias", "--gemm1", "--power-of-two-scales"),
+    *("--device-name", "--arch"),
+)
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,10 @@ class Shape:
 
     @classmethod
     def of(cls, flags: Sequence[str]) -> "Shape":
+        for flag in flags:
+            if flag.replace("_", "-").startswith(_FLAGS_LEFT_OUT):
+                raise ArgumentError(f"this command does not take {flag.partition('=')[0]}")
         answer = _jit_tune.run("shape", flags)
-        for name in ("weighted_input", "quantized_input", "batch_invariant"):
-            if answer[name]:
-                raise ArgumentError(f"this command does not take --{name.replace('_', '-')}")
         shape = cls(**{field.name: answer[field.name] for field in fields(cls)})
         if shape.dtype not in ("bf16", "fp16", "fp8_w8a8"):
             raise ArgumentError(f"this command takes bf16, fp16 and fp8_w8a8 layers, but this one is {shape.dtype}")

@@ -74,15 +74,23 @@ def main() -> int:
     except (OSError, ValueError) as error:
         parser.error(f"{options.layers}: {error}")
 
+    try:
+        options.save_dir.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=options.save_dir).close()
+    except OSError as error:
+        parser.error(f"cannot write to {options.save_dir}: {error.strerror}")
+
     if options.address == "local":
         ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1")
     else:
         ray.init(options.address)
-    gpus = 0 if "--estimate" in common else 1
-    if ray.cluster_resources().get("GPU", 0) < gpus:
+    gpus = {prefix: int(any("--estimate" not in flags for flags in layers)) for prefix, layers in groups.items()}
+    if any(gpus.values()) and ray.cluster_resources().get("GPU", 0) < 1:
         parser.error("the cluster has no GPU; add `-- --estimate` to save the cost model's choices")
-    task = ray.remote(num_gpus=gpus)(tune)
-    pending = [task.remote(layers, read_folder(options.save_dir, prefix)) for prefix, layers in groups.items()]
+    pending = [
+        ray.remote(num_gpus=gpus[prefix])(tune).remote(layers, read_folder(options.save_dir, prefix))
+        for prefix, layers in groups.items()
+    ]
     failed = False
     while pending:
         (done,), pending = ray.wait(pending)

@@ -180,6 +180,21 @@ def test_jit_tune_cuts_the_same_shard(mode, flags, intermediate, rank_counts):
         assert (shard["w1"].size(1) // 2, shard.get("block_shape")) == (shape["intermediate"], blocks), ranks
 
 
+@pytest.mark.parametrize(
+    ("mode", "name", "changes"),
+    [
+        ("block64", "w1_scale", {"block_shape": [128, 128]}),
+        ("block64", "w1_scale", {"block_shape": [32, 32]}),
+        ("channel", "w2_scale", {"w2_scale": torch.ones(4, 512, 1)}),
+        ("int4_zp", "w2_zp", {"w2_zp": torch.ones(4, 256, 2, dtype=torch.uint8)}),
+        ("bf16", "w1_bias", {"w1_bias": torch.ones(4, 1024)}),
+    ],
+)
+def test_a_shard_refuses_factors_that_do_not_fit_the_whole_layer(mode, name, changes):
+    with pytest.raises(moejit.ArgumentError, match=f"{name} must be"):
+        moejit.shard_experts(0, 2, **make_layer(mode, "cpu", 1, intermediate=256) | changes)
+
+
 def test_a_shard_refuses_a_quant_config_unless_it_is_none():
     layer = make_layer("bf16", "cpu", 1)
     assert moejit.shard_experts(0, 2, **layer, quant_config=None).keys() == layer.keys()

@@ -137,6 +137,16 @@ def test_backward_is_an_error(name, device):
         result.sum().backward()
 
 
+@pytest.mark.parametrize("how", ["inplace", "out"])
+def test_autograd_notices_a_saved_tensor_that_was_overwritten(how, device):
+    layer = make_layer("bf16", device, 2)
+    x = layer["hidden_states"]
+    product = (torch.ones_like(x, requires_grad=True) * x).sum()
+    moejit.fused_experts(**layer, **{how: True if how == "inplace" else x})
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
+
+
 def test_backward_through_the_router_is_an_error(device):
     weights, _ = moejit.select_experts(torch.randn(3, 4, device=device, requires_grad=True), 2, True)
     with pytest.raises(moejit.Error, match="no backward"):

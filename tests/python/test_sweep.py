@@ -32,6 +32,15 @@ def test_a_local_ray_gathers_tables_and_reports_the_layer_that_failed(tmp_path):
     assert [model["hidden"] for model in sidecar["models"]] == [128, 256, 512]
 
 
+def test_a_folder_that_cannot_be_written_is_refused_before_any_tuning(tmp_path):
+    layers = tmp_path / "layers.txt"
+    layers.write_text("")
+    command = [sys.executable, "-m", "moejit.sweep", layers, "--save-dir", layers, "--address", "local"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 2
+    assert f"cannot write to {layers}" in result.stderr
+
+
 @pytest.mark.parametrize("server", ["vllm", "sglang"])
 def test_a_node_gets_the_table_that_it_adds_to(server, tmp_path):
     """The servers give an int4 layer different widths in its file's name."""

@@ -101,6 +101,8 @@ def test_results_that_differ_fail_and_win_nothing(rival, capsys):
         ("--dtype=int4_w4a16", "is int4_w4a16"),
         ("--tp-size=3", "not divide"),
         *((flag, f"does not take {flag}") for flag in ("--weighted-input", "--quantized-input", "--batch-invariant")),
+        ("--bias", "does not take --bias"),
+        ("--arch=sm_80", "does not take --arch"),
     ],
 )
 def test_a_bad_layer_is_refused(rival, capsys, flag, reason):
