@@ -3,10 +3,9 @@ target_link_libraries(fake_driver PRIVATE cuda_headers)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 foreach(
   name
-  Init DeviceGet DevicePrimaryCtxRetain CtxGetCurrent CtxPushCurrent_v2 CtxPopCurrent_v2 CtxSynchronize
-  ThreadExchangeStreamCaptureMode ModuleUnload ModuleGetFunction FuncSetAttribute OccupancyMaxActiveClusters
+  CtxSynchronize ThreadExchangeStreamCaptureMode ModuleUnload FuncSetAttribute OccupancyMaxActiveClusters
   TensorMapEncodeTiled MemGetInfo_v2 MemsetD8_v2 StreamCreate StreamDestroy_v2 StreamBeginCapture_v2 StreamEndCapture
-  GraphInstantiateWithFlags GraphLaunch GraphDestroy GraphExecDestroy EventCreate EventDestroy_v2 EventRecord
-  EventElapsedTime EventElapsedTime_v2 StreamIsCapturing StreamGetId GraphCreate GraphExecKernelNodeSetParams_v2)
+  GraphDestroy GraphExecDestroy EventCreate EventDestroy_v2 EventRecord
+  StreamIsCapturing StreamGetId GraphCreate GraphExecKernelNodeSetParams_v2)
   target_link_options(fake_driver PRIVATE LINKER:--defsym=cu${name}=succeed)
 endforeach()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,11 @@ SMALL = "--experts 4 --topk 2 --hidden 256 --intermediate 128"
 H200 = "--device-name H200"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs the corpus of models and tables")
+
+
+def fake(gpus):
+    """The environment of a machine with GPUs that run nothing. tests/driver/fake_driver.cpp says how to name them."""
+    return {"FAKE_GPU": gpus, "LD_LIBRARY_PATH": str(Path(shutil.which("moejit-tests")).with_name("driver"))}
 
 
 def run(line, *words, **environment):

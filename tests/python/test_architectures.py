@@ -1,8 +1,8 @@
-import shutil
-from pathlib import Path
+import os
+import subprocess
 
 import pytest
-from cli import DATA, SMALL, answer, complaint, needs_data, run
+from cli import DATA, SMALL, answer, complaint, fake, needs_data, run
 
 ARCHITECTURES = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_103", "sm_120", "sm_121"]
 QWEN = "--experts 512 --topk 10 --hidden 2560 --intermediate 640 --dtype fp8_w8a8 --block-shape 128,128"
@@ -11,11 +11,6 @@ LAYERS = [
     f"{QWEN} --tp-size 4",
     "--experts 128 --topk 4 --hidden 2880 --intermediate 2880 --dtype mxfp4_w4a16 --activation swigluoai --bias",
 ]
-
-
-def fake(gpu):
-    """The environment of a machine with a GPU that runs nothing."""
-    return {"FAKE_GPU": gpu, "LD_LIBRARY_PATH": str(Path(shutil.which("moejit-tests")).with_name("driver"))}
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -79,6 +74,16 @@ def test_what_cannot_run_is_named_with_what_is_needed(gpu, forced, words):
     result = run("selftest", **fake(gpu), MOEJIT_ARCH=forced)
     assert result.returncode != 0
     assert all(word in result.stderr for word in words), result.stderr
+
+
+@pytest.mark.parametrize("second", ["90 13000 NVIDIA H200", "80 13000 NVIDIA A100"])
+def test_threads_use_two_gpus_in_one_process(second):
+    environment = os.environ | fake(f"90 13000 NVIDIA H200\n{second}")
+    result = subprocess.run(
+        ["moejit-tests", "--gtest_filter=SeveralGpus*"], capture_output=True, text=True, env=environment
+    )
+    assert "[  PASSED  ] 1 test" in result.stdout, result.stdout
+    assert result.returncode == 0, result.stderr
 
 
 def test_selftest_refuses_without_a_gpu():
