@@ -6,7 +6,10 @@ target_precompile_headers(moejit_compiler PRIVATE <fmt/format.h> <mlir/Pass/Pass
 moejit_embed(moejit_compiler prelude frontend/prelude.tile)
 
 file(GLOB_RECURSE inputs CONFIGURE_DEPENDS *.cpp *.h ../dialect/*.cpp ../dialect/*.h ../dialect/*.td)
-list(APPEND inputs ${PROJECT_SOURCE_DIR}/runtime/moe/sort.cpp) # The cache keeps the signature that it gives.
+# These set the options of a compile, or give a signature that the cache keeps.
+foreach(file cuda/assembler.cpp cuda/nvrtc.cpp kernels/program.cpp moe/sort.cpp)
+  list(APPEND inputs ${PROJECT_SOURCE_DIR}/runtime/${file})
+endforeach()
 moejit_fingerprint(moejit_compiler fingerprint ${inputs})
 
 llvm_map_components_to_libnames(llvm_libraries NVPTXCodeGen NVPTXDesc NVPTXInfo Passes FrontendOpenMP BitReader

@@ -28,9 +28,11 @@ public:
   const Plan &forTokens(std::int64_t tokens) { return at(selector.pointFor(tokens)); }
 
   std::vector<std::string> warmUp(std::int64_t maxTokens) {
-    const CompileScope early;
     const std::vector<Selector::Point> points = selector.points(maxTokens);
-    ParallelJobs(points.size(), coreCount(), [&](size_t i) { at(points[i]); }).awaitAll();
+    ParallelJobs(points.size(), coreCount(), [&](size_t i) {
+      const CompileScope early;
+      at(points[i]);
+    }).awaitAll();
     std::set<std::string> sources;
     for (const Selector::Point point : points)
       sources.insert(selector.sourceOf(point));

@@ -74,8 +74,12 @@ void checkArguments(const Signature &signature, Arguments arguments, int device)
     const Signature::Argument &wanted = signature.arguments[i];
     const auto *tensor = std::get_if<Tensor>(&arguments[i]);
     if (wanted.shape.empty()) {
-      if (tensor || std::holds_alternative<float>(arguments[i]) != (wanted.dtype == DType::F32))
-        refuse("{} must be one {}", wanted.name, nameOf(wanted.dtype));
+      const bool isFloat = std::holds_alternative<float>(arguments[i]);
+      if (tensor || isFloat != (wanted.dtype == DType::F32))
+        refuse("{} must be one {}, but is {}", wanted.name, nameOf(wanted.dtype),
+               tensor    ? "a tensor"
+               : isFloat ? "a float"
+                         : "an integer");
     } else if (tensor) {
       checkTensor(wanted, *tensor, device);
     } else {

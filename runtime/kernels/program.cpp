@@ -2,6 +2,7 @@
 
 #include "moejit/error.h"
 #include "runtime/kernels/gpu_runner.h"
+#include "runtime/support/parallel.h"
 
 #include <atomic>
 #include <fmt/format.h>
@@ -9,7 +10,8 @@
 namespace moejit::runtime {
 namespace {
 
-std::atomic<std::int64_t> compiled, compileScopes;
+std::atomic<std::int64_t> compiled;
+thread_local int compileScopes = 0;
 std::atomic<std::unique_ptr<Runner> (*)(Program &)> replacement;
 
 class InterpretedTemplate final : public Runner {
@@ -140,6 +142,13 @@ std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> s
 
 CompileScope::CompileScope() { ++compileScopes; }
 CompileScope::~CompileScope() { --compileScopes; }
+
+void compileTogether(std::span<const std::shared_ptr<Program>> programs) {
+  ParallelJobs(programs.size(), static_cast<int>(programs.size()), [&, scopes = compileScopes](size_t i) {
+    compileScopes = scopes;
+    programs[i]->binary();
+  }).awaitAll();
+}
 
 std::int64_t compileCount() { return compiled; }
 

@@ -58,7 +58,7 @@ std::shared_ptr<Program> share(std::shared_ptr<Program> program);
 std::shared_ptr<Program> tileProgram(std::shared_ptr<const compiler::Template> source, Parameters parameters,
                                      const compiler::Target &target);
 
-/// With MOEJIT_STRICT set, kernels compile only while one of these lives, on any thread.
+/// With MOEJIT_STRICT set, kernels compile only for a thread on which one of these lives.
 class CompileScope {
 public:
   CompileScope();
@@ -66,6 +66,9 @@ public:
   CompileScope &operator=(const CompileScope &) = delete;
   ~CompileScope();
 };
+
+/// Calls `binary` of each, side by side.
+void compileTogether(std::span<const std::shared_ptr<Program>> programs);
 
 /// How many kernels this process has compiled.
 std::int64_t compileCount();

@@ -64,10 +64,16 @@ bool allowsVectors(const Layer &layer, const Tiling &t) {
 
 } // namespace
 
-bool accumulatesFast(const Layer &layer, const Tiling &t) {
-  const bool first = t.kind != Tiling::Down;
-  return t.kind < Tiling::GateUpVector && isLongSum(layer, t, first) &&
-         !hasRoomToPromote(t, t.blockN * real(first ? layer.activation.halves : 1));
+std::vector<std::string> fastAccumulators(const Layer &layer, const Config &config) {
+  std::vector<std::string> names;
+  for (const Product &product : config) {
+    const Tiling t(product);
+    const bool first = t.kind != Tiling::Down;
+    if (t.kind < Tiling::GateUpVector && isLongSum(layer, t, first) &&
+        !hasRoomToPromote(t, t.blockN * real(first ? layer.activation.halves : 1)))
+      names.push_back(product.name);
+  }
+  return names;
 }
 
 CostModel::CostModel(const Workload &workload, const CostConstants &constants)

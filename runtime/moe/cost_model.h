@@ -35,7 +35,7 @@ private:
   std::map<double, double> tilesByBlockM;
 };
 
-/// Whether a long sum of FP8 products stays in the tensor cores, for want of registers to add it up in f32.
-bool accumulatesFast(const Layer &layer, const Tiling &tiling);
+/// The products whose long sums of FP8 stay in the tensor cores, for want of registers to add them up in f32.
+std::vector<std::string> fastAccumulators(const Layer &layer, const Config &config);
 
 } // namespace moejit::runtime

@@ -78,6 +78,9 @@ void checkLayer(const Layer &layer) {
       (layer.blockRows < 1 || layer.blockColumns < 1 || layer.blockColumns % kUnit != 0))
     refuse("block_shape must be a positive number of rows and a multiple of {} columns, but is [{}, {}]",
            kUnit, layer.blockRows, layer.blockColumns);
+  if (layer.powerOfTwoScales && isW8A8(layer.quantization) && layer.widens())
+    refuse("power_of_two_scales cannot go with blocks of {} columns, whose activations stay in 16 bits",
+           layer.blockColumns);
   if (layer.powerOfTwoScales && (!layer.quantizes() || (layer.staticInputScale && layer.staticHiddenScale)))
     refuse("power_of_two_scales needs activations that are quantised dynamically, but this layer has none");
   if (layer.input != Input::Plain && !layer.quantizes())

@@ -2,8 +2,8 @@
 
 #include "runtime/cuda/gpu.h"
 
+#include <algorithm>
 #include <cstring>
-#include <future>
 
 namespace moejit::runtime {
 
@@ -11,12 +11,11 @@ Plan::Plan(const Layer &layer, const Config &config, int device)
     : layer(layer), device(device), blockM(config.front()("BLOCK_M")),
       hiddenGroup(config.front()("H_GROUP")) {
   const std::vector<Launch> launches = launchesOf(layer, config);
-  std::vector<std::future<void>> compiling;
-  for (const Launch &launch : launches)
-    if (device != kCpu)
-      compiling.push_back(std::async(std::launch::async, [&] { launch.program->binary(); }));
-  for (std::future<void> &done : compiling)
-    done.get();
+  if (device != kCpu) {
+    std::vector<std::shared_ptr<Program>> programs(launches.size());
+    std::ranges::transform(launches, programs.begin(), &Launch::program);
+    compileTogether(programs);
+  }
   for (const Launch &launch : launches) {
     Step &step = steps.emplace_back(Step{launch, &launch.program->on(device), {}});
     for (const auto &argument : step.runner->signature().arguments)

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <future>
 #include <set>
 
 namespace moejit::runtime {
@@ -196,14 +195,13 @@ Config defaultConfig(const Workload &workload) {
     if (ranked.empty())
       break;
     config = std::move(ranked.front());
-    std::vector<std::future<bool>> clean;
+    std::vector<std::shared_ptr<Program>> programs;
     for (const Product &product : config)
-      clean.push_back(std::async(std::launch::async, [&] {
-        return slowdownIn(programOf(workload.layer, product)->binary().log).empty();
-      }));
+      programs.push_back(programOf(workload.layer, product));
+    compileTogether(programs);
     slow = 0;
     for (size_t i = 0; i < config.size(); ++i)
-      if (!clean[i].get()) {
+      if (!slowdownIn(programs[i]->binary().log).empty()) {
         ranker.avoid(config[i]);
         ++slow;
       }

@@ -7,9 +7,11 @@
 #include <fmt/format.h>
 #include <memory>
 #include <random>
+#include <thread>
 #include <unistd.h>
 
 #include <fcntl.h>
+#include <strings.h>
 #include <sys/file.h>
 
 namespace moejit::runtime {
@@ -64,14 +66,18 @@ void replaceFile(const fs::path &path, std::string_view bytes, unsigned mode) {
   }
 }
 
-Turn::Turn(const fs::path &path, bool waits)
+Turn::Turn(const fs::path &path, std::optional<std::chrono::seconds> patience)
     : descriptor(
-          open(path.c_str(), O_CLOEXEC | (fs::is_directory(path) ? O_RDONLY : O_RDWR | O_CREAT), 0666)),
-      // A file system without locks gives everyone the turn.
-      held(TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | (waits ? 0 : LOCK_NB))) == 0 ||
-           errno != EWOULDBLOCK) {
+          open(path.c_str(), O_CLOEXEC | (fs::is_directory(path) ? O_RDONLY : O_RDWR | O_CREAT), 0666)) {
+  using namespace std::chrono;
   if (descriptor < 0)
     throw Error(fmt::format("cannot open {}", path.string()));
+  const auto deadline = steady_clock::now() + patience.value_or(0s);
+  // A file system without locks gives everyone the turn.
+  while (held && TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | (patience ? LOCK_NB : 0))) != 0 &&
+         errno == EWOULDBLOCK)
+    if (held = steady_clock::now() < deadline; held)
+      std::this_thread::sleep_for(5ms);
 }
 
 Turn::~Turn() { close(descriptor); }
@@ -79,6 +85,14 @@ Turn::~Turn() { close(descriptor); }
 std::optional<std::string> environment(const char *name) {
   const char *value = std::getenv(name);
   return value && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+}
+
+bool isSet(const char *name) {
+  const std::string value = environment(name).value_or("0");
+  for (const auto &[off, on] : {std::pair("0", "1"), {"off", "on"}, {"false", "true"}})
+    if (const bool isOn = strcasecmp(value.c_str(), on) == 0; isOn || strcasecmp(value.c_str(), off) == 0)
+      return isOn;
+  throw ArgumentError(fmt::format("{} must be 1 or 0, but is {}", name, value));
 }
 
 std::optional<fs::path> userFolder(const char *xdgVariable, const char *underHome) {

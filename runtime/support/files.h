@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -18,25 +19,25 @@ void replaceFile(const fs::path &path, std::string_view bytes, unsigned mode = 0
 /// Excludes other processes that take a turn at the same file or folder, until it ends or its process does.
 class Turn {
 public:
-  /// Makes a file if there is nothing. Throws Error if it cannot.
-  explicit Turn(const fs::path &path, bool waits = true);
+  /// Makes a file if there is nothing. Throws Error if it cannot. Without `patience` it waits for ever.
+  explicit Turn(const fs::path &path, std::optional<std::chrono::seconds> patience = {});
   Turn(const Turn &) = delete;
   Turn &operator=(const Turn &) = delete;
   ~Turn();
 
-  /// False if it did not wait and another has the turn.
+  /// False if another still had the turn when the patience ran out.
   explicit operator bool() const { return held; }
 
 private:
   int descriptor;
-  bool held;
+  bool held = true;
 };
 
 /// The value of an environment variable, unless it is unset or empty.
 std::optional<std::string> environment(const char *name);
 
-/// Whether an environment variable has a value other than 0.
-inline bool isSet(const char *name) { return environment(name).value_or("0") != "0"; }
+/// Whether an environment variable is on. Throws ArgumentError if it is neither on nor off.
+bool isSet(const char *name);
 
 /// moejit's folder in `$xdgVariable`, else in `~/underHome`. None without either.
 std::optional<fs::path> userFolder(const char *xdgVariable, const char *underHome);

@@ -16,6 +16,14 @@ constexpr std::array<std::int64_t, 20> kLadder{1,   2,   4,   8,    16,   32,   
 /// A table serves token counts up to this factor outside its keys.
 constexpr std::int64_t kReach = 2;
 
+/// Tiles for a few tokens would read each expert many times, and unsorted ones once per route. So across a
+/// wide gap in a table, the next in the look-up does better.
+std::int64_t mostTokensFor(std::int64_t tokens, const Tuned &tuned) {
+  if (tuned.config.find("SORTED=True") == std::string::npos)
+    return kReach * tokens;
+  return tokens < kLadder.back() ? 2 * kReach * tokens : kMostRoutes;
+}
+
 /// With very many experts, tiles are not full at the top of the ladder, so it goes on by doubling.
 std::int64_t rungFor(const Layer &layer, std::int64_t tokens) {
   constexpr std::int64_t kFullTile = 128;
@@ -65,11 +73,15 @@ std::vector<Selector::Entry> Selector::entriesOf(const StoredTable &stored) cons
       warn(fmt::format("{}: the entry for {} tokens no longer matches its sidecar, and overrides it",
                        stored.path, tokens));
     // An untouched entry that is not this layer's was tuned for another with the same file name.
-    if (!written || *written != keys)
+    if (!written || *written != keys) {
       entries.push_back({tokens, keys, std::nullopt});
-    else if (own.contains(tokens))
-      entries.push_back(
-          {tokens, keys, own.at(tokens), own.at(tokens).config.find("SORTED=True") != std::string::npos});
+    } else if (const auto found = own.find(tokens); found != own.end()) {
+      const Tuned &tuned = found->second;
+      entries.push_back({tokens, keys, tuned, mostTokensFor(tokens, tuned)});
+      if (tuned.measured && tuned.versions != currentVersions() && stored.origin != "shipped")
+        warn(fmt::format("{} was tuned with {}, but this is {}; tuning again may gain speed", stored.path,
+                         tuned.versions, currentVersions()));
+    }
   }
   return entries;
 }
@@ -86,7 +98,7 @@ Selector::Point Selector::pointFor(std::int64_t tokens) const {
     // A tie goes to the first in the file, as in vLLM.
     auto distance = [&](const Entry &entry) { return std::abs(entry.tokens - tokens); };
     const Entry &nearest = *std::ranges::min_element(entries, {}, distance);
-    if (nearest.servesMoreTokens || tokens <= nearest.tokens * kReach)
+    if (tokens <= nearest.mostTokens)
       return {table, nearest.tokens};
   }
   return {-1, rungFor(layer, tokens)};

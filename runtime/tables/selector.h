@@ -45,8 +45,7 @@ private:
     std::int64_t tokens;
     TritonConfig keys;
     std::optional<Tuned> exact;
-    /// False for a config that reads an expert once per route, which would be ruinous at many more tokens.
-    bool servesMoreTokens = true;
+    std::int64_t mostTokens = kMostRoutes;
   };
   struct Source {
     std::string origin, path;

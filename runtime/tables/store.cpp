@@ -11,6 +11,8 @@ namespace {
 /// SGLang falls back on any version's folder, newest first.
 constexpr auto kSglangFolder = "triton_3_6_0";
 
+constexpr std::chrono::seconds kLongestSave{10};
+
 const std::map<std::string_view, std::string_view> kShipped{
 #include "runtime/tables.inc"
 };
@@ -140,7 +142,10 @@ void updateTable(const fs::path &path, const Layer &layer, const std::map<std::i
   fs::create_directories(folder, error);
   if (access(folder.c_str(), W_OK) != 0 || !fs::is_directory(folder))
     refuse("cannot write to {}: {}", folder.string(), error ? error.message() : std::strerror(errno));
-  const Turn turn(folder);
+  const Turn turn(folder, kLongestSave);
+  if (!turn)
+    throw Error(fmt::format("another process has held a lock on {} for {} s; is a jit-tune stopped?",
+                            folder.string(), kLongestSave.count()));
 
   Table table = isPresent(path) ? parseTable(readFile(path), path.string()) : Table();
   Sidecar sidecar =

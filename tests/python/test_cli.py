@@ -171,6 +171,9 @@ def test_check_reads_the_tables_of_every_format_and_skips_comparisons(tmp_path):
     result = answer("check", tmp_path)
     assert (result["ok"], result["broken"]) == (1, 0)
     assert any("estimates" in file["detail"] for file in result["files"])
+    (sidecar,) = tmp_path.glob("*.moejit.json")
+    sidecar.write_text(sidecar.read_text().replace('"hidden": 256', '"hidden": 255'))
+    assert "multiple of 8" in run("check", tmp_path).stdout
 
 
 def test_tiles_keep_growing_with_the_batch_where_experts_are_many():
@@ -227,6 +230,36 @@ def test_an_estimate_does_not_replace_a_measurement(tmp_path):
     sidecar.write_text(json.dumps(content))
     assert "was measured" in run(line, tmp_path).stderr
     assert json.loads(sidecar.read_text())["models"] == content["models"]
+
+
+def test_an_estimate_does_not_replace_a_table_tuned_for_triton(tmp_path):
+    table = tmp_path / "E=4,N=128,device_name=NVIDIA_H200.json"
+    keys = {"BLOCK_SIZE_M": 128, "BLOCK_SIZE_N": 32, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 64}
+    table.write_text(json.dumps({"64": keys}))
+    assert "so it stays" in run(f"tune {SMALL} {H200} --estimate --tokens 1 64 --save-dir", tmp_path).stderr
+    saved = json.loads(table.read_text())
+    assert list(saved) == ["1", "64"]
+    assert keys.items() <= saved["64"].items()
+
+
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [
+        (["--device-name", "NVIDIA H100"], '"NVIDIA H100 80GB HBM3"'),
+        (["--device-name", "NVIDIA A100"], '"NVIDIA A100-SXM4-80GB"'),
+        (["--activation", "bogus"], "this layer cannot run"),
+    ],
+)
+def test_shape_warns_of_a_table_that_no_call_would_read(words, warning):
+    result = run(f"shape {SMALL}", *words)
+    assert result.returncode == 0
+    assert warning in result.stderr
+
+
+def test_fast_accumulation_is_named_in_results():
+    line = "bench --experts 1 --topk 1 --hidden 2048 --intermediate 64 --dtype fp8_w8a8 --per-channel --tokens 1"
+    rows = answer(line, "--config", *(f"gate_up(BLOCK_M={tile}) down()" for tile in (16, 128)), **NO_GPU)["rows"]
+    assert [row["fast_accumulation"] for row in rows] == [[], ["gate_up"]]
 
 
 def test_a_vllm_command_line_works(model, tmp_path):

@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,10 +11,12 @@ import sys
 import tempfile
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
-from cli import H200, NO_GPU, SMALL, answer, run
+from cli import H200, NO_GPU, SMALL, answer, complaint, fake, run
 from layers import assert_right, make_layer
 
 import moejit
@@ -82,6 +85,28 @@ def test_strict_mode_refuses_a_late_compile_until_a_warm_up(device, monkeypatch)
         moejit.fused_experts(**layer)
     moejit.warmup(**layer, max_tokens=1)
     assert_right(moejit.fused_experts(**layer), layer)
+
+
+def test_strict_mode_holds_while_another_thread_warms_up(device, monkeypatch):
+    warming, cold = (make_layer("bf16", device, 1, hidden=64, intermediate=width) for width in (56, 72))
+    monkeypatch.setenv("MOEJIT_STRICT", "1")
+    refusals = 0
+    with ThreadPoolExecutor(1) as pool:
+        warm_up = pool.submit(moejit.warmup, **warming, max_tokens=64)
+        while not warm_up.done():
+            with pytest.raises(moejit.Error, match="MOEJIT_STRICT"):
+                moejit.fused_experts(**cold)
+            refusals += 1
+    assert warm_up.result() == ["the cost model"]
+    assert refusals > 0
+
+
+def test_a_switch_is_on_off_or_refused(cache):
+    def kernels(value):
+        return [kernel["name"] for kernel in answer(COMPILE, MOEJIT_WATCHDOG=value, **cache)["kernels"]]
+
+    assert kernels("") == kernels("0") == kernels("off") == kernels("False") != kernels("1") == kernels("true")
+    assert "MOEJIT_WATCHDOG must be 1 or 0" in complaint(COMPILE, MOEJIT_WATCHDOG="maybe", **cache)
 
 
 @pytest.mark.interpreter
@@ -213,7 +238,34 @@ def test_another_user_reads_a_filled_cache_and_survives_a_read_only_home():
 
 
 def test_compiling_needs_no_cuda_toolkit(cache):
-    assert answer(COMPILE, PATH=str(PACKAGE), CUDA_HOME="", CUDA_PATH="", **cache)["compiled"] > 0
+    kernels = answer(f"{COMPILE} 512", PATH=str(PACKAGE), CUDA_HOME="", CUDA_PATH="", **cache)["kernels"]
+    assert {"sort", "combine"} <= {kernel["name"].split("-")[0] for kernel in kernels if not kernel["cached"]}
+
+
+def test_another_code_generator_of_the_same_version_misses_the_cache(cache, tmp_path):
+    assert answer(COMPILE, **cache)["compiled"] == 2
+    shutil.copy(PACKAGE / "jit-tune", tmp_path)
+    library = (PACKAGE / "libmoejit.so").read_bytes()
+    fingerprint = re.search(rb"LLVM [\d.]+ ([0-9a-f]{64})", library)[1]
+    for built, compiled in ((fingerprint, 0), (fingerprint[::-1], 2)):
+        (tmp_path / "libmoejit.so").write_bytes(library.replace(fingerprint, built))
+        assert answer(COMPILE, PATH=str(tmp_path), **cache)["compiled"] == compiled
+
+
+def test_compile_says_when_the_cache_is_too_small_for_a_layer(cache):
+    layer = "--experts 128 --topk 8 --hidden 2048 --intermediate 768 --dtype fp8_w8a8 --block-shape 128,128"
+    result = run(f"compile {layer} --arch sm_90a", MOEJIT_CACHE_MIB="1", **cache)
+    assert result.returncode == 1
+    assert "MOEJIT_CACHE_MIB" in result.stderr
+
+
+def test_tuning_needs_no_cache(tmp_path):
+    # With no local route every result is zero, which is what the fake driver leaves.
+    np.save(tmp_path / "ids.npy", np.full((1, 2), -1))
+    unset = dict.fromkeys(["HOME", "MOEJIT_CACHE_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"], "")
+    line = f"tune {SMALL} --tokens 1 --budget 1 --routing {tmp_path}/ids.npy --save-dir {tmp_path}/tables"
+    table = Path(answer(line, **unset, **fake("90 13000 NVIDIA H200"))["file"])
+    assert set(table.parent.iterdir()) == {table, table.with_suffix(".moejit.json")}
 
 
 # Processes, threads and other libraries
@@ -235,6 +287,21 @@ def test_import_starts_neither_threads_nor_the_driver_and_a_fork_gives_the_same_
         print(hashlib.sha256(result.cpu().view(torch.uint8).numpy()).hexdigest())
     """)
     assert lines == [lines[0]] * 2
+
+
+def test_import_and_the_check_for_a_gpus_tables_do_not_start_the_driver(python):
+    lines = python(
+        """
+        import ctypes, moejit, moejit._serving
+
+        driver = ctypes.CDLL("libcuda.so.1")
+        print(moejit._core.has_measured_tables("NVIDIA H200"), driver.fakeStarts())
+        driver.cuInit(0)
+        print(driver.fakeStarts())
+        """,
+        **fake("90 13000 NVIDIA H200"),
+    )
+    assert lines == ["True 0", "1"]
 
 
 def test_threads_compile_run_and_warn_at_once(python, device):

@@ -1,11 +1,13 @@
 // Configs drawn at random from the whole space, on ragged layers, against a plain reference.
 
+#include "runtime/moe/cost_model.h"
 #include "runtime/moe/ranking.h"
 #include "tests/simulator/simulator.h"
 #include "tests/support.h"
 #include "tuner/testbed/testbed.h"
 
 #include <fmt/ranges.h>
+#include <set>
 
 namespace moejit::tests {
 namespace {
@@ -127,6 +129,25 @@ TEST(GpuRings, TheCopyEngineWaitsForWhatThreadsStillRead) {
   testbed.setTokens(3000);
   for (int run = 0; run < 20; ++run)
     ASSERT_EQ(testbed.difference(plan, plan), 0);
+}
+
+// The template decides, and the cost model repeats its rule.
+TEST(FastAccumulation, IsNamedExactlyWhereTheTemplateHasNoSecondSum) {
+  const Layer layer = makeLayer("channel", 4, 1, 4096, 256);
+  std::set<bool> seen;
+  for (const auto &[tile, blocks] : {std::pair(80, 1), {96, 1}, {64, 2}, {80, 2}}) {
+    const Config config = parseConfig(
+        layer, fmt::format("gate_up(BLOCK_M={} BLOCK_N=64 BLOCKS_PER_SM={}) down()", tile, blocks));
+    auto codeWith = [&](std::int64_t longestSum) {
+      Parameters parameters = parametersOf(layer, config.front());
+      parameters["LONGEST_SUM"] = longestSum;
+      return tileProgram(templateOf(layer, "gate_up"), parameters, compiler::kHopper)->binary().cubin;
+    };
+    const bool fast = codeWith(layer.longestSum()) == codeWith(0);
+    EXPECT_EQ(fastAccumulators(layer, config), std::vector<std::string>(fast ? 1 : 0, "gate_up")) << tile;
+    seen.insert(fast);
+  }
+  EXPECT_EQ(seen.size(), 2);
 }
 
 auto casesOf(const std::vector<std::string> &places, int draws) {

@@ -126,6 +126,26 @@ TEST_F(Lookup, AConfigForSingleTokensDoesNotServeMany) {
   EXPECT_EQ(choose(layer, 3).source, "cost model");
 }
 
+TEST_F(Lookup, AWideGapBetweenTunedCountsIsLeftToOthers) {
+  save(layer, 64, "fused(BLOCK_M=16)");
+  save(layer, 8192, "fused(BLOCK_M=64)");
+  for (const auto &[tokens, served] :
+       std::map<int, bool>{{256, true}, {257, false}, {4128, false}, {4129, true}, {99999, true}})
+    EXPECT_EQ(Selector(layer, gpuOf(kCpu)).pointFor(tokens).table == 0, served) << tokens;
+}
+
+TEST_F(Lookup, TuningFromAnotherReleaseIsUsedWithAWarning) {
+  updateTable(path, layer, {{8, {"fused(BLOCK_M=24)", 1, 2, true, "moejit 0.0.1, CUDA 11.0"}}});
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(choose(layer, 8).config.front()("BLOCK_M"), 24);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("was tuned with moejit 0.0.1, CUDA 11.0"));
+}
+
+TEST_F(Lookup, SavingGivesUpOnAProcessThatKeepsTheLock) {
+  const Turn stopped(folder);
+  EXPECT_THAT([&] { save(layer, 8, "fused()"); }, ThrowsMessage<Error>(HasSubstr("has held a lock")));
+}
+
 TEST_F(Lookup, ModelsThatShareANameKeepTheirOwnConfigs) {
   Layer wider = layer, third = layer;
   wider.hidden = 512;

@@ -88,6 +88,36 @@ TEST_F(Session, AFaultCostsOnlyItsConfig) {
   EXPECT_THAT(saved().at(512).config, testing::HasSubstr("BLOCK_M=24"));
 }
 
+TEST_F(Session, ACompileThatHangsOrFailsCostsOnlyItsConfig) {
+  tuning.tokens = {256};
+  run([&](std::string_view stage, std::int64_t, const Config &config) {
+    if (stage == "compile" && firstTime("hang"))
+      for (std::ofstream(folder / "hung") << describe(config);;)
+        pause();
+    if (stage == "compile" && config.front()("BLOCK_M") == 24)
+      throw Rejected("the assembler failed");
+  });
+  const Journal journal(tuning.journal, tuning.identity);
+  EXPECT_EQ(journal.failures().at(readFile(folder / "hung")), "hung for 1 s");
+  EXPECT_THAT(journal.failures(), testing::Contains(testing::Pair(testing::_, "the assembler failed")));
+  EXPECT_EQ(saved().size(), 1);
+}
+
+TEST_F(Session, ASecondRunOnAJournalIsRefusedAndLeavesTheFirstAlone) {
+  tuning.tokens = {256};
+  run([&](std::string_view stage, std::int64_t, const Config &) {
+    if (stage != "check" || !firstTime("second"))
+      return;
+    try {
+      tune(tuning);
+    } catch (const ArgumentError &error) {
+      std::ofstream(folder / "refusal") << error.what();
+    }
+  });
+  EXPECT_THAT(readFile(folder / "refusal"), testing::HasSubstr("another jit-tune is running"));
+  EXPECT_EQ(saved().size(), 1);
+}
+
 TEST_F(Session, AFastWrongConfigCannotWin) {
   for (const std::string_view caughtAt : {"check", "agree"}) {
     tuning.journal = folder / caughtAt;

@@ -1,5 +1,6 @@
 #include "runtime/moe/config.h"
 #include "runtime/support/messages.h"
+#include "runtime/support/tensors.h"
 #include "runtime/tables/store.h"
 #include "tuner/cli/commands.h"
 
@@ -47,15 +48,18 @@ std::set<std::string> notesOn(const Sidecar &sidecar, const Table &table, const 
       notes.insert(
           fmt::format("the entry for {} tokens no longer matches the sidecar, and overrides it", tokens));
   for (const auto &[model, entries] : sidecar.models) {
+    // Traits do not say all that a layer is, so only a call can try those configs. SGLang's N may count
+    // bytes.
+    checkLayer({.experts = name.experts,
+                .topk = model.topk,
+                .hidden = model.hidden,
+                .intermediate = roundUp(name.intermediate, 8)});
+    const auto layer = model.traits.empty() ? std::optional(layerOf(name, model)) : std::nullopt;
     for (const auto &[tokens, tuned] : entries) {
-      // Traits do not say all that a layer is, so only a call can try those configs.
-      if (model.traits.empty()) {
-        const Layer layer = layerOf(name, model);
-        if (const std::string obstacle = obstacleTo(layer, parseConfig(layer, tuned.config));
-            !obstacle.empty())
-          notes.insert(
-              fmt::format("the config for {} tokens cannot run, so the nearest does: {}", tokens, obstacle));
-      }
+      if (const std::string obstacle = layer ? obstacleTo(*layer, parseConfig(*layer, tuned.config)) : "";
+          !obstacle.empty())
+        notes.insert(
+            fmt::format("the config for {} tokens cannot run, so the nearest does: {}", tokens, obstacle));
       if (tuned.versions != currentVersions())
         notes.insert(fmt::format("tuned with {}, but this is {}", tuned.versions, currentVersions()));
       if (!tuned.measured)

@@ -41,7 +41,9 @@ class CompileCommand final : public Command {
   /// A dump needs a compile, whatever the cache holds.
   Json compile(Program &program) const {
     const auto start = std::chrono::steady_clock::now();
-    const bool cached = dump.empty() && findCached(program.key());
+    const bool found = dump.empty() && findCached(program.key());
+    // Choosing a config compiles too.
+    const bool cached = found && earlier.contains(entryPath(folder, program.key()));
     const std::string stem = fmt::format("{}-{:.8}", fs::path(program.file()).stem().string(), program.key());
     auto write = [&](std::string_view suffix, std::string_view bytes) {
       replaceFile(fs::path(dump) / fmt::format("{}.{}", stem, suffix), bytes);
@@ -50,12 +52,10 @@ class CompileCommand final : public Command {
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     if (!dump.empty())
       storeCached(program.key(), binary);
-    if (!findCached(program.key()))
-      throw Error("cannot write to the kernel cache; set MOEJIT_CACHE_DIR to a folder that can be written");
     return {{"name", stem},
             {"kernel", binary.title},
             {"cached", cached},
-            {"seconds", took.count()},
+            {"seconds", found ? Json() : Json(took.count())},
             {"slowdown", slowdownIn(binary.log)}};
   }
 
@@ -64,6 +64,8 @@ class CompileCommand final : public Command {
     const Gpu gpu = options.gpu();
     Layer layer = shard.layer(gpu);
     layer.ids = wideIds ? DType::I64 : DType::I32;
+    const std::vector<fs::path> entries = entriesIn(folder);
+    earlier.insert(entries.begin(), entries.end());
     const auto programs = programsOf(layer, gpu);
     std::vector<Json> kernels(programs.size());
     ParallelJobs compiling(programs.size(), coreCount(),
@@ -72,15 +74,22 @@ class CompileCommand final : public Command {
     for (size_t i = 0; i < programs.size(); ++i) {
       compiling.await(i);
       const Json &kernel = kernels[i];
-      text +=
-          fmt::format("{:26}{} {}\n", kernel["name"].get<std::string>(),
-                      kernel["cached"] ? "cached" : fmt::format("{:.2f} s", kernel["seconds"].get<double>()),
-                      kernel["slowdown"].get<std::string>());
+      text += fmt::format("{:26}{} {}\n", kernel["name"].get<std::string>(),
+                          kernel["cached"] ? "cached"
+                          : kernel["seconds"].is_null()
+                              ? "compiled"
+                              : fmt::format("{:.2f} s", kernel["seconds"].get<double>()),
+                          kernel["slowdown"].get<std::string>());
     }
-    const std::string folder = cacheFolder().value_or("").string();
-    print({{"kernels", kernels}, {"compiled", compileCount()}, {"cache", folder}},
+    if (const auto kept = std::ranges::count_if(
+            programs, [](const auto &program) { return findCached(program->key()).has_value(); });
+        kept < std::ssize(programs))
+      throw Error(fmt::format("the cache kept only {} of {} kernels; MOEJIT_CACHE_DIR must be a folder that "
+                              "can be written, and MOEJIT_CACHE_MIB large enough",
+                              kept, programs.size()));
+    print({{"kernels", kernels}, {"compiled", compileCount()}, {"cache", folder.string()}},
           fmt::format("{}{} kernels for {}, {} compiled now, in {}\n", text, kernels.size(), describe(layer),
-                      compileCount(), folder));
+                      compileCount(), folder.string()));
     return 0;
   }
 
@@ -88,6 +97,8 @@ class CompileCommand final : public Command {
   std::vector<std::int64_t> tokens;
   bool wideIds = false;
   std::string dump;
+  fs::path folder = cacheFolder().value_or("");
+  std::set<fs::path> earlier;
 };
 
 } // namespace

@@ -36,12 +36,9 @@ class ExplainCommand final : public Command {
     const auto nearest = choice.file.empty() ? nearestTable(TableName::of(layer, gpu.name)) : std::nullopt;
     if (nearest)
       text += fmt::format("nearest   {}\n", *nearest);
-    std::vector<std::string> fast;
-    for (const Product &product : choice.config) {
+    for (const Product &product : choice.config)
       text += fmt::format("config    {}\n", describe(Config{product}));
-      if (accumulatesFast(layer, Tiling(product)))
-        fast.push_back(product.name);
-    }
+    const std::vector<std::string> fast = fastAccumulators(layer, choice.config);
     if (!fast.empty())
       text += fmt::format("sums      fast FP8 accumulation in {}\n", fmt::join(fast, " and "));
     const double estimate = CostModel({layer, gpu, tokens}).of(choice.config);

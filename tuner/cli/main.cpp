@@ -1,4 +1,3 @@
-#include "runtime/kernels/program.h"
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
 
@@ -82,7 +81,7 @@ int main(int argc, char **argv) try {
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TOP_PAD, 64 << 20);
-  const moejit::runtime::CompileScope aheadOfTime;
+  unsetenv("MOEJIT_STRICT"); // It is for servers, and all of this is ahead of time.
   return moejit::tuner::run({argv + 1, argv + argc});
 } catch (const std::exception &error) {
   std::fprintf(stderr, "error: %s\n", error.what());

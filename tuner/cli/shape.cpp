@@ -1,6 +1,5 @@
+#include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
-
-#include <fmt/format.h>
 
 namespace moejit::tuner {
 namespace {
@@ -12,7 +11,13 @@ class ShapeCommand final : public Command {
 
   int run() override {
     const Shard shard = options.shard();
-    const TableName name = shard.tableName(options.gpu().name);
+    const Gpu gpu = options.gpu();
+    try {
+      shard.layer(gpu);
+    } catch (const Error &error) {
+      warn(fmt::format("this layer cannot run: {}", error.what()));
+    }
+    const TableName name = shard.tableName(gpu.name);
     const Json result{{"experts", shard.experts},
                       {"global_experts", std::max(shard.experts, shard.globalExperts)},
                       {"topk", shard.topk},

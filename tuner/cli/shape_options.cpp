@@ -77,7 +77,7 @@ void ShapeOptions::addFormatOptions(CLI::App &command) {
   group.add_flag_function(
       "--power-of-two-scales,!--no-power-of-two-scales",
       [this](std::int64_t count) { powerOfTwo = count > 0; },
-      "Whether activations' scales are rounded up to one");
+      "Whether activations' scales are rounded up to powers of two");
   group.add_flag("--fp16-activations", given.halfActivations, "Quantised weights meet fp16, not bf16");
   group.add_flag("--quantized-input", given.quantizedInput, "The input arrives in 8 bits, with its scales");
 }
@@ -151,9 +151,13 @@ Gpu ShapeOptions::gpu(int ordinal) const {
   if (!deviceName.empty()) {
     if (deviceName.size() > kLongestName || deviceName.find(',') != std::string::npos)
       refuse("--device-name goes into a file's name, so it has at most {} bytes and no comma", kLongestName);
-    if (!deviceName.starts_with("NVIDIA") || (!knownGpu(deviceName) && architecture.empty()))
+    const compiler::Target &own = *gpuNamed(deviceName, target).target;
+    // "NVIDIA H100" would name a table that no such card looks for.
+    const std::string typical = typicalGpu(own).name;
+    const bool cutShort = typical.starts_with(deviceName + " ") || typical.starts_with(deviceName + "-");
+    if (cutShort || !deviceName.starts_with("NVIDIA") || (!knownGpu(deviceName) && architecture.empty()))
       warn(fmt::format(R"("{}" is not the full name of a known GPU, such as "{}"; it passes for {})",
-                       deviceName, typicalGpu(target).name, gpuNamed(deviceName, target).target->name));
+                       deviceName, typical, own.name));
     const Gpu named = withForcedPath(gpuNamed(deviceName, target));
     if (!isAsked(named))
       refuse("--arch is {}, but {} is {}", architecture, deviceName, named.target->name);

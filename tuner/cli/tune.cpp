@@ -1,15 +1,17 @@
 #include "runtime/cuda/driver.h"
 #include "runtime/kernels/cache.h"
 #include "runtime/moe/launches.h"
-#include "runtime/moe/ranking.h"
 #include "runtime/moe/sources.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/parallel.h"
 #include "runtime/tables/selector.h"
 #include "tuner/cli/commands.h"
 #include "tuner/report/page.h"
+#include "tuner/session/estimate.h"
 #include "tuner/session/tuning.h"
 #include "tuner/session/workers.h"
+
+#include <unistd.h>
 
 namespace moejit::tuner {
 namespace {
@@ -18,31 +20,18 @@ using namespace runtime;
 
 const std::vector<std::int64_t> kDefaultTokens{1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192};
 
-std::vector<Result> estimate(const Tuning &tuning) {
-  std::vector<Result> results;
-  std::map<std::int64_t, Tuned> entries;
-  const Selector selector(tuning.layer, tuning.gpu, tuning.table);
-  for (const std::int64_t tokens : tuning.tokens) {
-    const Workload workload{tuning.layer, tuning.gpu, tokens};
-    const Selector::Point point = selector.pointFor(tokens);
-    Tuned entry = point.table >= 0 ? selector.choose(point).tuned.value_or(Tuned()) : Tuned();
-    if (entry.measured) {
-      warn(fmt::format("the config for {} tokens was measured, so it stays{}", point.tokens,
-                       point.tokens == tokens ? "" : fmt::format(" and serves {}", tokens)));
-    } else {
-      const Config config = defaultConfig(workload);
-      const double time = CostModel(workload).of(config);
-      entry = {describe(config), time, time, false, currentVersions()};
-    }
-    results.push_back({tokens,
-                       entry.config,
-                       entry.microseconds,
-                       entry.defaultMicroseconds,
-                       {workload.activeExperts(), workload.routes()}});
-    entries[entry.measured ? point.tokens : tokens] = entry;
+/// In the cache, or without one beside the table.
+fs::path defaultJournal(const Tuning &tuning) {
+  const std::string name =
+      fmt::format("{:.16}.jsonl", compiler::digest(tuning.identity.dump() + Json(tuning.tokens).dump() +
+                                                   fs::absolute(tuning.table).lexically_normal().string()));
+  try {
+    if (const fs::path cache = writableCacheFolder(); access(cache.c_str(), W_OK) == 0)
+      return cache / "journals" / name;
+  } catch (const Error &error) {
+    warn(fmt::format("the journal goes beside the table: {}", error.what()));
   }
-  updateTable(tuning.table, tuning.layer, entries);
-  return results;
+  return tuning.table.parent_path() / name;
 }
 
 void reportFailures(const Journal &journal) {
@@ -126,11 +115,7 @@ private:
         {"seed", batches.seed},
         {"build", compiler::digest(toolchain() + builtInDigest() + tuning.layer.activation.source +
                                    ModelKey::of(tuning.layer).traits)}};
-    tuning.journal = !journal.empty()
-                         ? fs::path(journal)
-                         : writableCacheFolder() / "journals" /
-                               fmt::format("{:.16}.jsonl", compiler::digest(tuning.identity.dump() +
-                                                                            Json(tuning.tokens).dump()));
+    tuning.journal = journal.empty() ? defaultJournal(tuning) : fs::path(journal);
     tuning.devices = static_cast<int>(devices.size());
     tuning.makeRig = [&](int index) { return gpuRig(tuning.layer, devices[index], routing, batches.seed); };
     tuning.budgetSeconds = budget.value_or(std::max(30.0, 7.0 * static_cast<double>(tuning.tokens.size())));

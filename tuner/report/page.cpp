@@ -1,5 +1,6 @@
 #include "tuner/report/page.h"
 
+#include <cmath>
 #include <fmt/format.h>
 #include <regex>
 
@@ -32,13 +33,15 @@ std::string toPage(const runtime::Layer &layer, const runtime::Gpu &gpu, std::sp
   for (const Result &result : results) {
     const Rates rates(layer, gpu, result);
     auto percent = [&](double time) { return std::min(100.0, 100 * rates.floorMicroseconds / time); };
-    rows += fmt::format(
-        "<tr><td>{}<td>{:.1f}<td>{:.1f}<td>{:.2f}&times;<td>{:.2f}<td>{:.1f}<td>{:.0f}%<td class=bars>"
-        "<div class='bar default' style='width:{:.1f}%'></div>"
-        "<div class='bar tuned' style='width:{:.1f}%'></div>\n",
-        result.tokens, result.defaultMicroseconds, result.microseconds,
-        result.defaultMicroseconds / result.microseconds, rates.terabytesPerSecond, rates.teraflopsPerSecond,
-        100 * rates.shareOfFloor, percent(result.defaultMicroseconds), percent(result.microseconds));
+    const double before = result.defaultMicroseconds;
+    const bool ran = std::isfinite(before);
+    rows += fmt::format("<tr><td>{}<td>{}<td>{:.1f}<td>{}<td>{:.2f}<td>{:.1f}<td>{:.0f}%<td class=bars>"
+                        "<div class='bar default' style='width:{:.1f}%'></div>"
+                        "<div class='bar tuned' style='width:{:.1f}%'></div>\n",
+                        result.tokens, ran ? fmt::format("{:.1f}", before) : "unfit", result.microseconds,
+                        ran ? fmt::format("{:.2f}&times;", before / result.microseconds) : "",
+                        rates.terabytesPerSecond, rates.teraflopsPerSecond, 100 * rates.shareOfFloor,
+                        percent(before), percent(result.microseconds));
     configs += fmt::format("<dt>Tokens: {}<dd>{}\n", result.tokens, escaped(result.config));
   }
   return fmt::format(R"(<!doctype html>

@@ -82,11 +82,8 @@ public:
     for (const Config &config : beam) {
       for (size_t i = 0; i < config.size(); ++i) {
         std::ranges::move(moves.ofProduct(config, i, kMoves), std::back_inserter(steps));
-        for (const Product &favourite :
-             rankProducts(workload, kFavourites, {config[i].name, familyOf(config).tunables}))
+        for (const Product &favourite : favouritesOf({config[i].name, familyOf(config).tunables}))
           steps.emplace_back(config)[i] = favourite;
-        for (const Product &rearranged : rearrangements({config[i].name, familyOf(config).tunables}))
-          steps.emplace_back(config)[i] = rearranged;
       }
       std::ranges::move(moves.ofFamily(config), std::back_inserter(steps));
     }
@@ -125,9 +122,13 @@ public:
   }
 
 private:
-  /// The cost model's favourites for each arrangement.
-  std::vector<Product> rearrangements(const Product &family) const {
-    std::vector<Product> arrangements{family}, found;
+  /// The cost model's, overall and for each arrangement.
+  const std::vector<Product> &favouritesOf(const Product &family) {
+    std::vector<Product> &found = favourites[family];
+    if (!found.empty())
+      return found;
+    found = rankProducts(workload, kFavourites, family);
+    std::vector<Product> arrangements{family};
     for (const auto &[name, choices] : workload.tunables(family.name))
       if (std::ranges::count(kArrangement, name) > 0)
         for (const Product &partial : std::exchange(arrangements, {}))
@@ -186,6 +187,7 @@ private:
   const Workload &workload;
   Meter &meter;
   Moves moves;
+  std::map<Product, std::vector<Product>> favourites;
   std::map<Config, double> times;
   std::multimap<double, Config> fastest;
 };

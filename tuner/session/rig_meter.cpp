@@ -50,15 +50,25 @@ std::vector<double> RigMeter::measure(std::span<const Config> configs) {
   if (isOutOfTime())
     return times;
 
+  std::atomic<bool> late = false;
   runtime::ParallelJobs compiling(missing.size(), limits.threads, [&](size_t job) {
+    if (late)
+      return;
     const Suspect suspect(journal, describe(configs[missing[job]]));
     setpriority(PRIO_PROCESS, gettid(), kCompilingNiceness); // The thread that holds the GPU goes first.
     rig.compile(configs[missing[job]]);
   });
-  for (size_t job = 0; job < missing.size() && !isOutOfTime(); ++job) {
+  for (size_t job = 0; job < missing.size(); ++job) {
     const Config &config = configs[missing[job]];
+    late = isOutOfTime();
     try {
-      compiling.await(job);
+      {
+        // Jobs start in order, so this one is running.
+        const Suspect suspect(journal, describe(config), limits.hangSeconds);
+        compiling.await(job);
+      }
+      if (late)
+        continue;
       const double time = times[missing[job]] = measureCompiled(config);
       best = std::min(best, time);
       ++passed;

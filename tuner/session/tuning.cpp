@@ -1,19 +1,22 @@
 #include "tuner/session/tuning.h"
 
+#include "runtime/support/messages.h"
 #include "runtime/support/parallel.h"
 #include "runtime/support/tensors.h"
 #include "runtime/tables/selector.h"
 #include "tuner/session/rig_meter.h"
 #include "tuner/session/workers.h"
 
-#include <fmt/format.h>
 #include <set>
+#include <sys/stat.h>
 
 namespace moejit::tuner {
 namespace {
 
 using namespace runtime;
 using Seconds = std::chrono::duration<double>;
+
+constexpr std::chrono::seconds kNoWait{0};
 
 void save(const Tuning &tuning, const Result &result) {
   const double before = std::isfinite(result.defaultMicroseconds) ? result.defaultMicroseconds : 0;
@@ -52,7 +55,7 @@ void work(const Tuning &tuning, int device, const fs::path &scratch, const Selec
   const size_t atStart = undone().size();
   std::unique_ptr<Rig> rig;
   for (auto tokens = tuning.tokens.rbegin(); tokens != tuning.tokens.rend(); ++tokens) {
-    const Turn claim(scratch / fmt::format("tokens-{}", *tokens), /*waits=*/false);
+    const Turn claim(scratch / fmt::format("tokens-{}", *tokens), kNoWait);
     if (!claim || !undone().contains(*tokens))
       continue;
     if (!rig)
@@ -70,9 +73,11 @@ void work(const Tuning &tuning, int device, const fs::path &scratch, const Selec
     const Result result = tuneOne(tuning, *rig, *tokens, incumbent, limits);
     save(tuning, result);
     const size_t left = undone().size();
-    fmt::print(stderr, "[{}/{}] {} tokens: {:.1f} -> {:.1f} us; about {:.0f} s left\n",
-               tuning.tokens.size() - left, tuning.tokens.size(), *tokens, result.defaultMicroseconds,
-               result.microseconds, (Seconds(Clock::now() - start) * left / (atStart - left)).count());
+    const double before = result.defaultMicroseconds;
+    fmt::print(stderr, "[{}/{}] {} tokens: {} -> {:.1f} us; about {:.0f} s left\n",
+               tuning.tokens.size() - left, tuning.tokens.size(), *tokens,
+               std::isfinite(before) ? fmt::format("{:.1f}", before) : "unfit", result.microseconds,
+               (Seconds(Clock::now() - start) * left / (atStart - left)).count());
   }
 }
 
@@ -83,14 +88,19 @@ void tune(const Tuning &tuning) {
   updateTable(tuning.table, tuning.layer, {});
   const Journal journal(tuning.journal, tuning.identity);
 
+  // Thousands of losers stay out of the user's cache.
+  const fs::path scratch = tuning.journal.string() + ".kernels";
+  if (mkdir(scratch.c_str(), 0700) != 0 && errno != EEXIST)
+    refuse("cannot make {}: {}", scratch.string(), std::strerror(errno));
+  const Turn alone(scratch, kNoWait);
+  if (!alone)
+    refuse("another jit-tune is running with the journal {}", tuning.journal.string());
+
   const Selector selector(tuning.layer, tuning.gpu, tuning.table);
   for (const auto &[tokens, result] : journal.results())
     if (std::ranges::binary_search(tuning.tokens, tokens))
       save(tuning, result);
   const Clock::time_point start = Clock::now();
-  // Thousands of losers stay out of the user's cache.
-  const fs::path scratch = tuning.journal.string() + ".kernels";
-  fs::create_directories(scratch);
   runWorkers(tuning.devices * tuning.workersPerDevice, [&](int worker) {
     setenv("MOEJIT_CACHE_DIR", scratch.c_str(), 1);
     work(tuning, worker % tuning.devices, scratch, selector, start);
