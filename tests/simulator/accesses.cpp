@@ -29,7 +29,8 @@ std::byte *parameterAt(Launch &launch, Word address, Word bytes) {
                     launch.parameters[index]);
 }
 
-std::byte *locate(Warp &warp, Space space, Word address, Word bytes, bool writes) {
+std::byte *locate(Warp &warp, Space space, Word address, Word bytes, Use use) {
+  const bool writes = use != Use::Read;
   if (space == Space::Parameter)
     return parameterAt(warp.cluster->launch, address, bytes);
   if (space == Space::Global || (space == Space::Generic && address >> 32 != kSharedWindow >> 32))
@@ -37,6 +38,7 @@ std::byte *locate(Warp &warp, Space space, Word address, Word bytes, bool writes
   const auto [memory, offset] = warp.shared(address, space != Space::Shared);
   std::byte *place = memory.at(offset, bytes, bytes);
   writes ? memory.noteWriteByThread(offset) : memory.noteReadByThread(offset);
+  warp.note({memory, offset}, bytes, use);
   return place;
 }
 
@@ -73,10 +75,11 @@ Step loadOrStore(Statement &s) {
         std::ranges::copy(data, to);
         barrier.expectBytes(-std::ssize(data));
       });
+      warp.note(target, bytes, Use::Write, barrier.endOfPhase());
     });
   }
   return perLane([=](Warp &warp, int lane) {
-    std::byte *place = locate(warp, space, address.of(warp, lane), bytes, stores);
+    std::byte *place = locate(warp, space, address.of(warp, lane), bytes, stores ? Use::Write : Use::Read);
     if (stores)
       return gather(warp, lane, place);
     for (size_t i = 0; i < values.size(); ++i)
@@ -94,7 +97,7 @@ Step atomic(Statement &s) {
   const size_t first = s.opcode == "atom" ? 1 : 0;
   const auto to = first > 0 ? std::optional(s[0]) : std::nullopt;
   return perLane([=, address = s.address(first), value = s[first + 1]](Warp &warp, int lane) {
-    std::byte *place = locate(warp, space, address.of(warp, lane), type.bytes(), true);
+    std::byte *place = locate(warp, space, address.of(warp, lane), type.bytes(), Use::Atomic);
     const Word a = read(place, type), b = warp[value][lane];
     const Word sum = type == kF32 ? type.encode(type.decode(a) + type.decode(b)) : a + b;
     const std::array results{sum, type.less(a, b) ? a : b, type.less(a, b) ? b : a, a & b, a | b, a ^ b, b};
@@ -113,8 +116,9 @@ Step moveMatrices(Statement &s) {
   auto run = [=, words = s.list(stores ? 1 : 0, count), address = s.address(stores ? 0 : 1)](Warp &warp,
                                                                                              Mask) {
     std::array<std::byte *, kLanes> rows{};
-    warp.forEach(lowBits(Word{8} * count),
-                 [&](int lane) { rows[lane] = locate(warp, space, address.of(warp, lane), 16, stores); });
+    warp.forEach(lowBits(Word{8} * count), [&](int lane) {
+      rows[lane] = locate(warp, space, address.of(warp, lane), 16, stores ? Use::Write : Use::Read);
+    });
     for (size_t matrix = 0; matrix < words.size(); ++matrix)
       for (size_t element = 0; element < 64; ++element) {
         const size_t row = transposed ? element % 8 : element / 8,

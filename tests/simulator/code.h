@@ -29,6 +29,9 @@ inline constexpr Word kRankShift = 24, kSharedStart = 1024;
 /// Each parameter has this much of the parameter space to itself.
 inline constexpr Word kParameterPitch = 128;
 
+/// The widest access, and the unit that swizzles move.
+inline constexpr int kChunkBytes = 16;
+
 struct Warp;
 
 /// An instruction. Its lanes gather, `run` it, stay `until` it is over, and go on to `target` or the next.

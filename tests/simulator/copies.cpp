@@ -35,6 +35,7 @@ Step copyBox(Statement &s) {
         target.memory.claim(target.offset, map.boxBytes(), 128);
         target.memory.expectReadsFenced(target.offset, map.boxBytes());
         Barrier &barrier = warp.shared(done.of(warp, lane), acrossCluster).barrier();
+        warp.note(target, map.boxBytes(), Use::Write, barrier.endOfPhase());
         barrier.defer([&map, &barrier, corner, target] {
           map.copyBox(corner, target.memory, target.offset);
           barrier.expectBytes(-static_cast<std::int64_t>(map.boxBytes()));
@@ -60,6 +61,7 @@ Step copyByThread(Statement &s) {
     const auto [memory, offset] = warp.shared(to.of(warp, lane));
     warp.copies[lane].push({memory.claim(offset, bytes, bytes), source, bytes, read});
     memory.noteWriteByThread(offset);
+    warp.note({memory, offset}, bytes, Use::Write, warp.threads[lane].copies(warp.copies[lane].issued()));
   });
 }
 
@@ -70,11 +72,18 @@ Step arriveAfterCopies(Statement &s) {
     Barrier &barrier = warp.shared(address.of(warp, lane)).barrier();
     if (!counted)
       barrier.addPending();
-    barrier.defer([&barrier, &queue = warp.copies[lane], count = warp.copies[lane].issued()] {
+    barrier.defer([&barrier, &queue = warp.copies[lane], &thread = warp.threads[lane],
+                   count = warp.copies[lane].issued()] {
       queue.landFirst(count);
+      barrier.arrived.advance(thread.copies(count));
       barrier.arrive();
     });
   });
+}
+
+void awaitCopies(Warp &warp, int lane, size_t newest) {
+  Thread &thread = warp.threads[lane];
+  thread.known.advance(thread.copies(warp.copies[lane].landAllGroupsBut(newest)));
 }
 
 } // namespace
@@ -86,9 +95,10 @@ void CopyQueue::landFirst(size_t count) {
   }
 }
 
-void CopyQueue::landAllGroupsBut(size_t newest) {
-  if (groups.size() > newest)
-    landFirst(groups[groups.size() - newest - 1]);
+size_t CopyQueue::landAllGroupsBut(size_t newest) {
+  const size_t count = groups.size() > newest ? groups[groups.size() - newest - 1] : 0;
+  landFirst(count);
+  return count;
 }
 
 Decoded decodeCopy(Statement &s) {
@@ -103,12 +113,11 @@ Decoded decodeCopy(Statement &s) {
   if (s.take("commit_group"))
     return perLane([](Warp &warp, int lane) { warp.copies[lane].commit(); });
   if (s.take("wait_group"))
-    return perLane(
-        [newest = s.constant(0)](Warp &warp, int lane) { warp.copies[lane].landAllGroupsBut(newest); });
+    return perLane([newest = s.constant(0)](Warp &warp, int lane) { awaitCopies(warp, lane, newest); });
   if (s.take("wait_all"))
     return perLane([](Warp &warp, int lane) {
       warp.copies[lane].commit();
-      warp.copies[lane].landAllGroupsBut(0);
+      awaitCopies(warp, lane, 0);
     });
   return copyByThread(s);
 }

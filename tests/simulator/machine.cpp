@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <utility>
 
 namespace moejit::simulator {
 namespace {
@@ -48,6 +49,8 @@ void start(Warp &warp, Cluster &cluster, Block &block, int index) {
       std::iota(warp[special].begin(), warp[special].end(), first.at(name));
     else
       warp[special].fill(first.at(name));
+  for (Thread &thread : warp.threads)
+    thread.now.agent = std::exchange(cluster.agents, cluster.agents + 2);
   ++block.liveWarps;
   ++cluster.liveWarps;
 }
@@ -106,6 +109,7 @@ bool advance(Warp &warp) {
   for (Warp::Path &path : warp.paths) {
     const int at = path.step;
     const Step &step = warp.cluster->launch.code.steps[at];
+    warp.currentLine = step.line;
     try {
       const Mask waited = path.waiting;
       const std::optional<Mask> active = attempt(warp, path, step);

@@ -32,12 +32,14 @@ struct Rendezvous {
     if (round == arrivedIn && arrived >= expected) {
       arrived -= expected;
       ++round;
+      published = released;
     }
     return round > arrivedIn;
   }
 
   int arrived = 0;
   Word round = 0;
+  Clock released, published; ///< By all arrivals so far, and by those of rounds that are over.
 };
 
 /// One thread's `cp.async` copies.
@@ -53,7 +55,8 @@ public:
   size_t issued() const { return copies.size(); }
   void landFirst(size_t count);
   void commit() { groups.push_back(issued()); }
-  void landAllGroupsBut(size_t newest);
+  /// Gives how many copies those are.
+  size_t landAllGroupsBut(size_t newest);
 
 private:
   std::vector<Copy> copies;
@@ -97,6 +100,7 @@ struct Cluster {
   Launch &launch;
   std::vector<Block> blocks{};
   int liveWarps = 0;
+  std::uint32_t agents = 0;
   Rendezvous barrier{};
 };
 
@@ -130,6 +134,18 @@ struct Warp {
       forEach(mask, [&](int lane) { registers[to][lane] = values[lane]; });
   }
 
+  void release(Mask mask, Clock &into) {
+    forEach(mask, [&](int lane) { threads[lane].release(into); });
+  }
+  void acquire(Mask mask, const Clock &from) {
+    forEach(mask, [&](int lane) { threads[lane].known.join(from); });
+  }
+  /// Notes an access of the current lane, which is over at once unless it has an `end`.
+  void note(SharedAddress address, Word bytes, Use use, std::optional<Event> end = {}) const {
+    const Thread &thread = threads[currentLane];
+    address.memory.history.add(address.offset, bytes, use, thread, end.value_or(thread.now), currentLine);
+  }
+
   /// The lanes in which a predicate holds.
   Mask where(Register predicate) const;
   /// Only an instruction on `.shared::cluster` reaches the other blocks.
@@ -138,11 +154,12 @@ struct Warp {
   Cluster *cluster = nullptr;
   Block *block = nullptr;
   int index = 0;
-  int currentLane = 0; ///< The one that an error names.
+  int currentLane = 0, currentLine = 0; ///< Those that an error names.
   Mask alive = 0;
   std::vector<Path> paths;
   std::vector<Lanes> registers;
   Word blockRound = 0, clusterRound = 0; ///< Of the barriers that it last arrived at.
+  std::array<Thread, kLanes> threads;
   std::array<CopyQueue, kLanes> copies;
   ProductQueue products;
 };

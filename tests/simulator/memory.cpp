@@ -63,12 +63,24 @@ std::byte *GlobalMemory::at(Word address, Word bytes, Word alignment, bool write
        static_cast<std::int64_t>(offsetIn(nearest)));
 }
 
-Barrier::Barrier(std::int64_t arrivals) : arrivals(arrivals), pending(arrivals) {
+Barrier::Barrier(std::int64_t arrivals, std::uint32_t agent)
+    : arrivals(arrivals), pending(arrivals), agent(agent) {
   if (arrivals < 1 || arrivals > kLargestCount)
     fail("a barrier cannot count {} arrivals", arrivals);
 }
 
+void Barrier::expectWaitedFor() const {
+  if (waitedFor < completed)
+    fail("an arrival comes before any wait has seen the last phase end");
+}
+
+void Barrier::addPending() {
+  expectWaitedFor();
+  ++pending;
+}
+
 void Barrier::arrive(std::int64_t count) {
+  expectWaitedFor();
   pending -= count;
   if (pending < 0)
     fail("more arrivals than the barrier's {} in one phase", arrivals);
@@ -85,6 +97,8 @@ void Barrier::expectBytes(std::int64_t count) {
 void Barrier::completeIfDue() {
   if (pending == 0 && bytes == 0) {
     pending = arrivals;
+    arrived.advance(endOfPhase());
+    published = arrived;
     ++completed;
   }
 }
@@ -95,11 +109,13 @@ bool Barrier::hasCompleted(Word parity) {
   for (; !isOver() && work != deferred.end(); ++work)
     (*work)();
   deferred.erase(deferred.begin(), work);
+  if (isOver())
+    waitedFor = completed;
   return isOver();
 }
 
 SharedMemory::SharedMemory(Word end)
-    : content(end), visibleAfter((end / kChunkBytes) + 1), writableAfter(visibleAfter) {
+    : history(end), content(end), visibleAfter((end / kChunkBytes) + 1), writableAfter(visibleAfter) {
   poison(content.data(), end);
 }
 
@@ -132,9 +148,9 @@ void SharedMemory::expectReadsFenced(Word address, Word bytes) const {
            chunk - kSharedStart);
 }
 
-void SharedMemory::initBarrier(Word address, std::int64_t arrivals) {
+void SharedMemory::initBarrier(Word address, std::int64_t arrivals, std::uint32_t agent) {
   claim(address, 8, 8);
-  barriers.insert_or_assign(address, Barrier(arrivals));
+  barriers.insert_or_assign(address, Barrier(arrivals, agent));
 }
 
 Barrier &SharedMemory::barrier(Word address) {

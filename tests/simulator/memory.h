@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/kernels/arguments.h"
-#include "tests/simulator/code.h"
+#include "tests/simulator/ordering.h"
 
 #include <cstring>
 #include <unordered_map>
@@ -12,9 +12,6 @@ namespace moejit::simulator {
 
 /// Where generic addresses find the other spaces. No host address is as high.
 inline constexpr Word kSharedWindow = Word{1} << 62, kParameterWindow = Word{1} << 61;
-
-/// The widest access, and the unit that swizzles move.
-inline constexpr int kChunkBytes = 16;
 
 void checkAligned(Word address, Word alignment);
 
@@ -40,10 +37,10 @@ private:
 /// An mbarrier object.
 class Barrier {
 public:
-  explicit Barrier(std::int64_t arrivals);
+  Barrier(std::int64_t arrivals, std::uint32_t agent);
 
   void arrive(std::int64_t count = 1);
-  void addPending() { ++pending; }
+  void addPending();
   void expectBytes(std::int64_t count);
   /// Puts off some asynchronous work until a wait cannot end without it.
   void defer(std::function<void()> work) { deferred.push_back(std::move(work)); }
@@ -51,12 +48,18 @@ public:
 
   Word phase() const { return completed; }
   bool awaitsBytes() const { return bytes != 0; }
+  /// When the bulk copies of this phase are over.
+  Event endOfPhase() const { return {agent, static_cast<std::uint32_t>(completed + 1)}; }
+
+  Clock arrived, published; ///< What all arrivals so far released, and those of complete phases.
 
 private:
+  void expectWaitedFor() const;
   void completeIfDue();
 
   std::int64_t arrivals, pending, bytes = 0;
-  Word completed = 0;
+  std::uint32_t agent;
+  Word completed = 0, waitedFor = 0;
   std::vector<std::function<void()>> deferred;
 };
 
@@ -78,9 +81,11 @@ public:
   void fenceProxies() { ++proxyFences; }
   const std::byte *chunkForProduct(Word address);
 
-  void initBarrier(Word address, std::int64_t arrivals);
+  void initBarrier(Word address, std::int64_t arrivals, std::uint32_t agent);
   Barrier &barrier(Word address);
   bool awaitsBytes() const;
+
+  History history;
 
 private:
   std::vector<std::byte> content;

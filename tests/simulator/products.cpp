@@ -89,7 +89,8 @@ Lines fromFragment(const Warp &warp, const std::vector<Register> &words) {
 }
 
 /// Reads lines whose depth is contiguous, as a matrix descriptor lays them out.
-Lines fromDescriptor(SharedMemory &memory, Word descriptor, size_t first, size_t count) {
+template <typename ReadChunk>
+Lines fromDescriptor(const ReadChunk &read, Word descriptor, size_t first, size_t count) {
   auto field = [&](int shift) { return (descriptor >> shift & lowBits(14)) * 16; };
   const Word width = std::array{16, 128, 64, 32}[descriptor >> 62], half = width == 16 ? field(16) : 16;
   if ((descriptor >> 49 & 7) != 0)
@@ -98,7 +99,7 @@ Lines fromDescriptor(SharedMemory &memory, Word descriptor, size_t first, size_t
   for (size_t i = 0; i < count; ++i) {
     const Word start = field(0) + ((first + i) / 8 * field(32)) + (i % 8 * width);
     for (size_t part = 0; part < 2; ++part)
-      std::memcpy(&lines[i][16 * part], memory.chunkForProduct(swizzle(start + (part * half), width)), 16);
+      std::memcpy(&lines[i][16 * part], read(swizzle(start + (part * half), width)), 16);
   }
   return lines;
 }
@@ -142,14 +143,21 @@ Step warpgroupProduct(Statement &s) {
       fail("transposed operands are not modelled");
   const bool inShared = s.list(1).size() == 1;
   return {[=, d = s.list(0), a = s.list(1, inShared ? 1 : 4), b = s[2], keeps = s[3]](Warp &warp, Mask) {
-    auto work = [multiplier, columns, &memory = warp.block->shared, firstRow = warp.index % 4 * kRows,
+    // The operands must be there at the start, and stay until the wait. The first lane stands for its warp.
+    auto read = [&warp, atStart = warp.threads[0], line = warp.currentLine](Word address) {
+      SharedMemory &memory = warp.block->shared;
+      const std::byte *chunk = memory.chunkForProduct(address);
+      memory.history.add(address, kChunkBytes, Use::Read, atStart, warp.threads[0].now, line);
+      return chunk;
+    };
+    auto work = [multiplier, columns, read = std::move(read), firstRow = warp.index % 4 * kRows,
                  fragment = inShared ? Lines() : fromFragment(warp, a),
                  left = inShared ? uniform(warp, a[0], 64) : 0, right = uniform(warp, b, 64),
                  overwrites = uniform(warp, keeps, 1) == 0](std::vector<Lanes> &totals) {
       if (overwrites)
         std::ranges::fill(totals, Lanes{});
-      multiplier.accumulate(fragment.empty() ? fromDescriptor(memory, left, firstRow, kRows) : fragment,
-                            fromDescriptor(memory, right, 0, columns), totals);
+      multiplier.accumulate(fragment.empty() ? fromDescriptor(read, left, firstRow, kRows) : fragment,
+                            fromDescriptor(read, right, 0, columns), totals);
     };
     warp.products.push(warp, d, std::move(work));
   }};

@@ -98,9 +98,48 @@ TEST(Simulator, LandsACopyOnlyAtItsWait) {
   const std::string arrive = "cp.async.mbarrier.arrive.noinc.shared.b64 [%s + 8];";
   EXPECT_EQ(copied("cp.async.wait_all;"), 7);
   EXPECT_EQ(copied("cp.async.commit_group; cp.async.wait_group 0;"), 7);
-  EXPECT_EQ(copied("cp.async.commit_group; cp.async.wait_group 1;"), kPoison);
+  EXPECT_THAT([&] { copied("cp.async.commit_group; cp.async.wait_group 1;"); }, fails("race"));
   EXPECT_EQ(copied(arrive + "mbarrier.test_wait.parity.shared.b64 %p0, [%s + 8], 0;"), 7);
-  EXPECT_EQ(copied(arrive + "mbarrier.test_wait.parity.shared.b64 %p0, [%s + 8], 1;"), kPoison);
+  EXPECT_THAT([&] { copied(arrive + "mbarrier.test_wait.parity.shared.b64 %p0, [%s + 8], 1;"); },
+              fails("race"));
+}
+
+TEST(Simulator, ReportsARaceThatSpoilsNoResult) {
+  auto neighbours = [](const std::string &between) {
+    return [=] {
+      simulate("mad.lo.u32 %r0, %t, 4, %s; st.shared.b32 [%r0], %t;" + between +
+                   "ld.shared.b32 %r1, [%r0 + 4];",
+               {0}, 1, 32);
+    };
+  };
+  EXPECT_THAT(neighbours(""),
+              fails("race: nothing orders the read of the bytes at 4 after the write in PTX line 9"));
+  EXPECT_THAT(neighbours("shfl.sync.idx.b32 %r1, %t, 0, 31, -1;"), fails("race"));
+  EXPECT_NO_THROW(neighbours("bar.warp.sync -1;")());
+  EXPECT_NO_THROW(neighbours("bar.sync 0;")());
+}
+
+TEST(Simulator, LetsOneLaneReleaseASlotOnlyAfterAWarpBarrier) {
+  auto refilled = [](const std::string &between) {
+    return [=] {
+      simulate(R"(setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [%s + 8], 1; bar.sync 0;
+        setp.lt.u32 %p1, %t, 32; @%p1 bra consume;
+        mbarrier.try_wait.parity.shared.b64 %p1, [%s + 8], 0;
+        setp.eq.u32 %p1, %t, 32; @%p1 st.shared.b32 [%s], 1; ret;
+        consume: ld.shared.b32 %r0, [%s];)" +
+                   between + "@%p0 mbarrier.arrive.shared.b64 _, [%s + 8];",
+               {0}, 1, 64);
+    };
+  };
+  EXPECT_THAT(refilled(""), fails("race: nothing orders the write"));
+  EXPECT_NO_THROW(refilled("bar.warp.sync -1;")());
+}
+
+TEST(Simulator, RefusesAnArrivalBeforeAnyWaitForTheLastPhase) {
+  const std::string start = "mbarrier.init.shared.b64 [%s], 1;",
+                    arrive = "mbarrier.arrive.shared.b64 _, [%s];";
+  EXPECT_THAT([&] { simulate(start + arrive + arrive); }, fails("before any wait"));
+  EXPECT_NO_THROW(simulate(start + arrive + "mbarrier.test_wait.parity.shared.b64 %p0, [%s], 0;" + arrive));
 }
 
 TEST(Simulator, MultipliesOnlyAtTheWaitAndAfterAProxyFence) {

@@ -16,7 +16,10 @@ Step awaitPhase(Statement &s) {
       if (!warp.shared(address.of(warp, lane)).barrier().hasCompleted(warp[phase][lane]))
         return false;
     }
-    warp.forEach(mask, [&](int lane) { warp[to][lane] = 1; });
+    warp.forEach(mask, [&](int lane) {
+      warp.threads[lane].known.join(warp.shared(address.of(warp, lane)).barrier().published);
+      warp[to][lane] = 1;
+    });
     return true;
   };
   return {.until = until};
@@ -24,13 +27,13 @@ Step awaitPhase(Statement &s) {
 
 Step memoryBarrier(Statement &s) {
   s.require({"b64"});
-  s.ignore({"shared", "shared::cta", "acquire", "release", "relaxed", "cta", "cluster"});
+  s.ignore({"shared", "shared::cta", "acquire", "release", "cta", "cluster"});
   if (s.takeOneOf({"try_wait", "test_wait"}))
     return awaitPhase(s);
   if (s.take("init"))
     return perLane([address = s.address(0), count = s[1]](Warp &warp, int lane) {
       const auto [memory, offset] = warp.shared(address.of(warp, lane));
-      memory.initBarrier(offset, static_cast<std::uint32_t>(warp[count][lane]));
+      memory.initBarrier(offset, static_cast<std::uint32_t>(warp[count][lane]), warp.cluster->agents++);
     });
 
   const bool acrossCluster = s.take("shared::cluster"), expects = s.take("expect_tx");
@@ -46,21 +49,41 @@ Step memoryBarrier(Statement &s) {
       barrier.expectBytes(count);
     if (state) {
       warp[*state][lane] = barrier.phase();
+      warp.threads[lane].release(barrier.arrived);
       barrier.arrive(expects ? 1 : count);
     }
   });
 }
 
+bool passes(Warp &warp, Mask mask, Rendezvous &barrier, Word round, int expected) {
+  const bool over = barrier.isOver(round, expected);
+  if (over)
+    warp.acquire(mask, barrier.published);
+  return over;
+}
+
+Step warpBarrier(Statement &s) {
+  s.require({"sync"});
+  auto run = [](Warp &warp, Mask mask) {
+    Clock all;
+    warp.release(mask, all);
+    warp.acquire(mask, all);
+  };
+  return {.run = run, .members = s[0]};
+}
+
 Step clusterBarrier(Statement &s) {
-  s.ignore({"aligned", "acquire", "release", "relaxed"});
+  s.ignore({"aligned", "acquire", "release"});
   if (s.take("wait"))
     return {.until =
-                [](Warp &warp, Mask) {
-                  return warp.cluster->barrier.isOver(warp.clusterRound, warp.cluster->liveWarps);
+                [](Warp &warp, Mask mask) {
+                  return passes(warp, mask, warp.cluster->barrier, warp.clusterRound,
+                                warp.cluster->liveWarps);
                 },
             .members = s.allLanes};
   s.require({"arrive"});
-  auto run = [](Warp &warp, Mask) {
+  auto run = [](Warp &warp, Mask mask) {
+    warp.release(mask, warp.cluster->barrier.released);
     warp.clusterRound = warp.cluster->barrier.round;
     ++warp.cluster->barrier.arrived;
   };
@@ -79,21 +102,24 @@ Step blockBarrier(Statement &s) {
     return warp.block->barriers[index];
   };
   const auto threads = s.operandCount() > 1 ? std::optional(s[1]) : std::nullopt;
-  auto isOver = [=](Warp &warp, Mask) {
+  auto warpsOf = [=](Warp &warp) {
     const int count =
         threads ? static_cast<int>(warp[*threads][warp.currentLane]) : warp.block->liveWarps * kLanes;
     if (count <= 0 || count % kLanes != 0)
       fail("a barrier cannot count {} threads", count);
-    return barrierOf(warp).isOver(warp.blockRound, count / kLanes);
+    return count / kLanes;
   };
   auto run = [=](Warp &warp, Mask mask) {
     warp.blockRound = barrierOf(warp).round;
+    warp.release(mask, barrierOf(warp).released);
     ++barrierOf(warp).arrived;
-    isOver(warp, mask);
+    barrierOf(warp).isOver(warp.blockRound, warpsOf(warp));
   };
   Step step{.run = run, .members = s.allLanes};
   if (waits)
-    step.until = isOver;
+    step.until = [=](Warp &warp, Mask mask) {
+      return passes(warp, mask, barrierOf(warp), warp.blockRound, warpsOf(warp));
+    };
   return step;
 }
 
@@ -102,10 +128,8 @@ Step blockBarrier(Statement &s) {
 Decoded decodeSynchronisation(Statement &s) {
   if (s.opcode == "mbarrier")
     return memoryBarrier(s);
-  if (s.opcode == "bar" && s.take("warp")) {
-    s.require({"sync"});
-    return Step{.members = s[0]};
-  }
+  if (s.opcode == "bar" && s.take("warp"))
+    return warpBarrier(s);
   if (s.opcode == "bar" || s.opcode == "barrier")
     return s.take("cluster") ? clusterBarrier(s) : blockBarrier(s);
 
@@ -115,7 +139,8 @@ Decoded decodeSynchronisation(Statement &s) {
     return Step{[](Warp &warp, Mask) { warp.block->shared.fenceProxies(); }};
   }
 
-  // These have nothing to do where memory has one order, launches do not overlap and registers are free.
+  // These have nothing to do where only barriers order memory, launches do not overlap and registers are
+  // free.
   if (s.opcode == "fence" || s.opcode == "membar") {
     s.ignore({"sc", "acq_rel", "acquire", "release", "cta", "cluster", "gpu", "gl", "sys", "mbarrier_init"});
     return Step();
