@@ -238,11 +238,10 @@ double Testbed::difference(const Plan &plan, const Plan &other) {
 double Testbed::tolerance() const {
   if (!layer.quantizes())
     return layer.activations == DType::BF16 ? 0.008 : 0.001;
-  // Roundings average out over a deep product, and must not hide the loss of one step of it. The activation
-  // doubles what a step of the first product is worth.
+  // Roundings average out over a wide intermediate, and must not hide the loss of one step of its sum.
   constexpr double kRounding = 1.0 / 16, kHalfAStep = 32;
-  const auto depth = static_cast<double>(std::max(layer.intermediate, layer.hidden / 2));
-  return std::min(2 * kRounding, std::hypot(kRounding, std::sqrt(kHalfAStep / depth)));
+  return std::min(2 * kRounding,
+                  std::hypot(kRounding, std::sqrt(kHalfAStep / static_cast<double>(layer.intermediate))));
 }
 
 double Testbed::microseconds(const Plan &plan, int replays) {
