@@ -53,12 +53,17 @@ Launch prepareInput(const Layer &layer, std::int64_t group) {
       true};
 }
 
-Launch prepareHidden(const Layer &layer) {
+Launch prepareHidden(const Layer &layer, bool sorted) {
+  const bool sparse = sorted && layer.routedExperts() > layer.experts;
   const std::int64_t rows = layer.intermediate <= 512 ? 4 : layer.intermediate <= 1024 ? 2 : 1;
   return {helperProgram(layer, layer.widens() ? "arrange" : "quantize",
-                        {{"WIDTH", layer.intermediate}, {"ROWS", rows}}),
-          {{"source", &Operands::h}, {"target", &Operands::hPrepared}, {"scales", &Operands::hScale}},
-          [=](std::int64_t tokens) { return cdiv(tokens * layer.topk, rows); }};
+                        {{"WIDTH", layer.intermediate}, {"ROWS", rows}, {"SPARSE", sparse}}),
+          {{"source", &Operands::h},
+           {"tiles", &Operands::tiles},
+           {"target", &Operands::hPrepared},
+           {"scales", &Operands::hScale}},
+          [=](std::int64_t tokens) { return cdiv(tokens * layer.topk, rows); },
+          sparse};
 }
 
 Launch sort(const Layer &layer, std::int64_t blockM) {
@@ -115,7 +120,7 @@ std::vector<Launch> launchesOf(const Layer &layer, const Config &config) {
     launches.push_back(tiled(layer, first, firstParts));
     if (preparesHidden(layer, first("H_GROUP"))) {
       launches.back().bindings["h"] = &Operands::h;
-      launches.push_back(prepareHidden(layer));
+      launches.push_back(prepareHidden(layer, first("SORTED") != 0));
     }
     launches.push_back(tiled(layer, last, lastParts));
   }

@@ -135,6 +135,12 @@ def test_a_rank_is_measured_under_its_share_of_the_routes():
     assert 48 < answer(line, **NO_GPU)["rows"][0]["local_routes"] < 80
 
 
+def test_a_rank_quantises_every_row_of_the_intermediate_that_it_uses():
+    line = f"bench {SMALL} -tp 4 --enable-expert-parallel --dtype fp8_w8a8 --per-channel --tokens 1 2 3 50"
+    rows = answer(line, "--config", "gate_up(H_GROUP=0) down()")["rows"]
+    assert [row["correct"] for row in rows] == [True] * 4
+
+
 def test_skewed_and_recorded_routing_reach_fewer_experts(tmp_path):
     np.save(tmp_path / "ids.npy", np.arange(8).reshape(1, 8))
     line = "bench --experts 128 --topk 8 --hidden 64 --intermediate 32 --tokens 256"

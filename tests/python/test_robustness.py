@@ -63,6 +63,14 @@ def test_values_in_the_expert_map_that_name_no_expert_add_nothing(mode, device):
     assert_right(moejit.fused_experts(**layer, expert_map=maps[0]), layer | {"expert_map": maps[1]})
 
 
+@pytest.mark.parametrize("local", [0, 1, 77, 200])
+def test_a_rank_prepares_the_intermediate_of_any_share_of_the_routes(local, device):
+    layer = make_layer("int4", device, 100, experts=2, intermediate=640)
+    layer["topk_ids"].view(-1)[local:] += 2
+    layer["expert_map"] = torch.tensor([0, 1, -1, -1], dtype=torch.int32, device=device)
+    assert_right(moejit.fused_experts(**layer), layer)
+
+
 def test_routing_cut_from_wider_tensors_is_read_by_its_strides(device):
     layer = make_layer("bf16", device, 3)
     wide = make_layer("bf16", device, 3, topk=4, seed=1)
