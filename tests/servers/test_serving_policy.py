@@ -121,6 +121,13 @@ def test_ranges_belong_to_one_gpu_and_layer(tmp_path):
     assert _serving.won_ranges("NVIDIA H200", dataclasses.replace(LAYER, topk=1).key) is None
 
 
+def test_ranges_in_format_1_still_open(tmp_path):
+    (tmp_path / "moejit").mkdir()
+    file = tmp_path / "moejit" / "E=4,k=2,H=128,N=64,format=bf16,device_name=NVIDIA_H200.won.json"
+    file.write_text('{"format": 1, "won": [[1, 2], [6, 2147483647]]}\n')
+    assert _serving.won_ranges("NVIDIA H200", LAYER.key) == [(1, 2), (6, 2**31 - 1)]
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 2, "won": []}', '{"format": 1, "won": [[5, 1]]}'])
 def test_a_broken_file_of_ranges_costs_a_warning(text, log):
     path = save([])
