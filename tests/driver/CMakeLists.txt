@@ -1,5 +1,7 @@
 add_library(fake_driver SHARED fake_driver.cpp)
 target_link_libraries(fake_driver PRIVATE cuda_headers)
+# One function stands for many of other types, which UBSan would report.
+target_compile_options(fake_driver PRIVATE -fno-sanitize=all)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 foreach(
   name
