@@ -19,17 +19,17 @@ struct Fake {
   std::string name;
 };
 
-const std::vector<Fake> kGpus = [] {
+std::vector<Fake> gpus = [] {
   const char *text = std::getenv("FAKE_GPU");
   std::istringstream words(text ? text : "");
-  std::vector<Fake> gpus;
+  std::vector<Fake> listed;
   for (Fake gpu; std::getline(words >> gpu.capability >> gpu.version >> std::ws, gpu.name);)
-    gpus.push_back(gpu);
-  return gpus;
+    listed.push_back(gpu);
+  return listed;
 }();
 
 /// A context, and every handle that is made in it, is the address of its GPU.
-thread_local std::vector<const Fake *> contexts{nullptr};
+thread_local std::vector<Fake *> contexts{nullptr};
 
 int starts = 0;
 
@@ -43,7 +43,7 @@ CUresult give(T *target, T value) {
 
 template <typename Handle>
 CUresult makeInContext(Handle *made) {
-  return contexts.back() ? give(made, std::bit_cast<Handle>(contexts.back())) : CUDA_ERROR_INVALID_CONTEXT;
+  return contexts.back() ? give(made, reinterpret_cast<Handle>(contexts.back())) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 bool isCurrent(const void *handle) { return handle && handle == contexts.back(); }
@@ -63,33 +63,33 @@ bool canLaunch(CUfunction function, unsigned sharedBytes, bool startsEarly) {
 // NOLINTBEGIN(readability-identifier-naming, misc-unused-parameters)
 CUresult cuInit(unsigned) { return give(&starts, starts + 1); }
 extern "C" int fakeStarts() { return starts; }
-CUresult cuDriverGetVersion(int *version) { return give(version, kGpus.front().version); }
-CUresult cuDeviceGetCount(int *count) { return give(count, static_cast<int>(kGpus.size())); }
+CUresult cuDriverGetVersion(int *version) { return give(version, gpus.front().version); }
+CUresult cuDeviceGetCount(int *count) { return give(count, static_cast<int>(gpus.size())); }
 CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "refused by the fake driver"); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-  return ordinal >= 0 && ordinal < std::ssize(kGpus) ? give(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
+  return ordinal >= 0 && ordinal < std::ssize(gpus) ? give(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
-  return succeedsIf(std::snprintf(name, length, "%s", kGpus[device].name.c_str()) >= 0);
+  return succeedsIf(std::snprintf(name, length, "%s", gpus[device].name.c_str()) >= 0);
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
-  return give(value, which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? kGpus[device].capability / 10
-                     : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? kGpus[device].capability % 10
+  return give(value, which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? gpus[device].capability / 10
+                     : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? gpus[device].capability % 10
                                                                              : 100);
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-  return give(context, std::bit_cast<CUcontext>(&kGpus[device]));
+  return give(context, reinterpret_cast<CUcontext>(&gpus[device]));
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
-  return give(context, std::bit_cast<CUcontext>(contexts.back()));
+  return give(context, reinterpret_cast<CUcontext>(contexts.back()));
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
-  contexts.push_back(std::bit_cast<const Fake *>(context));
+  contexts.push_back(reinterpret_cast<Fake *>(context));
   return CUDA_SUCCESS;
 }
 
@@ -109,7 +109,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *) {
-  return give(function, std::bit_cast<CUfunction>(module));
+  return give(function, reinterpret_cast<CUfunction>(module));
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **, void **) {

@@ -18,8 +18,7 @@ void Clock::advance(Event event) {
 
 void Clock::join(const Clock &other) {
   times.resize(std::max(times.size(), other.times.size()));
-  std::transform(other.times.begin(), other.times.end(), times.begin(), times.begin(),
-                 [](std::uint32_t a, std::uint32_t b) { return std::max(a, b); });
+  std::ranges::transform(other.times, times, times.begin(), std::ranges::max);
 }
 
 void Thread::release(Clock &into) {
