@@ -32,15 +32,6 @@ int64_t extentOf(llvm::ArrayRef<Digit> digits) {
 
 int64_t product(llvm::ArrayRef<int64_t> shape) { return llvm::product_of(shape); }
 
-bool advance(Shape &position, llvm::ArrayRef<int64_t> shape) {
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    if (++position[axis] < shape[axis])
-      return true;
-    position[axis] = 0;
-  }
-  return false;
-}
-
 Layout::Layout(llvm::ArrayRef<Axis> axes) : digits(llvm::map_range(axes, simplify)) {}
 
 Layout Layout::coalesced(llvm::ArrayRef<int64_t> shape, int64_t threads, int64_t run) {

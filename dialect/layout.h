@@ -13,9 +13,6 @@ using Shape = llvm::SmallVector<int64_t, 4>;
 
 int64_t product(llvm::ArrayRef<int64_t> shape);
 
-/// Steps `position` to the next element of `shape` in row-major order. False after the last.
-bool advance(Shape &position, llvm::ArrayRef<int64_t> shape);
-
 /// One digit of a position along an axis.
 struct Digit {
   int64_t size;

@@ -145,23 +145,20 @@ private:
   int64_t bits;
 };
 
-int64_t linear(ArrayRef<int64_t> position, ArrayRef<int64_t> shape) {
-  int64_t index = 0;
+/// How many cells one step along each axis moves. An axis of 1 stands still, so that it can be broadcast.
+Shape stridesOf(ArrayRef<int64_t> shape) {
+  Shape strides(shape.size());
   for (size_t axis = 0; axis < shape.size(); ++axis)
-    index = (index * shape[axis]) + (shape[axis] == 1 ? 0 : position[axis]);
-  return index;
+    strides[axis] = shape[axis] == 1 ? 0 : product(shape.drop_front(axis + 1));
+  return strides;
 }
 
-/// The op's result, element by element.
-Cells tabulate(Operation *op, function_ref<Cell(Shape &)> elementAt) {
-  const ArrayRef<int64_t> shape = shapeOf(op->getResult(0));
-  Cells result;
-  result.reserve(product(shape));
-  Shape position(shape.size()), scratch;
-  do
-    result.push_back(elementAt(scratch = position));
-  while (advance(position, shape));
-  return result;
+void appendStrided(Cells &result, const Cell *first, ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
+  for (int64_t i = 0; i < shape[0]; ++i)
+    if (shape.size() == 1)
+      result.push_back(first[i * strides[0]]);
+    else
+      appendStrided(result, first + (i * strides[0]), shape.drop_front(), strides.drop_front());
 }
 
 /// `Number` is float, or unsigned for integers that wrap.
@@ -196,46 +193,57 @@ Cells splitBits(SplitBitsOp op, const Cells &source) {
   return result;
 }
 
-Cells view(ViewOp op, ArrayRef<const Cells *> operands) {
-  const ArrayRef<int64_t> whole = shapeOf(op.getSource());
-  for (auto [offset, size, extent] : llvm::zip(operands.drop_front(), shapeOf(op), whole))
-    if (const int64_t start = offset->front().integer; start < 0 || start + size > extent)
-      fault(op, fmt::format("{} positions from {} are outside a tile's axis of {}", size, start, extent));
-  return tabulate(op, [&](Shape &position) {
-    for (auto [coordinate, offset] : llvm::zip(position, operands.drop_front()))
-      coordinate += offset->front().integer;
-    return (*operands[0])[linear(position, whole)];
-  });
+Cells iota(IotaOp op) {
+  Cells result(shapeOf(op)[0]);
+  for (auto [i, cell] : llvm::enumerate(result))
+    cell.integer = static_cast<int64_t>(i);
+  return result;
 }
 
 Cells reduce(ReduceOp op, const Cells &source) {
   const ArrayRef<int64_t> shape = shapeOf(op.getSource());
   const bool floats = elementOf(op).isFloat();
-  const int64_t axis = op.getAxisAttr().getInt(), stride = product(shape.drop_front(axis + 1));
-  return tabulate(op, [&](Shape &position) {
-    position.insert(position.begin() + axis, 0);
-    const int64_t first = linear(position, shape);
-    Cell total = source[first];
-    for (int64_t i = 1; i < shape[axis]; ++i)
-      total = combine(op.getCombiner(), floats, total, source[first + (i * stride)]);
-    return total;
-  });
+  const Combiner combiner = op.getCombiner();
+  const int64_t extent = shape[op.getAxis()], stride = product(shape.drop_front(op.getAxis() + 1));
+  Cells result(source.size() / extent);
+  for (int64_t i = 0; i < std::ssize(result); ++i) {
+    const Cell *first = &source[(i / stride * extent * stride) + (i % stride)];
+    result[i] = *first;
+    for (int64_t step = 1; step < extent; ++step)
+      result[i] = combine(combiner, floats, result[i], first[step * stride]);
+  }
+  return result;
 }
 
+Cells concatenate(ConcatOp op, ArrayRef<const Cells *> operands) {
+  const int64_t run = product(shapeOf(op->getOperand(0)).drop_front(op.getAxis()));
+  Cells result;
+  for (int64_t first = 0; first < std::ssize(*operands[0]); first += run)
+    for (const Cells *part : operands)
+      llvm::append_range(result, ArrayRef(*part).slice(first, run));
+  return result;
+}
+
+/// The ops that walk through their source from a corner, in even steps.
 Cells rearrange(Operation *op, ArrayRef<const Cells *> operands) {
-  const ArrayRef<int64_t> shape = shapeOf(op->getOperand(0));
-  auto slice = dyn_cast<SliceOp>(op);
-  auto concat = dyn_cast<ConcatOp>(op);
-  const bool transposes = isa<TransposeOp>(op);
-  const auto axis = slice ? slice.getAxis() : concat ? concat.getAxis() : 0;
-  const int64_t start = slice ? slice.getStartAttr().getInt() : 0;
-  return tabulate(op, [&](Shape &position) {
-    const Cells &source = *operands[concat ? position[axis] / shape[axis] : 0];
-    position[axis] = concat ? position[axis] % shape[axis] : position[axis] + start;
-    if (transposes)
-      std::swap(position[0], position[1]);
-    return source[linear(position, shape)];
-  });
+  const ArrayRef<int64_t> whole = shapeOf(op->getOperand(0)), shape = shapeOf(op->getResult(0));
+  Shape strides = stridesOf(whole);
+  strides.resize(shape.size()); // A scalar has no axes.
+  const Cell *corner = operands[0]->data();
+  if (isa<TransposeOp>(op))
+    std::swap(strides[0], strides[1]);
+  if (auto slice = dyn_cast<SliceOp>(op))
+    corner += slice.getStartAttr().getInt() * strides[slice.getAxis()];
+  for (auto [offset, size, extent, stride] : llvm::zip(operands.drop_front(), shape, whole, strides)) {
+    const int64_t start = offset->front().integer;
+    if (start < 0 || start + size > extent)
+      fault(op, fmt::format("{} positions from {} are outside a tile's axis of {}", size, start, extent));
+    corner += start * stride;
+  }
+  Cells result;
+  result.reserve(product(shape));
+  appendStrided(result, corner, shape, strides);
+  return result;
 }
 
 } // namespace
@@ -264,10 +272,10 @@ Cells compute(Operation *op, ArrayRef<const Cells *> operands) {
         return {wrap(dtypeOf(constant.getType()),
                      cast<IntegerAttr>(constant.getValue()).getValue().getSExtValue())};
       })
-      .Case([&](IotaOp) { return tabulate(op, [](Shape &position) { return Cell{position[0]}; }); })
+      .Case(iota)
       .Case<ReshapeOp, StageOp, ReadOp>([&](auto) { return *operands[0]; })
-      .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { return rearrange(op, operands); })
-      .Case([&](ViewOp known) { return view(known, operands); })
+      .Case<BroadcastOp, TransposeOp, SliceOp, ViewOp>([&](auto) { return rearrange(op, operands); })
+      .Case([&](ConcatOp known) { return concatenate(known, operands); })
       .Case([&](SplitBitsOp known) { return splitBits(known, *operands[0]); })
       .Case([&](DotOp known) {
         return elementOf(known).isF32() ? multiply<float>(known, operands)
