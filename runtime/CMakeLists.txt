@@ -1,6 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(moejit SHARED ${sources})
 add_library(moejit::moejit ALIAS moejit)
+target_precompile_headers(moejit PRIVATE <fmt/format.h> <filesystem> <functional> <map> <mutex> <variant>)
 
 file(GLOB templates CONFIGURE_DEPENDS ../templates/*.tile ../templates/*.cu)
 moejit_embed(moejit templates ${templates})

@@ -2,6 +2,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/cli/")
 add_library(moejit_tuner STATIC ${sources})
 target_link_libraries(moejit_tuner PUBLIC moejit cuda_headers fmt::fmt-header-only nlohmann_json::nlohmann_json)
+target_precompile_headers(moejit_tuner PRIVATE <fmt/format.h> <nlohmann/json.hpp> <random>)
 
 file(GLOB commands CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(jit-tune ${commands})

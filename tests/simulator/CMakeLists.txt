@@ -2,5 +2,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "_test\\.cpp$")
 add_library(moejit_simulator SHARED ${sources})
 target_link_libraries(moejit_simulator PUBLIC moejit PRIVATE fmt::fmt-header-only)
+target_precompile_headers(moejit_simulator PRIVATE <fmt/format.h> <functional> <map> <variant>)
 # `pytest --simulate` looks for it beside the module. It is not installed.
 set_target_properties(moejit_simulator PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MOEJIT_PACKAGE_DIR})
