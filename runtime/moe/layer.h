@@ -66,9 +66,9 @@ struct Layer {
   std::int64_t routedExperts() const { return globalExperts > 0 ? globalExperts : experts; }
 };
 
-/// vLLM's name, such as "fp8_w8a8". Empty for none.
 Scaling scalingOf(Quantization quantization, bool inBlocks, bool perChannel);
 
+/// vLLM's name, such as "fp8_w8a8". Empty for none.
 std::string_view nameOf(Quantization quantization);
 std::optional<Quantization> quantizationNamed(std::string_view name);
 using moejit::nameOf;

@@ -19,7 +19,8 @@ constexpr std::int64_t kReach = 2;
 /// Tiles for a few tokens would read each expert many times, and unsorted ones once per route. So across a
 /// wide gap in a table, the next in the look-up does better.
 std::int64_t mostTokensFor(std::int64_t tokens, const Tuned &tuned) {
-  if (tuned.config.find("SORTED=True") == std::string::npos)
+  if (tuned.config.find("SORTED=False") != std::string::npos ||
+      tuned.config.find("_vector") != std::string::npos)
     return kReach * tokens;
   return tokens < kLadder.back() ? 2 * kReach * tokens : kMostRoutes;
 }

@@ -120,14 +120,17 @@ TEST_F(Lookup, TakesTheNearestKeyWithinReachAndTiesInFileOrder) {
 }
 
 TEST_F(Lookup, AConfigForSingleTokensDoesNotServeMany) {
-  save(layer, 1, "fused(SORTED=False BLOCK_M=8)");
   save(layer, 2048, "fused(BLOCK_M=64)");
-  EXPECT_EQ(choose(layer, 2).source, "MOEJIT_CONFIG_DIR");
-  EXPECT_EQ(choose(layer, 3).source, "cost model");
+  for (const std::string config : {"fused(SORTED=False BLOCK_M=8)", "gate_up_vector() down_vector()"}) {
+    save(layer, 1, config);
+    EXPECT_EQ(Selector(layer, gpuOf(kCpu)).pointFor(2).table, 0) << config;
+    EXPECT_EQ(choose(layer, 3).source, "cost model") << config;
+  }
 }
 
 TEST_F(Lookup, AWideGapBetweenTunedCountsIsLeftToOthers) {
-  save(layer, 64, "fused(BLOCK_M=16)");
+  // As a user may write it: what is left out sorts.
+  updateTable(path, layer, {{64, {"fused(BLOCK_M=16)", 1, 2, true, currentVersions()}}});
   save(layer, 8192, "fused(BLOCK_M=64)");
   for (const auto &[tokens, served] :
        std::map<int, bool>{{256, true}, {257, false}, {4128, false}, {4129, true}, {99999, true}})
