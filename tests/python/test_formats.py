@@ -45,6 +45,16 @@ def test_an_activation_honours_its_options(activation, options, device):
     assert_right(moejit.fused_experts(**layer), layer)
 
 
+@pytest.mark.parametrize("tokens", [2, 40])
+@pytest.mark.parametrize("activation", ["silu", "swiglustep", "swigluoai"])
+def test_a_limit_does_not_hide_a_nan(activation, tokens, device):
+    layer = make_layer("bf16", device, tokens, activation=activation, gemm1_clamp_limit=7.0)
+    layer["hidden_states"][0, 3] = torch.nan
+    spoilt = moejit.fused_experts(**layer).isnan()
+    assert spoilt[0].all()
+    assert not spoilt[1:].any()
+
+
 @pytest.mark.parametrize(
     ("text", "error", "message"),
     [
