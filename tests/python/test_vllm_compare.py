@@ -11,7 +11,8 @@ from layers import exact
 
 import moejit
 from moejit import _fused_moe_file, _testbed
-from moejit._serving import Layer, layer_key, won_ranges
+from moejit._serving import Layer
+from moejit._won_ranges import layer_key, won_ranges
 from moejit.vllm import compare
 from moejit.vllm.__main__ import main
 

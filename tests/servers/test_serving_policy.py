@@ -10,12 +10,13 @@ import pytest
 import torch
 
 from moejit import _serving
+from moejit._won_ranges import save_won_ranges, won_ranges
 
 LAYER = _serving.Layer(4, 2, 128, 64, torch.bfloat16, None, None, {"activation": "silu"}, False, False, max_tokens=100)
 
 
 def save(ranges):
-    return _serving.save_won_ranges("NVIDIA H200", LAYER.key, ranges)
+    return save_won_ranges("NVIDIA H200", LAYER.key, ranges)
 
 
 @pytest.mark.parametrize("setting", ["", "off"])
@@ -66,7 +67,7 @@ def test_a_gpu_without_tables_is_served_only_on_request(setting, monkeypatch, pr
 @pytest.mark.parametrize("capability", [(8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (10, 3), (12, 0), (12, 1)])
 def test_a_comparison_stands_in_for_a_table_for_its_layer_only(capability, pretend_gpu):
     pretend_gpu("NVIDIA X", capability)
-    _serving.save_won_ranges("NVIDIA X", LAYER.key, [(1, 8)])
+    save_won_ranges("NVIDIA X", LAYER.key, [(1, 8)])
     assert _serving.choose(LAYER, can_alternate=True) == [(1, 8)]
     with pytest.raises(_serving.Declined, match="no table was measured"):
         _serving.choose(dataclasses.replace(LAYER, topk=1), can_alternate=True)
@@ -116,21 +117,21 @@ def test_ranges_belong_to_one_gpu_and_layer(tmp_path):
     save([(1, 2)])
     path = save([(3, 4)])
     assert list((tmp_path / "moejit").iterdir()) == [path]
-    assert _serving.won_ranges("NVIDIA H200", LAYER.key) == [(3, 4)]
-    assert _serving.won_ranges("NVIDIA H20", LAYER.key) is None
-    assert _serving.won_ranges("NVIDIA H200", dataclasses.replace(LAYER, topk=1).key) is None
+    assert won_ranges("NVIDIA H200", LAYER.key) == [(3, 4)]
+    assert won_ranges("NVIDIA H20", LAYER.key) is None
+    assert won_ranges("NVIDIA H200", dataclasses.replace(LAYER, topk=1).key) is None
 
 
 def test_ranges_in_format_1_still_open(tmp_path):
     (tmp_path / "moejit").mkdir()
     file = tmp_path / "moejit" / "E=4,k=2,H=128,N=64,format=bf16,device_name=NVIDIA_H200.won.json"
     file.write_text('{"format": 1, "won": [[1, 2], [6, 2147483647]]}\n')
-    assert _serving.won_ranges("NVIDIA H200", LAYER.key) == [(1, 2), (6, 2**31 - 1)]
+    assert won_ranges("NVIDIA H200", LAYER.key) == [(1, 2), (6, 2**31 - 1)]
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 2, "won": []}', '{"format": 1, "won": [[5, 1]]}'])
 def test_a_broken_file_of_ranges_costs_a_warning(text, log):
     path = save([])
     path.write_text(text)
-    assert _serving.won_ranges("NVIDIA H200", LAYER.key) is None
+    assert won_ranges("NVIDIA H200", LAYER.key) is None
     assert str(path) in log.text

@@ -16,6 +16,7 @@ from torch.nn.functional import gelu, silu
 
 import moejit
 from moejit import _core, _serving
+from moejit._won_ranges import layer_key, save_won_ranges
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("sglang"), reason="needs SGLang: run scripts/test-servers.sh"
@@ -150,7 +151,7 @@ def test_selection_on_other_gpus(kind, name, blocks, gpu, pretend_gpu, log):
     pretend_gpu(gpu, OTHER_GPUS[gpu])
     layer = finish_loading(build(kind, 512, 2560, 640, ep=8, top_k=10))
     assert experts_of(layer).ranges == [] and f"no table was measured on {gpu}" in log.text
-    _serving.save_won_ranges(gpu, _serving.layer_key(64, 10, 2560, 640, name, blocks), [(1, 8)])
+    save_won_ranges(gpu, layer_key(64, 10, 2560, 640, name, blocks), [(1, 8)])
     assert experts_of(finish_loading(layer)).ranges == [(1, 8)]
 
 
@@ -246,7 +247,7 @@ def test_a_loader_that_skips_processing_is_served_from_the_first_call():
 
 
 def test_sglang_keeps_the_token_counts_that_it_won(monkeypatch):
-    _serving.save_won_ranges("NVIDIA H200", _serving.layer_key(4, 2, 128, 128, "bf16", None), [(2, 3)])
+    save_won_ranges("NVIDIA H200", layer_key(4, 2, 128, 128, "bf16", None), [(2, 3)])
     checkpoint, own_counts = Checkpoint("bf16"), []
     layer = load(checkpoint)
 

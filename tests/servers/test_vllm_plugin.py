@@ -26,7 +26,8 @@ from checkpoints import (
 from torch.nn.functional import gelu, silu
 
 import moejit
-from moejit import _core, _serving
+from moejit import _core
+from moejit._won_ranges import layer_key, save_won_ranges
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM: run scripts/test-servers.sh")
 
@@ -179,13 +180,13 @@ def test_selection_for_real_models(model, tp, own, blocks, gpu, pretend_gpu, log
 @pytest.mark.parametrize("compared", [False, True])
 def test_selection_for_qwen_on_other_gpus(compared, kind, gpu, pretend_gpu, config, log):
     pretend_gpu(gpu, OTHER_GPUS[gpu])
-    key = _serving.layer_key(512, 10, 2560, 160, *(("bf16", None) if kind == "bf16" else ("fp8_w8a8", [32, 32])))
+    key = layer_key(512, 10, 2560, 160, *(("bf16", None) if kind == "bf16" else ("fp8_w8a8", [32, 32])))
     if kind != "bf16" and "A100" in gpu:
         # vLLM itself has no weight-only kernel for shards that cut scale blocks.
         config.parallel_config.enable_expert_parallel = True
-        key = _serving.layer_key(128, 10, 2560, 640, "fp8_w8a16", [128, 128])
+        key = layer_key(128, 10, 2560, 640, "fp8_w8a16", [128, 128])
     if compared:
-        _serving.save_won_ranges(gpu, key, [(1, MAX_TOKENS)])
+        save_won_ranges(gpu, key, [(1, MAX_TOKENS)])
     layer = build(kind, 512, 2560, 640, tp_size=4, top_k=10)
     if compared:
         assert type(experts_of(finish_loading(layer))).__name__ == "MoejitExperts"
@@ -343,7 +344,7 @@ def test_every_token_count_under_the_locked_workspace():
 def test_vllm_keeps_the_token_counts_that_it_won(log, monkeypatch):
     from vllm.v1.worker import workspace
 
-    _serving.save_won_ranges("NVIDIA H200", _serving.layer_key(4, 2, 128, 128, "fp8_w8a8", None), [(2, 3), (9, 99)])
+    save_won_ranges("NVIDIA H200", layer_key(4, 2, 128, 128, "fp8_w8a8", None), [(2, 3), (9, 99)])
     checkpoint = Checkpoint("fp8-channel")
     layer = load(checkpoint)
     assert "at 2-3, 9-99 tokens" in log.text
@@ -371,7 +372,7 @@ def test_vllm_keeps_the_token_counts_that_it_won(log, monkeypatch):
 
 @pytest.mark.parametrize(("last", "kernel"), [(8, "HummingIndexedExperts"), (MAX_TOKENS, "TritonWNA16Experts")])
 def test_a_kernel_with_its_own_layout_is_replaced_only_if_it_lost_everywhere(last, kernel, log):
-    _serving.save_won_ranges("NVIDIA H200", _serving.layer_key(4, 2, 128, 128, "int4_w4a16", [0, 32]), [(1, last)])
+    save_won_ranges("NVIDIA H200", layer_key(4, 2, 128, 128, "int4_w4a16", [0, 32]), [(1, last)])
     assert build("int4-group").routed_experts.quant_method.experts_cls.__name__ == kernel
     assert ("cannot share its weights" in log.text) == (kernel == "HummingIndexedExperts")
 

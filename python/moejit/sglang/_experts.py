@@ -10,6 +10,7 @@ from sglang.srt.runtime_context import get_parallel
 
 import moejit
 from moejit import _serving
+from moejit._won_ranges import Ranges
 from moejit.sglang import _selection
 
 
@@ -18,7 +19,7 @@ class MoejitExperts:
         self.name, self.config, self.other = name, runner.config, runner.fused_func
         self.prepared = False
         self.options: dict[str, Any] = {}
-        self.ranges: _serving.Ranges | None = []
+        self.ranges: Ranges | None = []
 
     def prepare(self, weights: Any) -> None:
         """Decides which token counts to serve, and warms up. `weights` is a TritonMoeQuantInfo."""

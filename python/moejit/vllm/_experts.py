@@ -10,6 +10,7 @@ from vllm.model_executor.layers.fused_moe.utils import moe_kernel_quantize_input
 
 import moejit
 from moejit import _core, _serving
+from moejit._won_ranges import Ranges
 
 _TENSORS = ("w1_scale", "w2_scale", "w1_zp", "w2_zp", "w1_bias", "w2_bias", "a1_scale", "a2_scale")
 
@@ -34,7 +35,7 @@ class MoejitExperts(FusedMoEExpertsModular):
         module: Any,
         layer: _serving.Layer,
         ids_dtype: torch.dtype | None,
-        ranges: _serving.Ranges | None,
+        ranges: Ranges | None,
         other: Any,
     ) -> None:
         """Binds and warms up a loaded layer. `other` is vLLM's kernel, for token counts outside `ranges`."""

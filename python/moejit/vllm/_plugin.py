@@ -10,6 +10,7 @@ from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 from vllm.ray import ray_env
 
 from moejit import Error, _serving
+from moejit._won_ranges import Ranges
 from moejit.vllm import _selection
 from moejit.vllm._experts import MoejitExperts
 
@@ -47,7 +48,7 @@ def _take_over_selection() -> None:
     RoutedExperts._get_quant_method = select
 
 
-def _serve_after_loading(method: Any, layer: _serving.Layer, ranges: _serving.Ranges | None) -> None:
+def _serve_after_loading(method: Any, layer: _serving.Layer, ranges: Ranges | None) -> None:
     """Puts moejit into the kernel that `method` builds, which it does again when weights are reloaded."""
     process = method.process_weights_after_loading
 

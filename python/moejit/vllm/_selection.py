@@ -11,7 +11,8 @@ from vllm.model_executor.layers.fused_moe.oracle.fp8 import Fp8MoeBackend
 from vllm.model_executor.layers.fused_moe.oracle.mxfp4 import Mxfp4MoeBackend
 from vllm.platforms import current_platform
 
-from moejit._serving import Declined, Layer, Ranges, choose
+from moejit._serving import Declined, Layer, choose
+from moejit._won_ranges import Ranges
 from moejit.vllm._experts import MoejitExperts
 
 # Classes go by name, so that none is imported early. A model's own subclass may compute anything, and is left alone.

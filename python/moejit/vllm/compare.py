@@ -13,8 +13,8 @@ from types import ModuleType
 import torch
 
 from moejit import ArgumentError, Error, _fused_moe_file, _testbed, fused_experts
-from moejit._serving import layer_key, save_won_ranges
 from moejit._testbed import Call, Testbed
+from moejit._won_ranges import layer_key, save_won_ranges
 
 TOKENS = tuple(1 << power for power in range(14))
 

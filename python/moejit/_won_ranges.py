@@ -1,0 +1,61 @@
+"""The files that say at which token counts moejit beat a server's kernel."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from moejit._files import replace_file
+
+_FORMAT = 1
+
+logger = logging.getLogger("moejit")
+
+Ranges = list[tuple[int, int]]
+
+
+def layer_key(
+    experts: int, topk: int, hidden: int, intermediate: int, format_name: str, block_shape: list[int] | None
+) -> str:
+    """Names one rank's share of a layer. `format_name` is a `--dtype` of jit-tune, such as bf16 or fp8_w8a8."""
+    blocks = f",block_shape=[{block_shape[0]},{block_shape[1]}]" if block_shape else ""
+    return f"E={experts},k={topk},H={hidden},N={intermediate},format={format_name}{blocks}"
+
+
+def won_ranges(device_name: str, layer_key: str) -> Ranges | None:
+    """The inclusive ranges of token counts at which moejit beat the server, or None if they were never compared."""
+    path = _ranges_path(device_name, layer_key)
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] != _FORMAT:
+            raise ValueError(f"its format is not {_FORMAT}")
+        return _checked(content["won"])
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        logger.warning("Ignoring %s: %r", path, error)
+        return None
+
+
+def save_won_ranges(device_name: str, layer_key: str, ranges: Iterable[tuple[int, int]]) -> Path:
+    """Replaces what `won_ranges` returns, and gives the file's path."""
+    path = _ranges_path(device_name, layer_key)
+    text = json.dumps({"format": _FORMAT, "won": _checked(ranges)})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, f"{text}\n".encode())
+    return path
+
+
+def _ranges_path(device_name: str, layer_key: str) -> Path:
+    # A file for each layer lets comparisons run side by side without a lock.
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "moejit")
+    return folder / re.sub(r"[\s/]+", "_", f"{layer_key},device_name={device_name}.won.json")
+
+
+def _checked(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    result = sorted((int(first), int(last)) for first, last in ranges)
+    if not all(0 <= first <= last for first, last in result):
+        raise ValueError(f"{result} are not ranges of token counts")
+    return result
