@@ -5,10 +5,12 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 packages=(cmake ninja-build g++ xz-utils python3-dev python3-venv nlohmann-json3-dev libcli11-dev libdlpack-dev
   libfmt-dev libgmock-dev libgtest-dev libzstd-dev zlib1g-dev)
+compilers=()
 if [[ -z ${MLIR_DIR:-} ]]; then
   packages+=(libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools clang-22 clang-format-22 clang-tidy-22)
   MLIR_DIR=/usr/lib/llvm-22/lib/cmake/mlir
-  export CC=${CC:-clang} CXX=${CXX:-clang++}
+  # For CMake alone: torch.compile also reads CXX, and this clang has no OpenMP.
+  compilers=("CC=${CC:-clang}" "CXX=${CXX:-clang++}")
 fi
 if ! dpkg --status "${packages[@]}" &>/dev/null; then
   as_root=$([[ $EUID == 0 ]] || echo sudo)
@@ -20,6 +22,7 @@ fi
 export PATH=$PWD/.venv/bin:$MLIR_DIR/../../../bin:$PATH
 pip install --quiet --disable-pip-version-check --requirement scripts/requirements.txt "$@"
 
-cmake -G Ninja -B build --log-level=WARNING -DMLIR_DIR="$MLIR_DIR" -DPython_EXECUTABLE="$PWD/.venv/bin/python"
+env "${compilers[@]}" cmake -G Ninja -B build --log-level=WARNING -DMLIR_DIR="$MLIR_DIR" \
+  -DPython_EXECUTABLE="$PWD/.venv/bin/python"
 export PATH=$PWD/build/package/moejit:$PWD/build/compiler:$PWD/build/examples:$PWD/build/tests:$PATH
 export PYTHONPATH=$PWD/build/package
