@@ -3,12 +3,15 @@
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/IR/Dominance.h"
 #include "mlir/Pass/PassManager.h"
+#include "mlir/Rewrite/PatternApplicator.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "mlir/Transforms/Passes.h"
+#include "mlir/Transforms/CSE.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -41,6 +44,23 @@ std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
   options.AllowFPOpFusion = llvm::FPOpFusion::Fast;
   return std::unique_ptr<llvm::TargetMachine>(kTarget->createTargetMachine(
       triple, target.chip, "+ptx" + std::to_string(target.ptxVersion), options, std::nullopt));
+}
+
+/// Each loop or branch splits its block, and moves all that follows. MLIR's pass starts with the first, which
+/// takes quadratic time and memory, so this starts with the last.
+void lowerToBranches(mlir::ModuleOp module) {
+  mlir::MLIRContext *context = module.getContext();
+  context->loadDialect<mlir::cf::ControlFlowDialect>();
+  mlir::RewritePatternSet patterns(context);
+  mlir::populateSCFToControlFlowConversionPatterns(patterns);
+  const mlir::FrozenRewritePatternSet frozen(std::move(patterns));
+  mlir::PatternApplicator applicator(frozen);
+  applicator.applyDefaultCostModel();
+  std::vector<mlir::Operation *> structured;
+  module.walk([&](mlir::RegionBranchOpInterface op) { structured.push_back(op); });
+  mlir::PatternRewriter rewriter(context);
+  for (mlir::Operation *op : llvm::reverse(structured))
+    std::ignore = applicator.matchAndRewrite(op, rewriter); // The translation reports any that is left.
 }
 
 /// A whole warp must reach such an instruction together, so LLVM may not copy it into the arms of a branch.
@@ -76,10 +96,12 @@ mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module, const Target &target
   mlir::registerBuiltinDialectTranslation(context);
   mlir::registerLLVMDialectTranslation(context);
   mlir::registerNVVMDialectTranslation(context);
+  mlir::IRRewriter rewriter(&context);
+  mlir::DominanceInfo dominance;
+  mlir::eliminateCommonSubExpressions(rewriter, dominance, module);
+  lowerToBranches(module);
   mlir::PassManager passes(&context);
   passes.enableVerifier(false);
-  passes.addPass(mlir::createCSEPass());
-  passes.addPass(mlir::createSCFToControlFlowPass());
   passes.addPass(mlir::createArithToLLVMConversionPass());
   passes.addPass(mlir::createConvertControlFlowToLLVMPass());
   if (mlir::failed(passes.run(module)))

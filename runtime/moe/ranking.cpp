@@ -186,25 +186,32 @@ std::vector<Product> rankProducts(const Workload &workload, size_t count, const 
   return Ranker(workload).completions(fixed, count);
 }
 
-Config defaultConfig(const Workload &workload) {
+std::vector<Product> slowedProducts(const Layer &layer, const Config &config) {
+  std::vector<std::shared_ptr<Program>> programs;
+  for (const Product &product : config)
+    programs.push_back(programOf(layer, product));
+  compileTogether(programs);
+  std::vector<Product> slowed;
+  for (size_t i = 0; i < config.size(); ++i)
+    if (!slowdownIn(programs[i]->binary().log).empty())
+      slowed.push_back(config[i]);
+  return slowed;
+}
+
+Config defaultConfig(const Workload &workload, const Config &fixed) {
   constexpr int kMostTries = 8;
   Ranker ranker(workload);
   Config config;
-  for (int tries = 0, slow = 1; slow > 0 && tries < kMostTries; ++tries) {
-    std::vector<Config> ranked = ranker.rank(1, {});
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    std::vector<Config> ranked = ranker.rank(1, fixed);
     if (ranked.empty())
       break;
     config = std::move(ranked.front());
-    std::vector<std::shared_ptr<Program>> programs;
-    for (const Product &product : config)
-      programs.push_back(programOf(workload.layer, product));
-    compileTogether(programs);
-    slow = 0;
-    for (size_t i = 0; i < config.size(); ++i)
-      if (!slowdownIn(programs[i]->binary().log).empty()) {
-        ranker.avoid(config[i]);
-        ++slow;
-      }
+    const std::vector<Product> slowed = slowedProducts(workload.layer, config);
+    if (slowed.empty())
+      break;
+    for (const Product &product : slowed)
+      ranker.avoid(product);
   }
   if (config.empty())
     refuse("no config can run the layer {}", describe(workload.layer));

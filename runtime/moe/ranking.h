@@ -16,8 +16,11 @@ std::vector<Config> guessConfigs(const Workload &workload);
 /// The completions of `fixed` that the cost model likes best. A few may not be able to run.
 std::vector<Product> rankProducts(const Workload &workload, size_t count, const Product &fixed);
 
-/// What a call gets without a table: the best whose products the assembler neither spills nor serialises.
-/// Only it can tell, so this compiles them.
-Config defaultConfig(const Workload &workload);
+/// The products that the assembler spills or serialises. Only it can tell, so this compiles them.
+std::vector<Product> slowedProducts(const Layer &layer, const Config &config);
+
+/// What a call gets without a table: the best with no slowed product, if a few tries find one. `fixed` is as
+/// above.
+Config defaultConfig(const Workload &workload, const Config &fixed = {});
 
 } // namespace moejit::runtime

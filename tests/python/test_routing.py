@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from layers import assert_right, make_layer
@@ -105,3 +109,13 @@ def test_a_bad_argument_is_named(name, changes):
     layer = {key: value for key, value in make_layer("bf16", "cpu", 2).items() if not key.startswith("topk")}
     with pytest.raises(moejit.ArgumentError, match=name):
         moejit.fused_moe(**layer | {"gating_output": torch.zeros(2, 4), "topk": 2, "renormalize": True} | changes)
+
+
+@pytest.mark.interpreter
+def test_the_largest_top_k_compiles_in_little_memory():
+    template = Path(__file__).parents[2] / "templates" / "route.tile"
+    command = ["tile-opt", template, "-D", "E=512", "-D", "TOPK=256", "--emit-ptx"]
+    # A child of this process would inherit its peak, so a small one stands between.
+    script = "import resource as r, subprocess as s, sys; s.check_output(sys.argv[1:]); print(r.getrusage(-1)[2])"
+    kilobytes = int(subprocess.check_output([sys.executable, "-c", script, *command]))
+    assert kilobytes < 600_000

@@ -1,7 +1,9 @@
 // Configs drawn at random from the whole space, on ragged layers, against a plain reference.
 
 #include "runtime/moe/cost_model.h"
+#include "runtime/moe/launches.h"
 #include "runtime/moe/ranking.h"
+#include "runtime/moe/sources.h"
 #include "tests/simulator/simulator.h"
 #include "tests/support.h"
 #include "tuner/testbed/testbed.h"
@@ -132,6 +134,20 @@ TEST(GpuRings, TheCopyEngineWaitsForWhatThreadsStillRead) {
 }
 
 // The template decides, and the cost model repeats its rule.
+// The defaults of whole layers, which test_architectures.py assembles, need not choose these two.
+TEST(Architectures, AssembleTheRouterAndTheFusedKernelWithoutSpills) {
+  for (const compiler::Target &target : compiler::kTargets) {
+    Layer layer = makeLayer("block32", 512, 10, 2560, 160);
+    layer.target = &target;
+    const Config fused = defaultConfig({layer, typicalGpu(target), 256}, {{"fused", {}}});
+    EXPECT_EQ(slowdownIn(programOf(layer, fused.at(0))->binary().log), "") << target.name;
+    const Parameters router{{"E", 256},        {"TOPK", 8},      {"GROUPS", 8},
+                            {"TOP_GROUPS", 4}, {"BIASED", true}, {"ROWS", 4}};
+    EXPECT_EQ(slowdownIn(tileProgram(builtInTemplate("route"), router, target)->binary().log), "")
+        << target.name;
+  }
+}
+
 TEST(FastAccumulation, IsNamedExactlyWhereTheTemplateHasNoSecondSum) {
   const Layer layer = makeLayer("channel", 4, 1, 4096, 256);
   std::set<bool> seen;
