@@ -1,7 +1,17 @@
 #include "runtime/cuda/driver.h"
 
+#include "runtime/cuda/assembler.h"
+
 namespace moejit::runtime {
 namespace {
+
+/// What drivers of every age have.
+struct AnyDriver {
+  Library library{{"libcuda.so.1"}, "this machine has no NVIDIA driver"};
+
+  MOEJIT_IMPORT(cuInit);
+  MOEJIT_IMPORT(cuDriverGetVersion);
+};
 
 void check(const Driver &cuda, CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS)
@@ -13,6 +23,24 @@ void check(const Driver &cuda, CUresult result, std::string_view action) {
 }
 
 } // namespace
+
+Library openDriver() {
+  const AnyDriver cuda;
+  if (int version = 0;
+      cuda.cuDriverGetVersion(&version) == CUDA_SUCCESS && version / 1000 < assemblerVersion().first)
+    throw Error(
+        fmt::format("this moejit was built with CUDA {}, but the driver is for CUDA {}.{}; update the "
+                    "driver, or build moejit with CUDAToolkit_ROOT set to an older CUDA",
+                    assemblerVersion().first, version / 1000, version % 1000 / 10));
+  return cuda.library;
+}
+
+bool mayHaveGpu() try {
+  const CUresult started = AnyDriver().cuInit(0);
+  return started != CUDA_ERROR_NO_DEVICE && started != CUDA_ERROR_STUB_LIBRARY;
+} catch (const Error &) {
+  return false;
+}
 
 const Driver &driver() {
   static const Driver kDriver = [] {

@@ -7,12 +7,17 @@
 
 namespace moejit::runtime {
 
+/// Throws Error if there is no driver, or it is too old for the assembler's code.
+Library openDriver();
+
+/// Whether there is a driver that does not deny having a GPU. It may still be too old, or broken.
+bool mayHaveGpu();
+
 /// The part of the CUDA Driver API that moejit calls.
 struct Driver {
-  Library library{{"libcuda.so.1"}, "this machine has no NVIDIA driver"};
+  Library library = openDriver();
 
   MOEJIT_IMPORT(cuInit);
-  MOEJIT_IMPORT(cuDriverGetVersion);
   MOEJIT_IMPORT(cuGetErrorString);
   MOEJIT_IMPORT(cuDeviceGetCount);
   MOEJIT_IMPORT(cuDeviceGet);

@@ -1,7 +1,6 @@
 #include "runtime/cuda/gpu.h"
 
 #include "moejit/tensor.h"
-#include "runtime/cuda/assembler.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/support/messages.h"
 
@@ -40,13 +39,6 @@ Opened open(int ordinal) {
     refuse("moejit needs a GPU of compute capability {}, but {} has {}.{}", fmt::join(known, ", "),
            name.data(), capability / 10, capability % 10);
   }
-  int version = 0;
-  check(cuda.cuDriverGetVersion(&version), "query the driver");
-  if (version / 1000 < assemblerVersion().first)
-    throw Error(
-        fmt::format("this moejit was built with CUDA {}, but the driver is for CUDA {}.{}; update the "
-                    "driver, or build moejit with CUDAToolkit_ROOT set to an older CUDA",
-                    assemblerVersion().first, version / 1000, version % 1000 / 10));
 
   Gpu gpu = gpuNamed(name.data(), *target);
   gpu.target = &*target;
@@ -71,12 +63,11 @@ const Gpu &gpuOf(int device) {
   return device == kCpu ? kInterpreter : opened(device).gpu;
 }
 
-int gpuCount() try {
+int gpuCount() {
   int count = 0;
-  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  if (mayHaveGpu())
+    check(driver().cuDeviceGetCount(&count), "count the GPUs");
   return count;
-} catch (const Error &) {
-  return 0;
 }
 
 DeviceScope::DeviceScope(int device) {

@@ -31,7 +31,7 @@ Gpu withForcedPath(Gpu gpu);
 /// would. Throws Error for a GPU or driver that cannot run moejit's kernels.
 const Gpu &gpuOf(int device);
 
-/// How many GPUs there are. 0 without a driver.
+/// How many GPUs there are. 0 without a driver. Throws Error if the driver is too old, or does not start.
 int gpuCount();
 
 /// Makes a device's primary context current for a scope. On the CPU it does nothing.

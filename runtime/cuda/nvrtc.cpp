@@ -10,12 +10,12 @@ namespace moejit::runtime {
 namespace {
 
 struct Nvrtc {
-  // The library's run path covers NVIDIA's wheels and the toolkit's usual place. The assembler's release
-  // comes first, since the driver is only known to take that one's code.
-  static bool isOld() { return assemblerVersion().first < 13; }
-  Library library{
-      {isOld() ? "libnvrtc.so.12" : "libnvrtc.so.13", isOld() ? "libnvrtc.so.13" : "libnvrtc.so.12"},
-      "install nvidia-cuda-nvrtc with pip, or add the folder that holds it to LD_LIBRARY_PATH"};
+  // The library's run path covers NVIDIA's wheels and the toolkit's usual place. A release after the
+  // assembler's would fill the cache, under the assembler's key, with code that the driver may not take.
+  static constexpr auto kAdvice =
+      "install nvidia-cuda-nvrtc with pip, or add the folder that holds it to LD_LIBRARY_PATH";
+  Library library = assemblerVersion().first < 13 ? Library({"libnvrtc.so.12"}, kAdvice)
+                                                  : Library({"libnvrtc.so.13", "libnvrtc.so.12"}, kAdvice);
 
   MOEJIT_IMPORT(nvrtcVersion);
   MOEJIT_IMPORT(nvrtcCreateProgram);

@@ -34,6 +34,14 @@ std::int64_t rungFor(const Layer &layer, std::int64_t tokens) {
   return rung;
 }
 
+/// Keeps the routes per tile if it can.
+Config withoutSlowdown(const Workload &workload, Config config) {
+  for (Product &product : config)
+    std::erase_if(product.tunables, [](const auto &entry) { return !isShared(entry.first); });
+  config = defaultConfig(workload, config);
+  return slowedProducts(workload.layer, config).empty() ? config : defaultConfig(workload);
+}
+
 } // namespace
 
 std::int64_t invariantTokens(const Layer &layer) {
@@ -154,7 +162,13 @@ Selector::Choice Selector::choose(Point point) const {
     warn(
         fmt::format("{}: tiles that need more shared memory than {} has are replaced by the nearest that fit",
                     source.path, layer.target->name));
-  return {realize(workload, entry.keys), source.origin, source.path,
+  Config config = realize(workload, entry.keys);
+  if (!slowedProducts(layer, config).empty()) {
+    warn(fmt::format("{}: tiles that need more registers than {} has are replaced by ones that fit",
+                     source.path, layer.target->name));
+    config = withoutSlowdown(workload, config);
+  }
+  return {std::move(config), source.origin, source.path,
           fmt::format("{}, and this is the nearest to its keys that can run: {}", nearest,
                       toJson(entry.keys).dump())};
 }

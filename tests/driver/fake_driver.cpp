@@ -2,6 +2,7 @@
 //
 // $FAKE_GPU is "CAPABILITY DRIVER NAME", such as "80 13000 NVIDIA A100", with a line for each GPU. A launch
 // fails if its GPU could not take it, or if its kernel was loaded in a context that is not the current one.
+// With a capability of 0, the driver does not start.
 
 #include <bit>
 #include <cstdio>
@@ -61,9 +62,15 @@ bool canLaunch(CUfunction function, unsigned sharedBytes, bool startsEarly) {
 } // namespace
 
 // NOLINTBEGIN(readability-identifier-naming, misc-unused-parameters)
-CUresult cuInit(unsigned) { return give(&starts, starts + 1); }
+CUresult cuInit(unsigned) {
+  ++starts;
+  return gpus.empty() ? CUDA_ERROR_NO_DEVICE : succeedsIf(gpus.front().capability > 0);
+}
+
 extern "C" int fakeStarts() { return starts; }
-CUresult cuDriverGetVersion(int *version) { return give(version, gpus.front().version); }
+CUresult cuDriverGetVersion(int *version) {
+  return give(version, gpus.empty() ? CUDA_VERSION : gpus.front().version);
+}
 CUresult cuDeviceGetCount(int *count) { return give(count, static_cast<int>(gpus.size())); }
 CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "refused by the fake driver"); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {

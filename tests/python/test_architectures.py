@@ -1,5 +1,7 @@
+import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from cli import DATA, SMALL, answer, complaint, fake, needs_data, run
@@ -32,6 +34,16 @@ def test_vllm_tables_for_a_b200_drive_its_kernels(ranks):
     assert "NVIDIA_B200" in choice["file"]
     compiled = " ".join(kernel["kernel"] for kernel in answer(f"compile {line} --tokens 64", **tables)["kernels"])
     assert all(setting in compiled for setting in choice["config"].replace(")", "(").split("(")[1].split())
+    assert [kernel for kernel in answer(f"compile {line}", **tables)["kernels"] if kernel["slowdown"]] == []
+
+
+def test_tiles_that_would_spill_are_replaced_with_a_warning(tmp_path):
+    keys = {"BLOCK_SIZE_M": 64, "BLOCK_SIZE_N": 128, "BLOCK_SIZE_K": 32, "GROUP_SIZE_M": 1, "num_warps": 4}
+    line = f"{QWEN} --tp-size 4 --arch sm_100"
+    (tmp_path / answer(f"shape {line}")["file"]).write_text(json.dumps({"2048": keys}))
+    result = run(f"compile {line} --tokens 2048 --json", MOEJIT_CONFIG_DIR=str(tmp_path))
+    assert "more registers than sm_100 has" in result.stderr
+    assert [kernel for kernel in json.loads(result.stdout)["kernels"] if kernel["slowdown"]] == []
 
 
 def test_tiles_that_do_not_fit_are_replaced_with_one_warning(tmp_path):
@@ -46,6 +58,7 @@ def test_tiles_that_do_not_fit_are_replaced_with_one_warning(tmp_path):
     ("gpu", "forced"),
     [
         ("80 13000 NVIDIA A100", ""),
+        ("80 13000 NVIDIA A100", "sm_86"),
         ("120 13000 NVIDIA Unknown", ""),
         ("90 13000 NVIDIA H200", "sm_80"),
         ("90 13000 NVIDIA H200", "sm_100"),
@@ -74,6 +87,22 @@ def test_what_cannot_run_is_named_with_what_is_needed(gpu, forced, words):
     result = run("selftest", **fake(gpu), MOEJIT_ARCH=forced)
     assert result.returncode != 0
     assert all(word in result.stderr for word in words), result.stderr
+
+
+@pytest.mark.parametrize("command", ["selftest", f"bench {SMALL}", f"compile {SMALL}", f"tune {SMALL}"])
+@pytest.mark.parametrize(("gpu", "words"), [("80 12040 NVIDIA A100", "CUDA 12.4"), ("0 13000 Broken", "cannot start")])
+def test_a_driver_that_is_old_or_broken_does_not_pass_for_no_gpu(gpu, words, command, tmp_path):
+    driver = (Path(fake(gpu)["LD_LIBRARY_PATH"]) / "libcuda.so.1").read_bytes()
+    # An old driver also lacks the newest functions.
+    if "12040" in gpu:
+        driver = driver.replace(b"cuEventElapsedTime_v2", b"cuEventElapsedTime_v0")
+    (tmp_path / "libcuda.so.1").write_bytes(driver)
+    result = run(command, FAKE_GPU=gpu, LD_LIBRARY_PATH=str(tmp_path))
+    assert result.returncode != 0 and words in result.stderr, result.stderr
+
+
+def test_a_card_whose_size_is_guessed_gets_a_warning():
+    assert "with 72 SMs" in run(f"explain {SMALL} --tokens 1 --arch sm_86 --device-name NVIDIA_A10G").stderr
 
 
 @pytest.mark.parametrize("second", ["90 13000 NVIDIA H200", "80 13000 NVIDIA A100"])

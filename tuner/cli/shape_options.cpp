@@ -151,14 +151,16 @@ Gpu ShapeOptions::gpu(int ordinal) const {
   if (!deviceName.empty()) {
     if (deviceName.size() > kLongestName || deviceName.find(',') != std::string::npos)
       refuse("--device-name goes into a file's name, so it has at most {} bytes and no comma", kLongestName);
-    const compiler::Target &own = *gpuNamed(deviceName, target).target;
+    const Gpu guessed = gpuNamed(deviceName, target);
+    const compiler::Target &own = *guessed.target;
     // "NVIDIA H100" would name a table that no such card looks for.
     const std::string typical = typicalGpu(own).name;
     const bool cutShort = typical.starts_with(deviceName + " ") || typical.starts_with(deviceName + "-");
-    if (cutShort || !deviceName.starts_with("NVIDIA") || (!knownGpu(deviceName) && architecture.empty()))
-      warn(fmt::format(R"("{}" is not the full name of a known GPU, such as "{}"; it passes for {})",
-                       deviceName, typical, own.name));
-    const Gpu named = withForcedPath(gpuNamed(deviceName, target));
+    if (cutShort || !deviceName.starts_with("NVIDIA") || !knownGpu(deviceName))
+      warn(fmt::format(
+          R"("{}" is not the full name of a known GPU, such as "{}"; it passes for {} with {} SMs)",
+          deviceName, typical, own.name, guessed.multiprocessors));
+    const Gpu named = withForcedPath(guessed);
     if (!isAsked(named))
       refuse("--arch is {}, but {} is {}", architecture, deviceName, named.target->name);
     return named;
