@@ -1,7 +1,7 @@
 // A tuning run on a rig that goes wrong in every way.
 
 #include "moejit/error.h"
-#include "runtime/moe/cost_model.h"
+#include "runtime/moe/ranking.h"
 #include "runtime/tables/store.h"
 #include "tests/support.h"
 #include "tuner/session/tuning.h"
@@ -128,6 +128,17 @@ TEST_F(Session, AFastWrongConfigCannotWin) {
     });
     EXPECT_THAT(saved().at(256).config, testing::Not(testing::HasSubstr("BLOCK_M=24"))) << caughtAt;
   }
+}
+
+TEST_F(Session, AFastWrongConfigCannotReplaceAnIncumbentThatFails) {
+  tuning.tokens = {256};
+  const Config incumbent = defaultConfig({tuning.layer, tuning.gpu, 256});
+  run([&](std::string_view stage, std::int64_t, const Config &config) {
+    if ((stage == "check" && config == incumbent) || (stage == "agree" && config.front()("BLOCK_M") == 24))
+      throw Rejected("wrong");
+  });
+  EXPECT_EQ(saved().at(256).defaultMicroseconds, 0);
+  EXPECT_THAT(saved().at(256).config, testing::Not(testing::HasSubstr("BLOCK_M=24")));
 }
 
 TEST_F(Session, AKilledRunResumesAndMeasuresNothingTwice) {

@@ -74,6 +74,7 @@ public:
     std::ranges::copy_if(hints, std::back_inserter(seeds),
                          [&](const Config &hint) { return moves.admits(hint); });
     measure(seeds);
+    holder = std::isfinite(times.at(incumbent)) ? incumbent : standInAmong(seeds);
   }
 
   void climb(size_t width) {
@@ -96,11 +97,7 @@ public:
 
   Outcome decide(const Config &incumbent) {
     std::vector<Config> finalists = leaders(kFinalists, false);
-    if (finalists.empty())
-      throw Error("every config that was tried failed");
-    // If the incumbent is itself wrong or cannot run, the fastest takes its place.
-    const bool incumbentRuns = std::isfinite(times.at(incumbent));
-    const Config holder = incumbentRuns ? incumbent : finalists.front();
+    const bool incumbentRuns = holder == incumbent;
     std::erase(finalists, holder);
     finalists.insert(finalists.begin(), holder);
     std::vector<std::vector<double>> turns(finalists.size(), std::vector<double>(kTurns));
@@ -122,6 +119,18 @@ public:
   }
 
 private:
+  /// The winner is compared with this on all tokens, so another config must vouch for it first.
+  Config standInAmong(std::vector<Config> seeds) {
+    std::set<Config> seen;
+    std::erase_if(
+        seeds, [&](const Config &seed) { return std::isinf(times.at(seed)) || !seen.insert(seed).second; });
+    const auto vouched = std::ranges::adjacent_find(
+        seeds, [&](const Config &seed, const Config &next) { return meter.agree(seed, next); });
+    if (vouched == seeds.end())
+      throw Error("no two of the configs that were tried passed and agreed");
+    return *vouched;
+  }
+
   /// The cost model's, overall and for each arrangement.
   const std::vector<Product> &favouritesOf(const Product &family) {
     std::vector<Product> &found = favourites[family];
@@ -187,6 +196,7 @@ private:
   const Workload &workload;
   Meter &meter;
   Moves moves;
+  Config holder; ///< The incumbent, or its stand-in if it fails.
   std::map<Product, std::vector<Product>> favourites;
   std::map<Config, double> times;
   std::multimap<double, Config> fastest;

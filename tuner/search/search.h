@@ -31,7 +31,7 @@ struct Outcome {
 };
 
 /// Looks for a config that clearly beats `incumbent`, starting from the cost model's favourites and from
-/// `hints`. Throws Error if every config that it tries fails.
+/// `hints`. Throws Error if it finds none that it can trust.
 Outcome search(const runtime::Workload &workload, Meter &meter, const runtime::Config &incumbent,
                std::span<const runtime::Config> hints = {});
 

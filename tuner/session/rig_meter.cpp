@@ -89,7 +89,7 @@ double RigMeter::retime(const Config &config) {
 bool RigMeter::agree(const Config &config, const Config &other) {
   const bool same = guarded(config, [&] { return rig.agree(config, other); });
   if (!same)
-    journal.addFailure(describe(config), "wrong result: it differs from the incumbent's");
+    journal.addFailure(describe(config), "wrong result: it differs from another config's");
   return same;
 }
 
