@@ -2,7 +2,7 @@ from os import PathLike
 
 import torch
 
-from moejit import _core
+from moejit import _core, _op
 
 
 class Kernel:
@@ -19,4 +19,6 @@ class Kernel:
 
         `programs` is the size of the grid; 0 fills the GPU once, as `persistent` wants.
         """
+        if _op.is_traced():
+            raise _core.Error("a Kernel cannot be traced; call it inside a torch.library.custom_op")
         self._kernel.launch(arguments, programs)

@@ -1,8 +1,9 @@
-"""Custom ops, through which torch.compile and autograd see the calls of `_core`."""
+"""Custom ops, through which torch.compile, tracers and autograd see the calls of `_core`."""
 
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from moejit import _core
 
@@ -20,11 +21,28 @@ _ROUTING = """(Tensor gating_output, bool sigmoid, bool renormalize, Tensor? e_s
 
 def is_needed(*floats: object) -> bool:
     """An op costs more than the call itself, so a plain call goes around it. `floats` may need gradients."""
+    if forward_ad._current_level >= 0:
+        _refuse_tangents(floats)
     if torch.is_grad_enabled():
         for tensor in floats:  # A generator would be slower.
             if tensor is not None and getattr(tensor, "requires_grad", False):
                 return True
-    return torch.compiler.is_compiling()
+    return torch.compiler.is_compiling() or is_traced()
+
+
+def is_traced() -> bool:
+    """Whether something records torch's operations, and would miss a call that is none."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch)
+    )
+
+
+def _refuse_tangents(floats: tuple[object, ...]) -> None:
+    """An op would drop them without a word."""
+    if any(isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in floats):
+        raise _core.Error("moejit has no derivative, so it takes no tensor with a tangent")
 
 
 def fused_experts(*arguments: Any) -> torch.Tensor:

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 from layers import CUSTOM, make_layer, with_quantized_input
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import moejit
@@ -115,15 +117,50 @@ def test_opcheck(device):
         torch.library.opcheck(op, tuple(x.detach() if torch.is_tensor(x) else x for x in arguments))
 
 
-def test_a_plain_call_skips_the_op():
+def test_a_plain_call_skips_the_op(monkeypatch):
+    monkeypatch.delattr("moejit._op.fused_experts")
+    monkeypatch.delattr("moejit._op.select_experts")
     layer = small("bf16", "cpu")
-    with Calls() as calls:
+    assert moejit.select_experts(torch.randn(3, 4), 2, True)[1].shape == (3, 2)
+    expected = moejit.fused_experts(**layer)
+    layer["w1"].requires_grad_()
+    with torch.no_grad():
+        assert torch.equal(moejit.fused_experts(**layer), expected)
+
+
+TRACERS = {
+    "make_fx": lambda function, inputs: make_fx(function)(*inputs),
+    "fake": lambda function, inputs: make_fx(function, tracing_mode="fake")(*inputs),
+    "pre_dispatch": lambda function, inputs: make_fx(function, pre_dispatch=True)(*inputs),
+    "jit": lambda function, inputs: torch.jit.trace(function, inputs, check_trace=False),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_traced_call_is_replayed(tracer, device):
+    def block(x, logits, w1, w2):
+        return moejit.fused_moe(x, w1, w2, logits, 2, True)
+
+    layer = small("bf16", device)
+    inputs = layer["hidden_states"], torch.randn(3, 4, device=device), layer["w1"], layer["w2"]
+    others = [torch.randn_like(tensor) for tensor in inputs]
+    assert torch.equal(TRACERS[tracer](block, inputs)(*others), block(*others))
+
+
+def test_a_kernel_refuses_to_be_traced():
+    kernel = moejit.Kernel(Path(__file__).parents[2] / "examples" / "softmax.tile")
+    with pytest.raises(moejit.Error, match="cannot be traced"):
+        make_fx(lambda x: kernel(x, x))(torch.randn(4, 256))
+
+
+def test_a_tangent_is_an_error():
+    layer = small("bf16", "cpu")
+    with forward_ad.dual_level():
         moejit.fused_experts(**layer)
-        moejit.select_experts(torch.randn(3, 4), 2, True)
-        layer["w1"].requires_grad_()
-        with torch.no_grad():
+        layer["w2"] = forward_ad.make_dual(layer["w2"], layer["w2"])
+        with pytest.raises(moejit.Error, match="tangent"):
             moejit.fused_experts(**layer)
-    assert calls.seen == []
 
 
 @pytest.mark.parametrize("name", ["hidden_states", "w1", "w2_scale", "topk_weights"])
