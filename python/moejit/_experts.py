@@ -63,7 +63,7 @@ def fused_experts(
         activation: One of vLLM's names, or a `def activation` in the tile language.
         gemm1_alpha: The factor inside swigluoai's sigmoid.
         gemm1_beta: What swigluoai adds to the up half.
-        gemm1_clamp_limit: The limit of silu, swiglustep or swigluoai.
+        gemm1_clamp_limit: The limit of silu, swiglustep or swigluoai; swigluoai_uninterleave needs one.
         apply_router_weight_on_input: Weight the first product instead of the second.
         global_num_experts: The length of `expert_map`, or E without one. -1 takes it from there.
         expert_map: int32: for each global expert, its local index or -1.

@@ -70,10 +70,14 @@ Activation activationOf(const std::string &text, std::optional<double> alpha, st
       refuse("{} must be a number, but is NaN", name);
     value = given.value_or(unlessGiven);
   };
-  set("gemm1_alpha", alpha, oai, activation.alpha, oai ? 1.702 : 1);
-  set("gemm1_beta", beta, oai, activation.beta, oai ? 1 : 0);
+  // As in vLLM, only the interleaved form has gpt-oss's constants.
+  const bool gptOss = text == "swigluoai";
+  if (oai && !gptOss && !limit)
+    refuse("gemm1_clamp_limit is missing: the activation {} needs it", text);
+  set("gemm1_alpha", alpha, oai, activation.alpha, gptOss ? 1.702 : 1);
+  set("gemm1_beta", beta, oai, activation.beta, gptOss ? 1 : 0);
   set("gemm1_clamp_limit", limit, oai || step || text == "silu", activation.limit,
-      oai || step ? 7 : activation.limit);
+      gptOss || step ? 7 : activation.limit);
   if (activation.limit <= 0)
     refuse("gemm1_clamp_limit must be positive, but is {}", activation.limit);
   return activation;

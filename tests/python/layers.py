@@ -51,7 +51,7 @@ ACTIVATIONS = {
     "gelu": lambda gate, up: functional.gelu(gate) * up,
     "gelu_tanh": lambda gate, up: functional.gelu(gate, approximate="tanh") * up,
     "swigluoai": swiglu_oai,
-    "swigluoai_uninterleave": swiglu_oai,
+    "swigluoai_uninterleave": lambda gate, up, limit, alpha=1, beta=0: swiglu_oai(gate, up, alpha, beta, limit),
     "swiglustep": lambda gate, up, limit=7: functional.silu(gate).clamp(max=limit) * up.clamp(-limit, limit),
     "silu_no_mul": functional.silu,
     "gelu_no_mul": functional.gelu,

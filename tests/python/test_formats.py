@@ -24,10 +24,14 @@ def short(value):
     return "custom" if value == CUSTOM else None
 
 
+def options_for(activation):
+    return {"activation": activation} | ({"gemm1_clamp_limit": 7} if activation == "swigluoai_uninterleave" else {})
+
+
 @pytest.mark.parametrize("tokens", [1, 40])
 @pytest.mark.parametrize("activation", ACTIVATIONS, ids=short)
 def test_every_activation_with_biases(activation, tokens, device):
-    layer = make_layer("f16", device, tokens, hidden=128, intermediate=88, bias=True, activation=activation)
+    layer = make_layer("f16", device, tokens, hidden=128, intermediate=88, bias=True, **options_for(activation))
     layer["hidden_states"] *= 4
     assert_right(moejit.fused_experts(**layer), layer)
 
@@ -37,6 +41,7 @@ def test_every_activation_with_biases(activation, tokens, device):
     [
         ("silu", {"gemm1_clamp_limit": 0.5}),
         ("swiglustep", {"gemm1_clamp_limit": 0.5}),
+        ("swigluoai_uninterleave", {"gemm1_clamp_limit": 1.5}),
         ("swigluoai_uninterleave", {"gemm1_alpha": 0.7, "gemm1_beta": -2, "gemm1_clamp_limit": 1.5}),
     ],
 )
@@ -86,7 +91,7 @@ def test_drawn_shapes_modes_and_routings(seed, device):
         intermediate=draw.choice([80, 88, 128, 232, 360]),
         seed=seed,
         bias=draw.choice([None, True, torch.float32]),
-        activation=draw.choice(list(ACTIVATIONS)),
+        **options_for(draw.choice(list(ACTIVATIONS))),
     )
     layer |= draw.choice([{}, {}, {"apply_router_weight_on_input": True}, {"topk_weights": None}])
     if draw.random() < 0.3:

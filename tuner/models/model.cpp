@@ -205,6 +205,12 @@ void readActivation(const Scope &scope, Model &model) {
   model.alpha = number("swiglu_alpha");
   model.beta = number("swiglu_beta");
   model.limit = number("swiglu_limit");
+  // A model that names swigluoai means gpt-oss's constants, unless it gives others.
+  if (model.activation == "swigluoai_uninterleave") {
+    model.alpha = model.alpha.value_or(1.702);
+    model.beta = model.beta.value_or(1);
+    model.limit = model.limit.value_or(7);
+  }
 }
 
 Json readJson(const fs::path &path) { return parseJson(readFile(path, kMostMebibytes), path.string()); }
