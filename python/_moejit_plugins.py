@@ -16,7 +16,7 @@ def sglang() -> None:
 
 
 def _start(server: str, tested: list[str]) -> None:
-    if os.environ.get("MOEJIT_SERVE", "") in ("", "off") and not os.environ.get("MOEJIT_RECORD_DIR"):
+    if os.environ.get("MOEJIT_SERVE", "") in ("", "off", "0", "false") and not os.environ.get("MOEJIT_RECORD_DIR"):
         return
     from moejit import _serving
 

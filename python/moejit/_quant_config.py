@@ -24,6 +24,10 @@ def options_of(config: Any) -> dict[str, Any]:
             f"quant_config has {weights} weights and {activations} activations, which moejit cannot run"
         )
     options |= {name: value for name in _SAME_NAMES if (value := getattr(config, name, None)) is not None}
+    # vLLM reads block_shape from the activations, so there is none where those stay in 16 bits.
+    group = getattr(getattr(config, "_w1", None), "shape", None)
+    if options.get("use_fp8_w8a16") and group is not None and min(group) > 0:
+        options["block_shape"] = list(group)
     if getattr(config, "per_act_token_quant", False) or (activations and getattr(config, "per_out_ch_quant", False)):
         options["per_channel_quant"] = True
     return options

@@ -16,6 +16,7 @@ from moejit._won_ranges import Ranges, layer_key, won_ranges
 VARIABLE = "MOEJIT_SERVE"
 RECORD_VARIABLE = "MOEJIT_RECORD_DIR"
 _SETTINGS = ("off", "on", "untuned", "required")
+_SPELLINGS = {"": "off", "0": "off", "false": "off", "1": "on", "true": "on"}
 
 logger = logging.getLogger("moejit")
 
@@ -39,21 +40,28 @@ class Layer:
     has_bias: bool
     batch_invariant: bool
     max_tokens: int
+    global_experts: int
+    scale_format: str | None = None  # The `scale_fmt` of the model's quantization_config.
 
     @property
     def key(self) -> str:
         name = self.quantization or ("fp16" if self.dtype == torch.float16 else "bf16")
-        return layer_key(self.experts, self.topk, self.hidden, self.intermediate, name, self.block_shape)
+        sizes = self.experts, self.topk, self.hidden, self.intermediate
+        return layer_key(*sizes, name, self.block_shape, self.global_experts)
 
     @property
     def options(self) -> dict[str, Any]:
         """The arguments of `fused_experts` that these fields fix."""
         flags = {f"use_{self.quantization}": True} if self.quantization else {}
+        # Other blocks leave activations in 16 bits, with no scales to round.
+        if self.quantization == "fp8_w8a8" and self.block_shape and self.block_shape[1] in (32, 64, 128):
+            flags["power_of_two_scales"] = self.scale_format == "ue8m0"
         return {**flags, **self.activation, "block_shape": self.block_shape, "batch_invariant": self.batch_invariant}
 
 
 def setting() -> str:
-    value = os.environ.get(VARIABLE) or "off"
+    value = os.environ.get(VARIABLE, "")
+    value = _SPELLINGS.get(value, value)
     if value not in _SETTINGS:
         raise SystemExit(f"{VARIABLE} is {value!r}, but must be one of: {', '.join(_SETTINGS)}")
     return value

@@ -17,11 +17,18 @@ Ranges = list[tuple[int, int]]
 
 
 def layer_key(
-    experts: int, topk: int, hidden: int, intermediate: int, format_name: str, block_shape: list[int] | None
+    experts: int,
+    topk: int,
+    hidden: int,
+    intermediate: int,
+    format_name: str,
+    block_shape: list[int] | None,
+    global_experts: int = 0,
 ) -> str:
     """Names one rank's share of a layer. `format_name` is a `--dtype` of jit-tune, such as bf16 or fp8_w8a8."""
     blocks = f",block_shape=[{block_shape[0]},{block_shape[1]}]" if block_shape else ""
-    return f"E={experts},k={topk},H={hidden},N={intermediate},format={format_name}{blocks}"
+    share = f"_of_{global_experts}" if global_experts > experts else ""
+    return f"E={experts}{share},k={topk},H={hidden},N={intermediate},format={format_name}{blocks}"
 
 
 def won_ranges(device_name: str, layer_key: str) -> Ranges | None:
@@ -34,7 +41,7 @@ def won_ranges(device_name: str, layer_key: str) -> Ranges | None:
         return _checked(content["won"])
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, TypeError, KeyError) as error:
+    except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         logger.warning("Ignoring %s: %r", path, error)
         return None
 
@@ -51,7 +58,8 @@ def save_won_ranges(device_name: str, layer_key: str, ranges: Iterable[tuple[int
 def _ranges_path(device_name: str, layer_key: str) -> Path:
     # A file for each layer lets comparisons run side by side without a lock.
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "moejit")
-    return folder / re.sub(r"[\s/]+", "_", f"{layer_key},device_name={device_name}.won.json")
+    forced = f",as={architecture}" if (architecture := os.environ.get("MOEJIT_ARCH")) else ""
+    return folder / re.sub(r"[\s/]+", "_", f"{layer_key},device_name={device_name}{forced}.won.json")
 
 
 def _checked(ranges: Iterable[tuple[int, int]]) -> Ranges:

@@ -12,14 +12,14 @@ import torch
 from moejit import _serving
 from moejit._won_ranges import save_won_ranges, won_ranges
 
-LAYER = _serving.Layer(4, 2, 128, 64, torch.bfloat16, None, None, {"activation": "silu"}, False, False, max_tokens=100)
+LAYER = _serving.Layer(4, 2, 128, 64, torch.bfloat16, None, None, {"activation": "silu"}, False, False, 100, 4)
 
 
 def save(ranges):
     return save_won_ranges("NVIDIA H200", LAYER.key, ranges)
 
 
-@pytest.mark.parametrize("setting", ["", "off"])
+@pytest.mark.parametrize("setting", ["", "off", "0"])
 def test_a_plugin_that_is_off_imports_nothing(setting, installed, monkeypatch):
     monkeypatch.setenv("MOEJIT_SERVE", setting)
     monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
@@ -35,7 +35,9 @@ assert not {"vllm", "sglang"} & sys.modules.keys()
 
 
 def test_a_misspelt_setting_stops_the_server(monkeypatch):
-    monkeypatch.setenv("MOEJIT_SERVE", "1")
+    monkeypatch.setenv("MOEJIT_SERVE", "true")
+    assert _serving.setting() == "on"
+    monkeypatch.setenv("MOEJIT_SERVE", "require")
     with pytest.raises(SystemExit, match="off, on, untuned, required"):
         _serving.accepts_server("torch", [])
 
@@ -113,13 +115,16 @@ def test_a_layer_lost_everywhere():
         _serving.choose(LAYER, can_alternate=True)
 
 
-def test_ranges_belong_to_one_gpu_and_layer(tmp_path):
+def test_ranges_belong_to_one_gpu_code_path_and_layer(tmp_path, monkeypatch):
     save([(1, 2)])
     path = save([(3, 4)])
     assert list((tmp_path / "moejit").iterdir()) == [path]
     assert won_ranges("NVIDIA H200", LAYER.key) == [(3, 4)]
     assert won_ranges("NVIDIA H20", LAYER.key) is None
     assert won_ranges("NVIDIA H200", dataclasses.replace(LAYER, topk=1).key) is None
+    assert won_ranges("NVIDIA H200", dataclasses.replace(LAYER, global_experts=8).key) is None
+    monkeypatch.setenv("MOEJIT_ARCH", "sm_80")
+    assert won_ranges("NVIDIA H200", LAYER.key) is None
 
 
 def test_ranges_in_format_1_still_open(tmp_path):
@@ -129,7 +134,10 @@ def test_ranges_in_format_1_still_open(tmp_path):
     assert won_ranges("NVIDIA H200", LAYER.key) == [(1, 2), (6, 2**31 - 1)]
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"format": 2, "won": []}', '{"format": 1, "won": [[5, 1]]}'])
+@pytest.mark.parametrize(
+    "text",
+    ["", "[]", '{"format": 2, "won": []}', '{"format": 1, "won": [[5, 1]]}', '{"format": 1, "won": [[1, Infinity]]}'],
+)
 def test_a_broken_file_of_ranges_costs_a_warning(text, log):
     path = save([])
     path.write_text(text)

@@ -151,7 +151,7 @@ def test_selection_on_other_gpus(kind, name, blocks, gpu, pretend_gpu, log):
     pretend_gpu(gpu, OTHER_GPUS[gpu])
     layer = finish_loading(build(kind, 512, 2560, 640, ep=8, top_k=10))
     assert experts_of(layer).ranges == [] and f"no table was measured on {gpu}" in log.text
-    save_won_ranges(gpu, layer_key(64, 10, 2560, 640, name, blocks), [(1, 8)])
+    save_won_ranges(gpu, layer_key(64, 10, 2560, 640, name, blocks, 512), [(1, 8)])
     assert experts_of(finish_loading(layer)).ranges == [(1, 8)]
 
 
@@ -230,6 +230,23 @@ def test_scaling_factor_out_of_place(on_input):
 def test_expert_parallelism():
     checkpoint = Checkpoint("fp8-block")
     check(load(checkpoint, ep=2), checkpoint, tokens=12, ep=2)
+
+
+def test_a_rank_under_expert_parallelism_gets_the_table_tuned_for_it(log):
+    # The interpreter passes for an H100.
+    sizes = {"experts": 16, "topk": 2, "hidden": 128, "intermediate": 64, "device_name": "NVIDIA H100 80GB HBM3"}
+    report = moejit.tune(**sizes, tp_size=4, enable_expert_parallel=True, tokens=[1], estimate=True)
+    load(Checkpoint("bf16", experts=16, intermediate=64), ep=4)
+    assert report["file"] in log.text.partition("with configs from")[2]
+
+
+def test_a_model_gets_the_power_of_two_scales_that_it_asks_for(monkeypatch):
+    checkpoint = Checkpoint("fp8-block")
+    assert not experts_of(load(checkpoint)).options["power_of_two_scales"]
+    monkeypatch.setitem(CONFIGS["fp8-block"], "scale_fmt", "ue8m0")
+    layer = load(checkpoint)
+    assert experts_of(layer).options["power_of_two_scales"]
+    check(layer, checkpoint)
 
 
 def test_nothing_compiles_after_loading():

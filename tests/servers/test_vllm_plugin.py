@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import importlib.util
+import json
 import logging
 import math
 import os
@@ -184,7 +185,7 @@ def test_selection_for_qwen_on_other_gpus(compared, kind, gpu, pretend_gpu, conf
     if kind != "bf16" and "A100" in gpu:
         # vLLM itself has no weight-only kernel for shards that cut scale blocks.
         config.parallel_config.enable_expert_parallel = True
-        key = layer_key(128, 10, 2560, 640, "fp8_w8a16", [128, 128])
+        key = layer_key(128, 10, 2560, 640, "fp8_w8a16", [128, 128], 512)
     if compared:
         save_won_ranges(gpu, key, [(1, MAX_TOKENS)])
     layer = build(kind, 512, 2560, 640, tp_size=4, top_k=10)
@@ -263,6 +264,41 @@ def test_online_fp8_is_selected(name, monkeypatch):
     # vLLM needs a GPU to quantise these.
     monkeypatch.setenv("MOEJIT_SERVE", "required")
     assert "process_weights_after_loading" in vars(build(quant_config=online(name)).routed_experts.quant_method)
+
+
+@pytest.mark.parametrize(("asked", "allowed"), [(True, True), (True, False), (False, True)])
+def test_a_model_gets_the_power_of_two_scales_that_it_asks_for(asked, allowed, config, monkeypatch, tmp_path):
+    from vllm.config import ModelConfig
+
+    monkeypatch.setenv("VLLM_USE_DEEP_GEMM_E8M0", str(int(allowed)))
+    checkpoint = Checkpoint("fp8-block")
+    model = {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"], "dtype": "bfloat16"}
+    model["quantization_config"] = CONFIGS["fp8-block"] | ({"scale_fmt": "ue8m0"} if asked else {})
+    (tmp_path / "config.json").write_text(json.dumps(model))
+    config.model_config = ModelConfig(str(tmp_path), skip_tokenizer_init=True, model_impl="transformers")
+    layer = load(checkpoint)
+    assert experts_of(layer).options["power_of_two_scales"] == (asked and allowed)
+    check(layer, checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("fp8-block", "fp8_w8a8"), ("fp8-block", "fp8_w8a16"), ("fp8-channel", "fp8_w8a16")]
+)
+def test_a_call_takes_vllms_quant_config_and_activation(kind, name):
+    from vllm.model_executor.layers.fused_moe import config as configs
+    from vllm.model_executor.layers.fused_moe.activation import MoEActivation
+
+    checkpoint = Checkpoint(kind, intermediate=256)
+    tensors, blocks = checkpoint.stacked(), kind == "fp8-block"
+    scales = [tensors[f"{matrix}_weight_scale" + "_inv" * blocks] for matrix in ("w13", "w2")]
+    make = getattr(configs, f"{name}_moe_quant_config")
+    quant_config = make(*scales, block_shape=[128, 128] if blocks else None, gemm1_clamp_limit=0.5)
+    x, logits = random_tokens(5, checkpoint)
+    routes, weights = route(x, logits, 2, False), (tensors["w13_weight"], tensors["w2_weight"])
+    result = moejit.fused_experts(
+        x, *weights, *routes, activation=MoEActivation.SWIGLUOAI_UNINTERLEAVE, quant_config=quant_config
+    )
+    checkpoint.assert_close(result, checkpoint.expected(x, *routes, gated(clamped_swish(0.5), 0.5)))
 
 
 def test_batch_invariance(monkeypatch):

@@ -15,8 +15,8 @@ from moejit.sglang import _selection
 
 
 class MoejitExperts:
-    def __init__(self, name: str, runner: Any) -> None:
-        self.name, self.config, self.other = name, runner.config, runner.fused_func
+    def __init__(self, name: str, module: Any, runner: Any) -> None:
+        self.name, self.module, self.config, self.other = name, module, runner.config, runner.fused_func
         self.prepared = False
         self.options: dict[str, Any] = {}
         self.ranges: Ranges | None = []
@@ -24,9 +24,11 @@ class MoejitExperts:
     def prepare(self, weights: Any) -> None:
         """Decides which token counts to serve, and warms up. `weights` is a TritonMoeQuantInfo."""
         try:
-            layer = _selection.describe_loaded(self.config, weights)
+            layer = _selection.describe_loaded(self.module, weights)
             ranges = _serving.choose(layer, can_alternate=getattr(weights, "w2_block_shape", None) is None)
             self.options = layer.options | {"apply_router_weight_on_input": self.config.apply_router_weight_on_input}
+            if layer.global_experts > layer.experts:
+                self.options["expert_map"] = self._expert_map(layer, weights.w13_weight.device)
             _serving.warm_up(self.name, layer, ranges, weights.w13_weight, weights.w2_weight, self._options(weights))
             self.ranges = ranges
         except (_serving.Declined, moejit.Error) as reason:
@@ -55,8 +57,16 @@ class MoejitExperts:
         )
         return StandardCombineInput(out if factor in (None, 1) else out.mul_(factor))
 
+    def _expert_map(self, layer: _serving.Layer, device: torch.device) -> Any:
+        """SGLang's ids are local already, so this changes none. Its length tells moejit how few of them count."""
+        # Graphs hold its address, and SGLang restores only buffers after it has released the GPU's memory.
+        if not hasattr(self.module, "moejit_expert_map"):
+            ids = torch.arange(layer.global_experts, dtype=torch.int32, device=device)
+            self.module.register_buffer("moejit_expert_map", ids.where(ids < layer.experts, -1), persistent=False)
+        return self.module.moejit_expert_map
+
     def _options(self, weights: Any) -> dict[str, Any]:
-        # No tensor is kept, as a weight update may replace any.
+        # None of these is kept, as a weight update may replace any.
         return self.options | {
             "per_channel_quant": weights.per_channel_quant,
             "w1_scale": weights.w13_scale,

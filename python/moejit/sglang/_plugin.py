@@ -41,7 +41,7 @@ def _take_over(_: None, module: Any, *arguments: Any, **options: Any) -> None:
     except _serving.Declined as reason:
         _serving.decline(name, reason)
         return
-    experts = runner.fused_func = MoejitExperts(name, runner)
+    experts = runner.fused_func = MoejitExperts(name, module, runner)
     method = module.quant_method
     process = method.process_weights_after_loading
 
@@ -66,7 +66,7 @@ def _square(blocks: tuple[Any, Any], method: Any, *, layer: Any, **_: Any) -> tu
     square = _selection.common_blocks(*blocks)
     try:
         _selection.check_deployment(layer.moe_runner_config)
-        description = _selection.describe(layer.moe_runner_config, "fp8_w8a8", square, layer.with_bias)
+        description = _selection.describe(layer, "fp8_w8a8", square, layer.with_bias)
         _serving.choose(description, can_alternate=False)
     except _serving.Declined:
         # The reason comes up again, and is logged, once the weights are loaded.

@@ -33,8 +33,8 @@ def check_deployment(config: Any) -> None:
         raise Declined("the model combines the routes itself")
 
 
-def describe(config: Any, quantization: str | None, block_shape: list[int] | None, has_bias: bool) -> Layer:
-    schedule = context.get_schedule()
+def describe(module: Any, quantization: str | None, block_shape: list[int] | None, has_bias: bool) -> Layer:
+    config, schedule = module.moe_runner_config, context.get_schedule()
     return Layer(
         experts=config.num_local_experts,
         topk=config.top_k,
@@ -49,10 +49,12 @@ def describe(config: Any, quantization: str | None, block_shape: list[int] | Non
         # With data-parallel attention, the layer sees the tokens of all ranks.
         max_tokens=(context.max_prefill_buffer_tokens() or schedule.max_prefill_tokens)
         * context.get_parallel().attn_dp_size,
+        global_experts=config.num_experts,
+        scale_format=getattr(module.quant_config, "scale_fmt", None),
     )
 
 
-def describe_loaded(config: Any, weights: Any) -> Layer:
+def describe_loaded(module: Any, weights: Any) -> Layer:
     """`weights` is a TritonMoeQuantInfo."""
     if weights.use_mxfp8:
         raise Declined("the weights are MXFP8")
@@ -61,7 +63,7 @@ def describe_loaded(config: Any, weights: Any) -> Layer:
     names = ("fp8_w8a8", "int8_w8a8", "int8_w8a16", "int4_w4a16")
     quantization = next((name for name in names if getattr(weights, f"use_{name}")), None)
     blocks = common_blocks(weights.block_shape, getattr(weights, "w2_block_shape", None))
-    return describe(config, quantization, blocks, weights.b13 is not None)
+    return describe(module, quantization, blocks, weights.b13 is not None)
 
 
 def common_blocks(first: list[int] | None, second: list[int] | None) -> list[int] | None:

@@ -50,6 +50,8 @@ def select(module: Any, chosen: Any, choose_again: Callable[[], Any]) -> tuple[A
         batch_invariant=vllm.envs.VLLM_BATCH_INVARIANT,
         # One rank may receive the tokens of all, padded for sequence parallelism.
         max_tokens=-(-moe.max_num_tokens // moe.sp_size) * moe.sp_size * moe.dp_size * moe.pcp_size,
+        global_experts=moe.num_experts,
+        scale_format=_scale_format(),
     )
     # vLLM's kernel gets one call to reserve its scratch, but each micro-batch would need its own.
     can_alternate = method is chosen and not get_current_vllm_config().parallel_config.use_ubatching
@@ -96,6 +98,12 @@ def _format(method: Any) -> tuple[str | None, list[int] | None]:
             raise Declined(f"it does not know the weights of {name}")
 
 
+def _scale_format() -> str | None:
+    model = getattr(get_current_vllm_config().model_config, "hf_config", None)
+    quantization = getattr(model, "quantization_config", None) or {}
+    return quantization.get("scale_fmt") if vllm.envs.VLLM_USE_DEEP_GEMM_E8M0 else None
+
+
 def _grouped(bits: int, group: int, moe: Any) -> tuple[str, list[int]]:
     if bits not in (4, 8) or group <= 0:
         raise Declined(f"the weights have {bits} bits and a group size of {group}")
@@ -130,11 +138,10 @@ def _with_plain_weights(chosen: Any, quantization: str | None, choose_again: Cal
 
 
 def _activation(moe: Any) -> dict[str, Any]:
-    """Passes on only the constants that vLLM's kernels heed, with their defaults."""
+    """Passes on only the constants that vLLM's kernels heed."""
     options = {"activation": moe.activation.value}
     if moe.activation.value in ("silu", "swiglustep", "swigluoai_uninterleave"):
         options["gemm1_clamp_limit"] = moe.swiglu_limit
     if moe.activation.value == "swigluoai_uninterleave":
-        options["gemm1_alpha"] = 1.0 if moe.swiglu_alpha is None else moe.swiglu_alpha
-        options["gemm1_beta"] = moe.swiglu_beta or 0.0
+        options.update(gemm1_alpha=moe.swiglu_alpha, gemm1_beta=moe.swiglu_beta)
     return options

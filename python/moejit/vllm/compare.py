@@ -99,7 +99,8 @@ def run(testbed: Testbed, options: Namespace) -> None:
     report = {"device": device, "layer": asdict(shape), "rows": [asdict(row) for row in rows], "won": won}
     print(json.dumps(report, indent=2) if options.json else _text(rows))
     if not options.no_save:
-        key = layer_key(shape.experts, shape.topk, shape.hidden, shape.intermediate, shape.dtype, shape.block_shape)
+        sizes = shape.experts, shape.topk, shape.hidden, shape.intermediate
+        key = layer_key(*sizes, shape.dtype, shape.block_shape, shape.global_experts)
         print(f"The ranges that moejit won are in {save_won_ranges(device, key, won)}", file=sys.stderr)
     if wrong:
         raise Error(f"moejit and vLLM give different results for {', '.join(map(str, wrong))} tokens")
