@@ -37,7 +37,8 @@ void checkTensor(const Signature::Argument &wanted, const Tensor &tensor, int de
   for (int axis = 0; axis + 1 < tensor.rank; ++axis) {
     const std::int64_t stride = strideBytes(tensor, axis);
     if (stride < (wanted.written ? 1 : 0) || stride > UINT32_MAX)
-      refuse("{} cannot have a stride of {} bytes on axis {}", wanted.name, stride, axis);
+      refuse("{} cannot have a stride of {} bytes on axis {}; it must be from {} to under 4 GiB", wanted.name,
+             stride, axis, wanted.written ? 1 : 0);
   }
   expectAlignedRows(wanted.name, tensor, wanted.alignment);
 }

@@ -74,6 +74,11 @@ void checkLayer(const Layer &layer) {
                                     std::pair("intermediate size, the last axis of w2,", layer.intermediate)})
     if (width < kUnit || width > kWidestRow || width % kUnit != 0)
       refuse("the {} must be a multiple of {} up to {}, but is {}", name, kUnit, kWidestRow, width);
+  // Kernels take strides in 32 bits.
+  if (const std::int64_t bytes =
+          layer.activation.halves * layer.intermediate * layer.hidden * layer.weightBits() / 8;
+      bytes > UINT32_MAX)
+    refuse("one expert of w1 must be under 4 GiB, but has {} bytes", bytes);
   if (layer.scaling == Scaling::Block &&
       (layer.blockRows < 1 || layer.blockColumns < 1 || layer.blockColumns % kUnit != 0))
     refuse("block_shape must be a positive number of rows and a multiple of {} columns, but is [{}, {}]",

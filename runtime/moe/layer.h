@@ -62,6 +62,8 @@ struct Layer {
   /// Columns that widened weights take at a time, as in widening.tile. 1 for other weights.
   std::int64_t chunk() const;
   std::int64_t weightsPerExpert() const { return (activation.halves + 1) * hidden * intermediate; }
+  /// Whether its code is for another architecture than its GPU's.
+  bool isForced() const { return target->host != compiler::targetNamed(target->name).chip; }
   /// How many experts the router chooses from.
   std::int64_t routedExperts() const { return globalExperts > 0 ? globalExperts : experts; }
 };

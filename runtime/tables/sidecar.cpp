@@ -16,7 +16,6 @@ double toHundredths(double value) { return std::round(value * 100) / 100; }
 
 ModelKey ModelKey::of(const Layer &layer) {
   const bool named = layer.quantization == Quantization::None || layer.quantization == Quantization::Fp8W8A8;
-  const bool foreign = layer.target->host != compiler::targetNamed(layer.target->name).chip;
   std::vector<std::string> traits;
   for (const auto &[has, word] :
        {std::pair(!named, std::string(nameOf(layer.quantization))),
@@ -24,9 +23,9 @@ ModelKey ModelKey::of(const Layer &layer) {
         {layer.unsignedWeights, "unsigned"},
         {layer.activation.halves == 1, "ungated"},
         {layer.input != Input::Plain, "quantized-input"},
-
+        {layer.powerOfTwoScales, "power-of-two"},
         {layer.batchInvariant, "batch-invariant"},
-        {foreign, fmt::format("as-{}", layer.target->name)}})
+        {layer.isForced(), fmt::format("as-{}", layer.target->name)}})
     if (has)
       traits.push_back(word);
   return {layer.hidden, layer.topk, layer.routedExperts(), layer.staticInputScale || layer.staticHiddenScale,

@@ -53,6 +53,12 @@ std::vector<fs::path> usersFiles() {
   return files;
 }
 
+bool isMeasuredAt(const Sidecar &sidecar, std::int64_t tokens) {
+  return std::ranges::any_of(sidecar.models, [&](const auto &model) {
+    return model.second.contains(tokens) && model.second.at(tokens).measured;
+  });
+}
+
 } // namespace
 
 std::optional<fs::path> userTableFolder() { return userFolder("XDG_CONFIG_HOME", ".config"); }
@@ -156,9 +162,14 @@ void updateTable(const fs::path &path, const Layer &layer, const std::map<std::i
       parseJson(readFile(path), path.string()).flatten().size() > toJson(table).flatten().size())
     warn(fmt::format("{} loses its keys beyond the six that every server can load", path.string()));
   for (const auto &[tokens, tuned] : entries) {
-    const TritonConfig projected = project(layer, parseConfig(layer, tuned.config));
-    setEntry(table, tokens, projected);
-    setEntry(sidecar.written, tokens, projected);
+    // Other layers and the servers read the main file too, so a weaker claim does not displace its entry.
+    const TritonConfig *present = entryOf(table, tokens), *written = entryOf(sidecar.written, tokens);
+    const bool weaker = layer.isForced() || (!tuned.measured && isMeasuredAt(sidecar, tokens));
+    if (!weaker || !present || !written || *present != *written) {
+      const TritonConfig projected = project(layer, parseConfig(layer, tuned.config));
+      setEntry(table, tokens, projected);
+      setEntry(sidecar.written, tokens, projected);
+    }
     sidecar.models[ModelKey::of(layer)][tokens] = tuned;
   }
   replaceFile(sidecarPath, toJson(sidecar).dump(1) + "\n");

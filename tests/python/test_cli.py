@@ -1,5 +1,8 @@
+import fcntl
 import json
+import os
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +113,8 @@ def test_a_hub_id_is_looked_up_in_the_local_cache(tmp_path):
         (f"compile {SMALL} --arch sm_80 --device-name NVIDIA_H200", "--arch"),
         (f"shape {SMALL} --device-name A,B", "no comma"),
         (f"tune {SMALL}", "--estimate"),
+        (f"explain {SMALL} --tokens 1 --activation swigluoai_uninterleave", "gemm1_clamp_limit is missing"),
+        ("explain --experts 2 --topk 1 --hidden 32768 --intermediate 32768 --tokens 1", "under 4 GiB"),
         (f"tune {SMALL} --estimate --skew 1", "--skew"),
         (f"bench {SMALL} --tokens 0", "--tokens"),
         (f"bench {SMALL} --config fused(BLOCK_M=7)", "BLOCK_M must be one of"),
@@ -148,6 +153,7 @@ def test_skewed_and_recorded_routing_reach_fewer_experts(tmp_path):
     even, skewed, recorded = (answer(f"{line} {flag}", **NO_GPU)["rows"][0]["active_experts"] for flag in flags)
     assert (even, recorded) == (128, 8)
     assert 8 < skewed < 100
+    assert answer(f"{line} {flags[2]} --shared-experts 1", **NO_GPU)["rows"][0]["active_experts"] == 9
 
 
 def test_a_miss_names_the_nearest_table_and_the_cure(tmp_path):
@@ -236,6 +242,38 @@ def test_an_estimate_does_not_replace_a_measurement(tmp_path):
     sidecar.write_text(json.dumps(content))
     assert "was measured" in run(line, tmp_path).stderr
     assert json.loads(sidecar.read_text())["models"] == content["models"]
+
+
+@pytest.mark.parametrize(("hidden", "forced"), [(4096, ""), (2048, "sm_86")])
+def test_another_layer_or_code_path_leaves_measured_entries_to_the_servers(hidden, forced, tmp_path):
+    for file in (ROOT / "configs").glob("E=128,N=768,device_name=NVIDIA_H200.*"):
+        shutil.copy(file, tmp_path)
+    table = tmp_path / "E=128,N=768,device_name=NVIDIA_H200.json"
+    before = table.read_text()
+    layer = f"--experts 128 --topk 8 --hidden {hidden} --intermediate 768 --device-name NVIDIA_H200"
+    saved = answer(f"tune {layer} --estimate --tokens 64 2048 --save-dir", tmp_path, MOEJIT_ARCH=forced)
+    assert table.read_text() == before
+    used = answer(f"explain {layer} --tokens 2048", MOEJIT_CONFIG_DIR=str(tmp_path), MOEJIT_ARCH=forced)
+    assert (used["file"], used["config"]) == (str(table), saved["rows"][1]["config"])
+
+
+def test_power_of_two_scales_have_entries_of_their_own(tmp_path):
+    layer = f"{SMALL} {H200} --dtype fp8_w8a8 --block-shape 128,128 --tokens 1"
+    flags = ("", "--power-of-two-scales")
+    saved = [answer(f"tune {layer} {flag} --estimate --save-dir", tmp_path)["rows"][0]["config"] for flag in flags]
+    assert saved[0] != saved[1]
+    assert [answer(f"explain {layer} {flag}", MOEJIT_CONFIG_DIR=str(tmp_path))["config"] for flag in flags] == saved
+
+
+def test_clearing_the_cache_takes_the_kernels_of_a_killed_tuning_but_not_of_a_running_one(tmp_path):
+    killed, running = (tmp_path / "journals" / f"{name}.jsonl.kernels" for name in ("killed", "running"))
+    for folder in (killed, running):
+        answer(f"compile {SMALL} {H200} --tokens 1", MOEJIT_CACHE_DIR=str(folder))
+    lock = os.open(running, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    answer("cache clear", MOEJIT_CACHE_DIR=str(tmp_path))
+    os.close(lock)
+    assert not list(killed.iterdir()) and list(running.iterdir())
 
 
 def test_an_estimate_does_not_replace_a_table_tuned_for_triton(tmp_path):

@@ -2,11 +2,22 @@
 
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
+#include "tuner/session/tuning.h"
 
 namespace moejit::tuner {
 namespace {
 
 using namespace runtime;
+
+/// With the candidates of tunings that were cut short, but not of those that are running.
+std::vector<fs::path> kernelsBelow(const fs::path &cache) {
+  std::vector<fs::path> files = entriesIn(cache);
+  std::error_code ignored;
+  for (const fs::directory_entry &scratch : fs::directory_iterator(cache / kJournalFolder, ignored))
+    if (scratch.is_directory() && Turn(scratch.path(), std::chrono::seconds(0)))
+      std::ranges::move(entriesIn(scratch.path()), std::back_inserter(files));
+  return files;
+}
 
 class CacheCommand final : public Command {
   void addOptions(CLI::App &app) override {
@@ -23,7 +34,7 @@ class CacheCommand final : public Command {
     Json kernels = Json::array();
     std::string text;
     std::uintmax_t total = 0;
-    for (const fs::path &file : entriesIn(*folder)) {
+    for (const fs::path &file : kernelsBelow(*folder)) {
       const std::optional<CacheEntry> entry = readCacheEntry(file);
       const std::string state = !entry ? "damaged" : entry->toolchain == toolchain() ? "current" : "stale";
       if (action == "prune" && state == "current")

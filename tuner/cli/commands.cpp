@@ -35,10 +35,10 @@ std::vector<std::int64_t> BatchOptions::tokens(std::vector<std::int64_t> unlessG
 }
 
 Routing BatchOptions::routing(const Shard &shard) const {
-  return {skew,
-          routingFile.empty() ? std::vector<std::int64_t>()
-                              : readRecordedIds(routingFile, shard.layer(runtime::Gpu())),
-          shard.sharedExperts};
+  Routing routing{skew, {}, shard.sharedExperts};
+  if (!routingFile.empty())
+    routing.recorded = readRecordedIds(routingFile, routing.routedPart(shard.layer(runtime::Gpu())));
+  return routing;
 }
 
 } // namespace moejit::tuner

@@ -27,7 +27,7 @@ fs::path defaultJournal(const Tuning &tuning) {
                                                    fs::absolute(tuning.table).lexically_normal().string()));
   try {
     if (const fs::path cache = writableCacheFolder(); access(cache.c_str(), W_OK) == 0)
-      return cache / "journals" / name;
+      return cache / kJournalFolder / name;
   } catch (const Error &error) {
     warn(fmt::format("the journal goes beside the table: {}", error.what()));
   }

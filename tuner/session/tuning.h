@@ -7,6 +7,9 @@
 
 namespace moejit::tuner {
 
+/// In the cache. Beside each journal is a folder for the kernels of its candidates.
+inline constexpr std::string_view kJournalFolder = "journals";
+
 /// One run of the tuner.
 struct Tuning {
   runtime::Layer layer;

@@ -21,24 +21,28 @@ std::int64_t integerAt(std::string_view bytes, size_t offset, size_t size, bool 
 
 } // namespace
 
+runtime::Layer Routing::routedPart(runtime::Layer layer) const {
+  layer.experts -= shared;
+  layer.topk -= shared;
+  return layer;
+}
+
 std::vector<std::int64_t> Routing::draw(const runtime::Layer &layer, std::int64_t tokens,
                                         Random &random) const {
   std::vector<std::int64_t> ids;
-  if (!recorded.empty()) {
-    const size_t first = random() % (recorded.size() / layer.topk) * layer.topk;
-    for (std::int64_t route = 0; route < tokens * layer.topk; ++route)
-      ids.push_back(recorded[(first + route) % recorded.size()]);
-    return ids;
-  }
   if (shared > 0) {
-    runtime::Layer routed = layer;
-    routed.experts -= shared;
-    routed.topk -= shared;
-    const std::vector<std::int64_t> chosen = Routing{skew, {}}.draw(routed, tokens, random);
+    const runtime::Layer routed = routedPart(layer);
+    const std::vector<std::int64_t> chosen = Routing{skew, recorded}.draw(routed, tokens, random);
     for (std::int64_t token = 0; token < tokens; ++token)
       for (std::int64_t choice = 0; choice < layer.topk; ++choice)
         ids.push_back(choice < routed.topk ? chosen[token * routed.topk + choice]
                                            : routed.experts + choice - routed.topk);
+    return ids;
+  }
+  if (!recorded.empty()) {
+    const size_t first = random() % (recorded.size() / layer.topk) * layer.topk;
+    for (std::int64_t route = 0; route < tokens * layer.topk; ++route)
+      ids.push_back(recorded[(first + route) % recorded.size()]);
     return ids;
   }
   if (skew == 0) {

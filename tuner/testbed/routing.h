@@ -15,6 +15,8 @@ struct Routing {
   /// How many of the last experts every token gets, as its last choices.
   std::int64_t shared = 0;
 
+  /// The layer less its shared experts, as the router sees it.
+  runtime::Layer routedPart(runtime::Layer layer) const;
   /// The ids of a fresh batch.
   std::vector<std::int64_t> draw(const runtime::Layer &layer, std::int64_t tokens, Random &random) const;
 };
