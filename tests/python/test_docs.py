@@ -1,6 +1,10 @@
+import json
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -20,6 +24,41 @@ def test_the_examples_of_calls_run():
         for example in examples_in(page):
             exec(example, names)
     assert names["out"].shape == names["partial"].shape == names["hidden_states"].shape
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    """A small model's folder, which the hub's cache has too. The examples run beside it, and see no GPU."""
+    folder = tmp_path / "models--Qwen--Qwen3-30B-A3B" / "snapshots" / "0"
+    folder.mkdir(parents=True)
+    sizes = {"num_experts": 4, "num_experts_per_tok": 2, "hidden_size": 128, "moe_intermediate_size": 512}
+    (folder / "config.json").write_text(json.dumps(sizes))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.chdir(tmp_path)
+    return folder
+
+
+def test_the_examples_of_tuning_run(model):
+    tune, record, search = examples_in("docs/tuning.md")
+    ids = torch.arange(24).view(3, 8)
+    names = {"moejit": moejit, "topk_ids": ids, "tokens": 3, "measure": lambda config, tokens: config["BLOCK"]}
+    with pytest.raises(moejit.ArgumentError, match="needs a GPU"):
+        exec(tune, names)
+    exec(search, names)
+    assert names["best"].config["BLOCK"] == 16
+    exec(record.replace('"cuda"', '"cpu"'), names)
+    assert np.load("ids.npy").tolist() == ids.tolist()
+
+
+COMMANDS = [line for page in PAGES for line in re.findall(r"^jit-tune [^#\n]*", page.read_text(), re.M)]
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_a_command_runs_or_lacks_only_a_gpu(line, model):
+    line = re.sub(r"--model [A-Z_]+", f"--model {model}", re.sub(r"[][]", "", line))
+    result = subprocess.run(shlex.split(line), capture_output=True, text=True)
+    assert result.returncode == 0 or "needs a GPU" in result.stderr, result.stderr
 
 
 def test_the_example_of_a_template_runs(tmp_path, device):

@@ -6,6 +6,7 @@ import torch
 import transformers
 from layers import assert_right, make_layer
 from safetensors.torch import load_file, save_file
+from test_docs import examples_in
 from transformers.integrations.finegrained_fp8 import replace_with_fp8_linear
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
@@ -161,3 +162,12 @@ def test_an_unknown_gate_is_refused(monkeypatch):
     monkeypatch.setattr(type(model.model.layers[0].mlp.experts), "_apply_gate", lambda self, x: x[..., ::2])
     with pytest.raises(moejit.ArgumentError, match="a gate of its own"):
         logits(model)
+
+
+def test_the_example_in_the_manual_runs(tmp_path):
+    make_model("qwen3_moe", "cpu").save_pretrained(tmp_path)
+    (example,) = examples_in("docs/pytorch.md")
+    names = {"path": tmp_path}
+    exec(example.replace('device_map="cuda", ', ""), names)
+    assert names["model"].config._experts_implementation == "moejit"
+    assert logits(names["model"]).isfinite().all()
