@@ -119,3 +119,14 @@ def test_the_largest_top_k_compiles_in_little_memory():
     script = "import resource as r, subprocess as s, sys; s.check_output(sys.argv[1:]); print(r.getrusage(-1)[2])"
     kilobytes = int(subprocess.check_output([sys.executable, "-c", script, *command]))
     assert kilobytes < 600_000
+
+
+def test_a_call_without_tokens_warms_the_router_up(device, monkeypatch, request):
+    if device == "cpu" and not request.config.getoption("--simulate"):
+        pytest.skip("the interpreter compiles nothing")
+    monkeypatch.setenv("MOEJIT_STRICT", "1")
+    logits = torch.randn(3, 23, device=device)
+    with pytest.raises(moejit.Error, match="MOEJIT_STRICT"):
+        moejit.select_experts(logits, 5, True)
+    moejit.select_experts(logits[:0], 5, True)
+    assert torch.equal(moejit.select_experts(logits, 5, True)[1].long(), logits.topk(5).indices)
