@@ -4,9 +4,11 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from moejit import _core
 
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 # The arguments of `_core`, in its order. Autograd takes no op that writes to an argument, so there are no buffers.
 _EXPERTS = """(Tensor hidden_states, Tensor w1, Tensor w2, Tensor? topk_weights, Tensor topk_ids, ScalarType out_dtype,
     str activation, float? gemm1_alpha, float? gemm1_beta, float? gemm1_clamp_limit, bool apply_router_weight_on_input,
@@ -35,13 +37,15 @@ def is_traced() -> bool:
     return bool(
         torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
-        or torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch)
+        # The second question takes a microsecond, and the first is about all threads.
+        or (is_in_torch_dispatch_mode() and torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH))
     )
 
 
 def _refuse_tangents(floats: tuple[object, ...]) -> None:
     """An op would drop them without a word."""
-    if any(isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in floats):
+    unpack: Any = forward_ad.unpack_dual
+    if any(isinstance(x, torch.Tensor) and unpack(x).tangent is not None for x in floats):
         raise _core.Error("moejit has no derivative, so it takes no tensor with a tangent")
 
 

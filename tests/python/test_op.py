@@ -148,10 +148,21 @@ def test_a_traced_call_is_replayed(tracer, device):
     assert torch.equal(TRACERS[tracer](block, inputs)(*others), block(*others))
 
 
-def test_a_kernel_refuses_to_be_traced():
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_kernel_is_traced_only_inside_an_op(tracer):
     kernel = moejit.Kernel(Path(__file__).parents[2] / "examples" / "softmax.tile")
+
+    def softmax(x: torch.Tensor) -> torch.Tensor:
+        kernel(x, out := torch.empty_like(x))
+        return out
+
+    x, other = torch.randn(2, 4, 256)
     with pytest.raises(moejit.Error, match="cannot be traced"):
-        make_fx(lambda x: kernel(x, x))(torch.randn(4, 256))
+        TRACERS[tracer](softmax, [x])
+    op = torch.library.custom_op(f"test::softmax_{tracer}", softmax, mutates_args=())
+    op.register_fake(torch.empty_like)
+    torch.testing.assert_close(TRACERS[tracer](lambda x: op(x), [x])(other), other.softmax(1))
 
 
 def test_a_tangent_is_an_error():
