@@ -1,4 +1,5 @@
 #include "tests/support.h"
+#include "tuner/session/rig.h"
 #include "tuner/testbed/testbed.h"
 
 #include <cstring>
@@ -20,6 +21,22 @@ TEST(Testbed, NoticesAProductThatSkipsItsLastStep) {
   for (std::ptrdiff_t row = 1; row <= kHidden; ++row)
     std::memset(weights + row * kWidth - kStep, 0, kStep);
   EXPECT_GT(testbed.error(plan), testbed.tolerance());
+}
+
+// A search checks thousands.
+TEST(Rig, KeepsOnlyTheKernelsOfItsLastConfig) {
+  const Layer layer = makeLayer("bf16", 2, 1, 64, 64);
+  const auto rig = tuner::gpuRig(layer, kCpu, {}, 0);
+  rig->setTokens(2);
+  std::vector<std::weak_ptr<Program>> programs;
+  for (const char *text : {"gate_up(BLOCK_M=8) down()", "gate_up(BLOCK_M=16) down()"}) {
+    const Config config = parseConfig(layer, text);
+    rig->compile(config);
+    rig->check(config);
+    programs.push_back(programOf(layer, config.front()));
+  }
+  EXPECT_TRUE(programs[0].expired());
+  EXPECT_FALSE(programs[1].expired());
 }
 
 } // namespace
