@@ -23,9 +23,8 @@ struct Model {
 // The H200's and the H100's figures are measured. The others come from NVIDIA's data sheets, and are what
 // `mma.sync` may reach. The first line whose word is in a name counts, and each architecture's last is
 // typical.
-constexpr std::array<Model, 16> kModels{{
+constexpr std::array<Model, 15> kModels{{
     {"H200", "NVIDIA H200", "sm_90a", 132, 4.40, 800, 4096},
-    {"GH200", "NVIDIA GH200 480GB", "sm_90a", 132, 3.70, 800, 4096},
     {"H20", "NVIDIA H20", "sm_90a", 78, 3.70, 140, 4096},
     {"H100 NVL", "NVIDIA H100 NVL", "sm_90a", 132, 3.65, 670, 4096},
     {"H100 PCIe", "NVIDIA H100 PCIe", "sm_90a", 114, 1.90, 600, 4096},
@@ -34,7 +33,7 @@ constexpr std::array<Model, 16> kModels{{
     {"A100", "NVIDIA A100-SXM4-80GB", "sm_80", 108, 1.85, 290, 2048},
     {"A10", "NVIDIA A10", "sm_86", 72, 0.54, 115, 1024},
     {"4090", "NVIDIA GeForce RTX 4090", "sm_89", 128, 0.92, 160, 512},
-    {"L40S", "NVIDIA L40S", "sm_89", 142, 0.78, 330, 1024},
+    {"L40", "NVIDIA L40S", "sm_89", 142, 0.78, 330, 1024},
     {"B200", "NVIDIA B200", "sm_100", 148, 7.20, 550, 2048},
     {"B300", "NVIDIA B300 SXM6 AC", "sm_103", 148, 7.20, 550, 2048},
     {"RTX PRO 6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", "sm_120", 188, 1.45, 450, 1024},
@@ -55,12 +54,10 @@ Gpu gpuFrom(const Model &model, std::string_view name) {
 } // namespace
 
 std::optional<Gpu> knownGpu(std::string_view name) {
-  // Whole words, since an A10G is no A10.
-  std::string words = fmt::format(" {} ", name);
-  std::ranges::replace_if(words, [](char c) { return c == '_' || c == '-'; }, ' ');
-  const auto *model = std::ranges::find_if(kModels, [&](const Model &row) {
-    return words.find(fmt::format(" {} ", row.word)) != std::string::npos;
-  });
+  std::string words(name);
+  std::ranges::replace(words, '_', ' ');
+  const auto *model = std::ranges::find_if(
+      kModels, [&](const Model &row) { return words.find(row.word) != std::string::npos; });
   return model == kModels.end() ? std::nullopt : std::optional(gpuFrom(*model, name));
 }
 
@@ -86,8 +83,8 @@ Gpu withForcedPath(Gpu gpu) {
       path.sharedKilobytesPerSm > own.sharedKilobytesPerSm)
     refuse("MOEJIT_ARCH is {}, but {} is {} and lacks part of what that needs", *asked, gpu.name, own.name);
   path.host = own.chip;
-  // PTX assembles for no earlier chip, and with a suffix for no other.
-  if (path.capability > own.capability || path.chip.ends_with('a')) {
+  // PTX for a chip with a suffix assembles for no other.
+  if (path.chip.ends_with('a')) {
     path.chip = own.chip;
     path.ptxVersion = std::max(path.ptxVersion, own.ptxVersion);
   }

@@ -232,6 +232,14 @@ def test_expert_parallelism():
     check(load(checkpoint, ep=2), checkpoint, tokens=12, ep=2)
 
 
+def test_a_rank_that_is_later_given_all_experts_uses_them():
+    checkpoint = Checkpoint("bf16")
+    layer, whole = load(checkpoint, ep=2), load(checkpoint)
+    layer.bind_full_expert_weights({name: getattr(whole, name).data for name in ("w13_weight", "w2_weight")})
+    layer._dwdp_bound = False  # Its prefetch needs a GPU.
+    check(layer, checkpoint, tokens=12)
+
+
 def test_a_rank_under_expert_parallelism_gets_the_table_tuned_for_it(log):
     # The interpreter passes for an H100.
     sizes = {"experts": 16, "topk": 2, "hidden": 128, "intermediate": 64, "device_name": "NVIDIA H100 80GB HBM3"}

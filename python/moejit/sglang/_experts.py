@@ -27,8 +27,6 @@ class MoejitExperts:
             layer = _selection.describe_loaded(self.module, weights)
             ranges = _serving.choose(layer, can_alternate=getattr(weights, "w2_block_shape", None) is None)
             self.options = layer.options | {"apply_router_weight_on_input": self.config.apply_router_weight_on_input}
-            if layer.global_experts > layer.experts:
-                self.options["expert_map"] = self._expert_map(layer, weights.w13_weight.device)
             _serving.warm_up(self.name, layer, ranges, weights.w13_weight, weights.w2_weight, self._options(weights))
             self.ranges = ranges
         except (_serving.Declined, moejit.Error) as reason:
@@ -57,17 +55,16 @@ class MoejitExperts:
         )
         return StandardCombineInput(out if factor in (None, 1) else out.mul_(factor))
 
-    def _expert_map(self, layer: _serving.Layer, device: torch.device) -> Any:
+    def _expert_map(self, w1: torch.Tensor) -> torch.Tensor | None:
         """SGLang's ids are local already, so this changes none. Its length tells moejit how few of them count."""
-        # Graphs hold its address, and SGLang restores only buffers after it has released the GPU's memory.
-        if not hasattr(self.module, "moejit_expert_map"):
-            ids = torch.arange(layer.global_experts, dtype=torch.int32, device=device)
-            self.module.register_buffer("moejit_expert_map", ids.where(ids < layer.experts, -1), persistent=False)
-        return self.module.moejit_expert_map
+        if len(w1) >= self.config.num_experts:
+            return None
+        return torch.arange(self.config.num_experts, dtype=torch.int32, device=w1.device)
 
     def _options(self, weights: Any) -> dict[str, Any]:
-        # None of these is kept, as a weight update may replace any.
+        # No tensor is kept: SGLang may replace any, release its memory, or overwrite it to check an update.
         return self.options | {
+            "expert_map": self._expert_map(weights.w13_weight),
             "per_channel_quant": weights.per_channel_quant,
             "w1_scale": weights.w13_scale,
             "w2_scale": weights.w2_scale,
