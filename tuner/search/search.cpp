@@ -112,9 +112,11 @@ public:
     for (size_t i = 1; i < finalists.size(); ++i)
       if (median(turns[i]) < kClearGain * held && std::ranges::equal(turns[i], turns[0], std::less()))
         challengers.emplace(median(turns[i]), i);
-    for (const auto &[time, i] : challengers)
+    for (const auto &[time, i] : challengers) {
       if (meter.agree(finalists[i], holder))
         return {finalists[i], time, incumbentRuns ? held : kFailed};
+      meter.reject(finalists[i]);
+    }
     return {holder, held, incumbentRuns ? held : kFailed};
   }
 
@@ -124,11 +126,10 @@ private:
     std::set<Config> seen;
     std::erase_if(
         seeds, [&](const Config &seed) { return std::isinf(times.at(seed)) || !seen.insert(seed).second; });
-    const auto vouched = std::ranges::adjacent_find(
-        seeds, [&](const Config &seed, const Config &next) { return meter.agree(seed, next); });
-    if (vouched == seeds.end())
-      throw Error("no two of the configs that were tried passed and agreed");
-    return *vouched;
+    for (auto seed = seeds.begin(); seed != seeds.end(); ++seed)
+      if (std::any_of(seed + 1, seeds.end(), [&](const Config &other) { return meter.agree(*seed, other); }))
+        return *seed;
+    throw Error("no two of the configs that were tried passed and agreed");
   }
 
   /// The cost model's, overall and for each arrangement.

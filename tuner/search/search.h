@@ -23,6 +23,8 @@ public:
   virtual double retime(const runtime::Config &config) = 0;
   /// Whether the two give the same result for every token.
   virtual bool agree(const runtime::Config &config, const runtime::Config &other) = 0;
+  /// Says that it differs from a config that is trusted.
+  virtual void reject(const runtime::Config & /*config*/) {}
 };
 
 struct Outcome {

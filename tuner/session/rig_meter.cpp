@@ -87,10 +87,11 @@ double RigMeter::retime(const Config &config) {
 }
 
 bool RigMeter::agree(const Config &config, const Config &other) {
-  const bool same = guarded(config, [&] { return rig.agree(config, other); });
-  if (!same)
-    journal.addFailure(describe(config), "wrong result: it differs from another config's");
-  return same;
+  return guarded(config, [&] { return rig.agree(config, other); });
+}
+
+void RigMeter::reject(const Config &config) {
+  journal.addFailure(describe(config), "wrong result: it differs from the incumbent's");
 }
 
 } // namespace moejit::tuner

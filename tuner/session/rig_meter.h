@@ -28,6 +28,7 @@ public:
   bool isOutOfTime() const override;
   double retime(const runtime::Config &config) override;
   bool agree(const runtime::Config &config, const runtime::Config &other) override;
+  void reject(const runtime::Config &config) override;
 
 private:
   double measureCompiled(const runtime::Config &config);
