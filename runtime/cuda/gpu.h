@@ -17,9 +17,9 @@ struct Gpu {
   const compiler::Target *target = &compiler::kHopper;
 };
 
-/// The known figures of a GPU by its product name. None for a name that is not known.
+/// The known GPU that a product name resembles, under its own name. None if there is none.
 std::optional<Gpu> knownGpu(std::string_view name);
-/// The same, else those of the commonest GPU of `fallback`.
+/// Its figures under the given name, else those of the commonest GPU of `fallback`.
 Gpu gpuNamed(std::string_view name, const compiler::Target &fallback = compiler::kHopper);
 /// The commonest GPU of an architecture.
 Gpu typicalGpu(const compiler::Target &target);

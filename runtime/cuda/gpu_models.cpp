@@ -41,9 +41,9 @@ constexpr std::array<Model, 15> kModels{{
     {"GB10", "NVIDIA GB10", "sm_121", 48, 0.25, 100, 1024},
 }};
 
-Gpu gpuFrom(const Model &model, std::string_view name) {
+Gpu gpuFrom(const Model &model) {
   const double flops = model.teraflops * 1e6;
-  return {std::string(name),
+  return {std::string(model.name),
           model.multiprocessors,
           model.terabytes * 1e6,
           flops,
@@ -58,7 +58,7 @@ std::optional<Gpu> knownGpu(std::string_view name) {
   std::ranges::replace(words, '_', ' ');
   const auto *model = std::ranges::find_if(
       kModels, [&](const Model &row) { return words.find(row.word) != std::string::npos; });
-  return model == kModels.end() ? std::nullopt : std::optional(gpuFrom(*model, name));
+  return model == kModels.end() ? std::nullopt : std::optional(gpuFrom(*model));
 }
 
 Gpu gpuNamed(std::string_view name, const Target &fallback) {
@@ -70,7 +70,7 @@ Gpu gpuNamed(std::string_view name, const Target &fallback) {
 Gpu typicalGpu(const Target &target) {
   const Model &model =
       *std::ranges::find(kModels.rbegin(), kModels.rend(), target.name, &Model::architecture);
-  return gpuFrom(model, model.name);
+  return gpuFrom(model);
 }
 
 Gpu withForcedPath(Gpu gpu) {
@@ -83,8 +83,8 @@ Gpu withForcedPath(Gpu gpu) {
       path.sharedKilobytesPerSm > own.sharedKilobytesPerSm)
     refuse("MOEJIT_ARCH is {}, but {} is {} and lacks part of what that needs", *asked, gpu.name, own.name);
   path.host = own.chip;
-  // PTX for a chip with a suffix assembles for no other.
-  if (path.chip.ends_with('a')) {
+  // PTX assembles for no earlier chip, and with a suffix for no other.
+  if (path.capability > own.capability || path.chip.ends_with('a')) {
     path.chip = own.chip;
     path.ptxVersion = std::max(path.ptxVersion, own.ptxVersion);
   }

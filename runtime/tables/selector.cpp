@@ -131,12 +131,13 @@ std::vector<Selector::Point> Selector::points(std::int64_t maxTokens) const {
 Selector::Choice Selector::choose(Point point) const {
   const Workload workload{layer, gpu, point.tokens};
   if (point.table < 0)
-    return {defaultConfig(workload), "cost model", "",
-            fmt::format("{}, so the cost model chose for {} tokens",
-                        sources.empty()
-                            ? "no table of this name has entries for this hidden size, top-k and routing"
-                            : "no table has a token count this near",
-                        point.tokens)};
+    return {
+        defaultConfig(workload), "cost model", "",
+        fmt::format("{}, so the cost model chose for {} tokens",
+                    sources.empty()
+                        ? "no table of this name has entries for this hidden size, top-k, routing and format"
+                        : "no table has a token count this near",
+                    point.tokens)};
 
   const Source &source = sources[point.table];
   const Entry &entry = *std::ranges::find(source.entries, point.tokens, &Entry::tokens);

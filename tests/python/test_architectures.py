@@ -101,8 +101,14 @@ def test_a_driver_that_is_old_or_broken_does_not_pass_for_no_gpu(gpu, words, com
     assert result.returncode != 0 and words in result.stderr, result.stderr
 
 
-def test_a_card_whose_size_is_guessed_gets_a_warning():
-    assert "with 72 SMs" in run(f"explain {SMALL} --tokens 1 --arch sm_86 --device-name NVIDIA_A10G").stderr
+def test_a_named_architecture_needs_no_working_driver():
+    assert answer(f"shape {SMALL} --arch sm_100", **fake("0 13000 Broken"))["file"].endswith("NVIDIA_B200.json")
+
+
+def test_only_a_card_whose_size_is_guessed_gets_a_warning():
+    assert "sm_86 with 72 SMs" in run(f"shape {SMALL} --device-name NVIDIA_A10G").stderr
+    assert "sm_89 with 142 SMs" in run(f"shape {SMALL} --device-name NVIDIA_L4 --arch sm_89").stderr
+    assert run(f"shape {SMALL} --device-name NVIDIA_A10").stderr == ""
 
 
 @pytest.mark.parametrize("second", ["90 13000 NVIDIA H200", "80 13000 NVIDIA A100"])

@@ -11,6 +11,10 @@ using namespace runtime;
 
 constexpr size_t kLongestName = 128;
 
+std::string fileFor(const std::string &device) {
+  return TableName{.device = device, .dtype = ""}.file(Server::Vllm);
+}
+
 } // namespace
 
 void ShapeOptions::addTo(CLI::App &command, int impliedRanks) {
@@ -151,22 +155,25 @@ Gpu ShapeOptions::gpu(int ordinal) const {
   if (!deviceName.empty()) {
     if (deviceName.size() > kLongestName || deviceName.find(',') != std::string::npos)
       refuse("--device-name goes into a file's name, so it has at most {} bytes and no comma", kLongestName);
-    const Gpu guessed = gpuNamed(deviceName, target);
-    const compiler::Target &own = *guessed.target;
-    // "NVIDIA H100" would name a table that no such card looks for.
-    const std::string typical = typicalGpu(own).name;
-    const bool cutShort = typical.starts_with(deviceName + " ") || typical.starts_with(deviceName + "-");
-    if (cutShort || !deviceName.starts_with("NVIDIA") || !knownGpu(deviceName))
-      warn(fmt::format(
-          R"("{}" is not the full name of a known GPU, such as "{}"; it passes for {} with {} SMs)",
-          deviceName, typical, own.name, guessed.multiprocessors));
-    const Gpu named = withForcedPath(guessed);
+    // "NVIDIA H100" would name a table that no such card looks for, and an A10G has more SMs than an A10.
+    if (const Gpu like = knownGpu(deviceName).value_or(typicalGpu(target));
+        fileFor(like.name) != fileFor(deviceName))
+      warn(
+          fmt::format(R"("{}" is not the full name of a known GPU, so it passes for an "{}": {} with {} SMs)",
+                      deviceName, like.name, like.target->name, like.multiprocessors));
+    const Gpu named = withForcedPath(gpuNamed(deviceName, target));
     if (!isAsked(named))
       refuse("--arch is {}, but {} is {}", architecture, deviceName, named.target->name);
     return named;
   }
-  if (const auto found = probeGpu(ordinal); found && isAsked(*found))
-    return *found;
+  try {
+    if (const auto found = probeGpu(ordinal); found && isAsked(*found))
+      return *found;
+  } catch (const Error &error) {
+    if (architecture.empty())
+      throw;
+    warn(fmt::format("{}, so this is for an {}", error.what(), typicalGpu(target).name));
+  }
   if (!architecture.empty())
     return typicalGpu(target);
   warn(fmt::format("there is no GPU, so this is for an {}; --device-name names another", gpuOf(kCpu).name));
@@ -174,9 +181,6 @@ Gpu ShapeOptions::gpu(int ordinal) const {
 }
 
 void ShapeOptions::expectGpu(const Gpu &actual) const {
-  auto fileFor = [](const std::string &name) {
-    return TableName{.device = name, .dtype = ""}.file(Server::Vllm);
-  };
   if (!deviceName.empty() && fileFor(deviceName) != fileFor(actual.name))
     refuse("--device-name is {}, but this would measure an {}", deviceName, actual.name);
   if (!architecture.empty() && compiler::targetNamed(architecture).name != actual.target->name)
