@@ -2,7 +2,6 @@
 
 #include "compiler/target.h"
 
-#include <optional>
 #include <string>
 
 namespace moejit::runtime {
@@ -17,9 +16,9 @@ struct Gpu {
   const compiler::Target *target = &compiler::kHopper;
 };
 
-/// The known GPU that a product name resembles, under its own name. None if there is none.
-std::optional<Gpu> knownGpu(std::string_view name);
-/// Its figures under the given name, else those of the commonest GPU of `fallback`.
+/// The known GPU that a product name resembles, else the commonest of `fallback`.
+Gpu gpuResembling(std::string_view name, const compiler::Target &fallback);
+/// Its figures under the given name.
 Gpu gpuNamed(std::string_view name, const compiler::Target &fallback = compiler::kHopper);
 /// The commonest GPU of an architecture.
 Gpu typicalGpu(const compiler::Target &target);

@@ -53,16 +53,16 @@ Gpu gpuFrom(const Model &model) {
 
 } // namespace
 
-std::optional<Gpu> knownGpu(std::string_view name) {
+Gpu gpuResembling(std::string_view name, const Target &fallback) {
   std::string words(name);
   std::ranges::replace(words, '_', ' ');
   const auto *model = std::ranges::find_if(
       kModels, [&](const Model &row) { return words.find(row.word) != std::string::npos; });
-  return model == kModels.end() ? std::nullopt : std::optional(gpuFrom(*model));
+  return model == kModels.end() ? typicalGpu(fallback) : gpuFrom(*model);
 }
 
 Gpu gpuNamed(std::string_view name, const Target &fallback) {
-  Gpu gpu = knownGpu(name).value_or(typicalGpu(fallback));
+  Gpu gpu = gpuResembling(name, fallback);
   gpu.name = name;
   return gpu;
 }

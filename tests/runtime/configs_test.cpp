@@ -133,7 +133,6 @@ TEST(GpuRings, TheCopyEngineWaitsForWhatThreadsStillRead) {
     ASSERT_EQ(testbed.difference(plan, plan), 0);
 }
 
-// The template decides, and the cost model repeats its rule.
 // The defaults of whole layers, which test_architectures.py assembles, need not choose these two.
 TEST(Architectures, AssembleTheRouterAndTheFusedKernelWithoutSpills) {
   for (const compiler::Target &target : compiler::kTargets) {
@@ -148,6 +147,7 @@ TEST(Architectures, AssembleTheRouterAndTheFusedKernelWithoutSpills) {
   }
 }
 
+// The template decides, and the cost model repeats its rule.
 TEST(FastAccumulation, IsNamedExactlyWhereTheTemplateHasNoSecondSum) {
   const Layer layer = makeLayer("channel", 4, 1, 4096, 256);
   std::set<bool> seen;

@@ -156,8 +156,7 @@ Gpu ShapeOptions::gpu(int ordinal) const {
     if (deviceName.size() > kLongestName || deviceName.find(',') != std::string::npos)
       refuse("--device-name goes into a file's name, so it has at most {} bytes and no comma", kLongestName);
     // "NVIDIA H100" would name a table that no such card looks for, and an A10G has more SMs than an A10.
-    if (const Gpu like = knownGpu(deviceName).value_or(typicalGpu(target));
-        fileFor(like.name) != fileFor(deviceName))
+    if (const Gpu like = gpuResembling(deviceName, target); fileFor(like.name) != fileFor(deviceName))
       warn(
           fmt::format(R"("{}" is not the full name of a known GPU, so it passes for an "{}": {} with {} SMs)",
                       deviceName, like.name, like.target->name, like.multiprocessors));

@@ -1,5 +1,6 @@
 #include "tuner/models/model.h"
 
+#include "runtime/moe/activation.h"
 #include "runtime/support/messages.h"
 #include "runtime/tables/json_text.h"
 
@@ -207,9 +208,10 @@ void readActivation(const Scope &scope, Model &model) {
   model.limit = number("swiglu_limit");
   // A model that names swigluoai means gpt-oss's constants, unless it gives others.
   if (model.activation == "swigluoai_uninterleave") {
-    model.alpha = model.alpha.value_or(1.702);
-    model.beta = model.beta.value_or(1);
-    model.limit = model.limit.value_or(7);
+    const Activation gptOss = activationOf("swigluoai");
+    model.alpha = model.alpha.value_or(gptOss.alpha);
+    model.beta = model.beta.value_or(gptOss.beta);
+    model.limit = model.limit.value_or(gptOss.limit);
   }
 }
 
