@@ -169,13 +169,16 @@ TEST_F(Session, DevicesShareTheTokenCountsWithinTheBudget) {
   tuning.tokens = {128, 256, 512, 1024};
   tuning.budgetSeconds = 3;
   tuning.hangSeconds = 30;
-  const auto start = std::chrono::steady_clock::now();
-  // Without a budget this would take two minutes.
   run([&](std::string_view stage, std::int64_t, const Config &) {
     firstTime("worker-" + std::to_string(getpid()));
-    usleep(stage == "check" ? 400'000 : 0);
+    if (stage != "check")
+      return;
+    std::ofstream(folder / "checks", std::ios::app) << '.';
+    usleep(100'000);
   });
-  EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(30));
+  // Counted, since a busy machine stretches the wall clock. A device starts at most 31 checks within the
+  // budget, and each token count may measure four configs after it.
+  EXPECT_LE(fs::file_size(folder / "checks"), 2 * 31 + 4 * 4);
   EXPECT_EQ(saved().size(), 4);
   EXPECT_EQ(std::ranges::count_if(fs::directory_iterator(folder),
                                   [](const auto &entry) { return entry.is_directory(); }),
