@@ -25,7 +25,9 @@ def pytest_configure(config):
 
 
 def pytest_itemcollected(item):
-    if "gpu" in item.fixturenames:
+    # Parameters count as fixtures too, and one of this name only describes a card.
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if "gpu" in item.fixturenames and "gpu" not in parameters:
         item.add_marker("gpu")
 
 
