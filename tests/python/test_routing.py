@@ -38,6 +38,7 @@ def reference(logits, topk, renormalize, scoring_func="softmax", num_expert_grou
         (160, 6, False, False, {"num_expert_group": 8, "topk_group": 3, "routed_scaling_factor": 16.0}),
         (21, 6, True, True, {"num_expert_group": 3, "topk_group": 2}),
         (1025, 3, True, False, {}),
+        (120, 40, True, False, {"num_expert_group": 30, "topk_group": 20}),
     ],
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -112,12 +113,14 @@ def test_a_bad_argument_is_named(name, changes):
 
 
 @pytest.mark.interpreter
-def test_the_largest_top_k_compiles_in_little_memory():
+def test_the_largest_router_compiles_quickly_and_in_little_memory():
     template = Path(__file__).parents[2] / "templates" / "route.tile"
-    command = ["tile-opt", template, "-D", "E=512", "-D", "TOPK=256", "--emit-ptx"]
+    sizes = ["E=8192", "TOPK=256", "GROUPS=512", "TOP_GROUPS=256", "BIASED=True"]
+    command = ["tile-opt", template, *(word for size in sizes for word in ("-D", size)), "--emit-ptx"]
     # A child of this process would inherit its peak, so a small one stands between.
-    script = "import resource as r, subprocess as s, sys; s.check_output(sys.argv[1:]); print(r.getrusage(-1)[2])"
-    kilobytes = int(subprocess.check_output([sys.executable, "-c", script, *command]))
+    script = "import resource as r, subprocess as s, sys; s.check_output(sys.argv[1:]); print(*r.getrusage(-1)[:3])"
+    user, system, kilobytes = map(float, subprocess.check_output([sys.executable, "-c", script, *command]).split())
+    assert user + system < 5
     assert kilobytes < 600_000
 
 
