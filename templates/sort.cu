@@ -4,8 +4,8 @@
 // order within an expert varies from run to run. No result depends on it, since a route's row never meets
 // another.
 //
-// The runtime defines EXPERTS, GLOBAL_EXPERTS (0 without a map), BLOCK_M, THREADS, Id, DEPENDENT_LAUNCH and
-// FOLLOWS_OWN_LAUNCH.
+// The runtime defines EXPERTS, GLOBAL_EXPERTS (0 without a map), TOPK, BLOCK_M, THREADS, Id, DEPENDENT_LAUNCH
+// and FOLLOWS_OWN_LAUNCH.
 
 constexpr int kWarps = THREADS / 32;
 constexpr int kBatch = 8; // loads in flight per thread
@@ -30,6 +30,17 @@ __device__ void visitRoutes(const Id *ids, const int *expertMap, int begin, int 
       if (const int expert = localExpert(batch[i], expertMap); expert >= 0)
         visit(first + i * THREADS, expert);
   }
+}
+
+/// What schedule.tile calls LONE, if no other route of the token is local, else 0.
+__device__ int loneMark(const Id *ids, const int *expertMap, int route) {
+  if (GLOBAL_EXPERTS == 0 || TOPK == 1)
+    return 0;
+  int local = 0;
+#pragma unroll 16
+  for (int choice = 0; choice < TOPK; ++choice)
+    local += localExpert(ids[route / TOPK * TOPK + choice], expertMap) >= 0;
+  return local == 1 ? 1 << 30 : 0;
 }
 
 __device__ long long warpInclusiveSum(long long value) {
@@ -104,8 +115,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     tiles[0] = make_int4(tile, 0, 0, 0);
   __syncthreads();
 
-  visitRoutes(ids, expertMap, begin, end,
-              [&](int route, int expert) { routes[atomicAdd(earlier + expert, 1)] = route; });
+  visitRoutes(ids, expertMap, begin, end, [&](int route, int expert) {
+    routes[atomicAdd(earlier + expert, 1)] = route + loneMark(ids, expertMap, route);
+  });
   // The next launch waits only for this one, so this one must outlast the one before it.
 #if DEPENDENT_LAUNCH && FOLLOWS_OWN_LAUNCH
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -25,9 +25,13 @@ double blend(double a, double b, double sharpness) {
   return std::max(a, b) * std::pow(1 + std::pow(std::min(a, b) / std::max(a, b), sharpness), 1 / sharpness);
 }
 
+/// As in schedule.tile: how many unsorted routes are taken at a time.
+double windowOf(const Layer &layer, const Tiling &t) { return layer.experts <= 64 ? t.blockM : 1; }
+
 /// The rules of gemm.tile that need no arithmetic.
 bool isAllowed(const Layer &layer, const Tiling &t) {
-  if (t.blocksPerSm * t.teams * t.warpgroups > 2 || (t.sorted == 0 && t.blockM != 8))
+  if (t.blocksPerSm * t.teams * t.warpgroups > 2 ||
+      (t.sorted == 0 && t.blockM > (windowOf(layer, t) > 1 ? 16 : 8)))
     return false;
   if (t.overlap > 1 && !layer.target->wgmma)
     return false;
@@ -84,9 +88,16 @@ CostModel::CostModel(const Workload &workload, const CostConstants &constants)
       bandwidth(workload.gpu.bytesPerMicrosecond), clock(workload.gpu.cyclesPerMicrosecond),
       flopsPerCycle(workload.gpu.flopsPerMicrosecond / multiprocessors / clock) {}
 
-double CostModel::tileCount(const Tiling &t) {
-  if (t.sorted == 0)
-    return routes;
+CostModel::Tiles CostModel::tilesOf(const Tiling &t) {
+  if (t.sorted == 0) {
+    auto expertsAmong = [&](double some) {
+      return real(layer.experts) * (1 - std::pow(1 - 1 / real(layer.routedExperts()), some));
+    };
+    const double window = windowOf(layer, t), all = tokens * real(layer.topk);
+    const double full = std::ceil(all / window) - 1, last = expertsAmong(all - full * window);
+    return {std::max(activeExperts, full * expertsAmong(window) + last),
+            full * window + (window > 1 ? last : 1)};
+  }
   double &count = tilesByBlockM[t.blockM];
   if (count == 0) {
     // An expert's load is close to normal, and it has one tile more for each multiple of BLOCK_M that it
@@ -96,7 +107,7 @@ double CostModel::tileCount(const Tiling &t) {
     for (int full = 1; full * t.blockM < tokens; ++full)
       count += experts * std::erfc((full * t.blockM + 0.5 - mean) / std::sqrt(2 * mean)) / 2;
   }
-  return count;
+  return {count, count};
 }
 
 /// One tile times some rows of weights.
@@ -241,16 +252,15 @@ double CostModel::ofTiles(const Tiling &t) {
   if (std::isinf(item.cycles) || stages > fitting || stages < 2)
     return kNever;
 
-  // Unsorted, other ranks' routes leave holes among the items, and some block may meet none of them.
-  const double uneven = t.sorted == 0 ? real(layer.routedExperts()) / real(layer.experts) : 1;
-  const double tiles = tileCount(t), items = tiles * parts * uneven;
+  // Places without an expert leave holes among the items, and some block may meet none of them.
+  const auto [tiles, places] = tilesOf(t);
+  const double items = places * parts;
   const double inFlight = (stages - (t.overlap > 1 && layer.blockColumns == 0 ? 1 : 0.5)) * item.slotBytes *
                           std::clamp(items / multiprocessors, 1.0, t.blocksPerSm);
   const double itemTime =
       blend((item.cycles + c.perItem) / clock, item.bytes / inFlight * c.latency, c.sharpness);
   // The number of tiles varies with the routing, which blurs the number of waves.
-  const double spread =
-      t.sorted > 0 && std::abs(tiles - std::round(tiles)) > 0.01 ? 0.5 * parts * std::sqrt(tiles) : 0;
+  const double spread = std::abs(places - std::round(places)) > 0.01 ? 0.5 * parts * std::sqrt(tiles) : 0;
   const double waves = (std::ceil((items + spread) / multiprocessors) + std::ceil(items / multiprocessors) +
                         std::ceil(std::max(items - spread, 1.0) / multiprocessors)) /
                        3;
@@ -285,7 +295,8 @@ double CostModel::ofVectors(const Tiling &t) const {
       (!up && (t.choices >= 2 * topk || t.blockK >= 2 * std::max(width, 128.0))))
     return kNever;
   const double items = up ? routes * std::ceil(width / t.blockN) : tokens * std::ceil(hidden / t.blockN);
-  const double steps = std::ceil(depth / t.blockK) * (up ? 1 : std::ceil(topk / t.choices));
+  const double turns = up ? 1 : t.choices > 1 ? std::ceil(topk / t.choices) : routes / tokens;
+  const double steps = std::ceil(depth / t.blockK) * turns;
   const double waves = std::ceil(items * threads / (512 * multiprocessors));
   const double work = std::ceil(items / multiprocessors) * multiprocessors * loaded *
                       (steps * (1 + c.vectorRun / t.run) + c.vectorReduction / t.run) * c.vectorWeight;

@@ -20,13 +20,17 @@ public:
 
 private:
   struct Gemm;
+  /// On average: the tiles, and the places in the schedule, which may be empty if routes are unsorted.
+  struct Tiles {
+    double count, places;
+  };
 
   Gemm gemm(const Tiling &tiling, double rows, double depth, double blockK, bool first) const;
   double tensorCycles(const Tiling &tiling, double tall, double wide, double columns, double depth) const;
   double registerRoom(const Tiling &tiling) const;
   double ofTiles(const Tiling &tiling);
   double ofVectors(const Tiling &tiling) const;
-  double tileCount(const Tiling &tiling);
+  Tiles tilesOf(const Tiling &tiling);
 
   Layer layer;
   CostConstants c;

@@ -39,18 +39,21 @@ std::shared_ptr<Program> helperProgram(const Layer &layer, const std::string &na
 }
 
 Launch prepareInput(const Layer &layer, std::int64_t group) {
-  return {
-      layer.widens()
-          ? helperProgram(layer, "arrange", {{"WIDTH", layer.hidden}})
-          : helperProgram(layer, "quantize",
-                          {{"WIDTH", layer.hidden}, {"GROUP", group}, {"STATIC", layer.staticInputScale}}),
-      {{"source", &Operands::x},
-       {"static", &Operands::xStatic},
-       {"target", &Operands::xPrepared},
-       {"scales", &Operands::xScale}},
-      [](std::int64_t tokens) { return tokens; },
-      // The sort can start beside it only once all of its blocks have.
-      true};
+  return {layer.widens() ? helperProgram(layer, "arrange", {{"WIDTH", layer.hidden}})
+                         : helperProgram(layer, "quantize",
+                                         {{"WIDTH", layer.hidden},
+                                          {"GROUP", group},
+                                          {"STATIC", layer.staticInputScale},
+                                          {"ROUTED", layer.globalExperts > 0}}),
+          {{"source", &Operands::x},
+           {"static", &Operands::xStatic},
+           {"ids", &Operands::ids},
+           {"expert_map", &Operands::expertMap},
+           {"target", &Operands::xPrepared},
+           {"scales", &Operands::xScale}},
+          [](std::int64_t tokens) { return tokens; },
+          // The sort can start beside it only once all of its blocks have.
+          true};
 }
 
 Launch prepareHidden(const Layer &layer, bool sorted) {
@@ -71,9 +74,10 @@ Launch sort(const Layer &layer, std::int64_t blockM) {
           [=](std::int64_t tokens) { return sortBlocks(tokens * layer.topk); }};
 }
 
-Launch combine(const Layer &layer) {
+Launch combine(const Layer &layer, bool sorted) {
   const std::int64_t rows = layer.globalExperts > 0 ? 1 : 2, columns = layer.globalExperts > 0 ? 2048 : 512;
-  return {helperProgram(layer, "combine", {{"ROWS", rows}, {"COLUMNS", columns}}), usualBindings(),
+  return {helperProgram(layer, "combine", {{"ROWS", rows}, {"COLUMNS", columns}, {"SKIPS_LONE", sorted}}),
+          usualBindings(),
           [=](std::int64_t tokens) { return cdiv(tokens, rows) * cdiv(layer.hidden, columns); }};
 }
 
@@ -125,7 +129,7 @@ std::vector<Launch> launchesOf(const Layer &layer, const Config &config) {
     launches.push_back(tiled(layer, last, lastParts));
   }
   if (layer.topk > 1)
-    launches.push_back(combine(layer));
+    launches.push_back(combine(layer, first("SORTED") != 0));
   return launches;
 }
 

@@ -43,22 +43,27 @@ public:
     auto integers = [&](size_t i) { return static_cast<int *>(std::get<Tensor>(arguments[i]).data); };
     const auto &ids = std::get<Tensor>(arguments[0]);
     std::vector<std::vector<int>> groups(layer.experts);
+    std::vector<int> localRoutes(ids.shape[0] / layer.topk);
     for (int route = 0; route < ids.shape[0]; ++route) {
       std::int64_t expert =
           layer.ids == DType::I64 ? static_cast<const std::int64_t *>(ids.data)[route] : integers(0)[route];
       if (layer.globalExperts > 0)
         expert = expert >= 0 && expert < layer.globalExperts ? integers(1)[expert] : -1;
-      if (expert >= 0 && expert < layer.experts)
+      if (expert >= 0 && expert < layer.experts) {
         groups[expert].push_back(route);
+        ++localRoutes[route / layer.topk];
+      }
     }
     auto *tiles = reinterpret_cast<std::array<int, 4> *>(integers(arguments.size() - 2));
+    const bool marksLone = layer.globalExperts > 0 && layer.topk > 1;
     int tile = 0, slot = 0;
     for (int expert = 0; expert < layer.experts; ++expert) {
       const int count = static_cast<int>(groups[expert].size());
       for (int first = 0; first < count; first += blockM)
         tiles[++tile] = {expert, slot + first, std::min(blockM, count - first), 0};
-      std::ranges::copy(groups[expert], integers(arguments.size() - 1) + slot);
-      slot += count;
+      for (const int route : groups[expert])
+        integers(arguments.size() - 1)[slot++] =
+            route + (marksLone && localRoutes[route / layer.topk] == 1 ? 1 << 30 : 0);
     }
     tiles[0] = {tile, 0, 0, 0};
   }
@@ -75,6 +80,7 @@ public:
       : Program(kFile, source(),
                 {{"EXPERTS", layer.experts},
                  {"GLOBAL_EXPERTS", layer.globalExperts},
+                 {"TOPK", layer.topk},
                  {"BLOCK_M", blockM},
                  {"THREADS", std::int64_t{threadsFor(blockM)}},
                  {"Id", std::string(layer.ids == DType::I64 ? "long long" : "int")},

@@ -16,7 +16,7 @@ constexpr std::array<std::int64_t, 20> kLadder{1,   2,   4,   8,    16,   32,   
 /// A table serves token counts up to this factor outside its keys.
 constexpr std::int64_t kReach = 2;
 
-/// Tiles for a few tokens would read each expert many times, and unsorted ones once per route. So across a
+/// Tiles for a few tokens would read each expert many times, and unsorted ones once per window. So across a
 /// wide gap in a table, the next in the look-up does better.
 std::int64_t mostTokensFor(std::int64_t tokens, const Tuned &tuned) {
   if (tuned.config.find("SORTED=False") != std::string::npos ||

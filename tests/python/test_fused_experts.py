@@ -43,6 +43,17 @@ def test_routes_that_name_no_local_expert_add_nothing(topk, tokens, device):
         assert_right(moejit.fused_experts(**layer, **mapping, out=out), layer | mapping)
 
 
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize(("mode", "intermediate"), [("bf16", 640), ("block32", 160), ("channel", 640), ("mxfp4", 128)])
+def test_a_rank_serves_tokens_with_none_one_or_several_of_its_experts(mode, intermediate, inplace, device):
+    layer = make_layer(mode, device, 200, experts=4, topk=3, intermediate=intermediate)
+    layer["topk_ids"] = torch.rand(200, 12, device=device).topk(3).indices
+    layer["expert_map"] = torch.tensor([-1] * 4 + [0, 1, 2, 3] + [-1] * 4, dtype=torch.int32, device=device)
+    assert set((layer["expert_map"][layer["topk_ids"]] >= 0).sum(1).tolist()) >= {0, 1, 2}
+    x = layer["hidden_states"].clone()
+    assert_right(moejit.fused_experts(**layer | {"hidden_states": x}, inplace=inplace), layer)
+
+
 def test_all_routes_on_one_expert(device):
     layer = make_layer("block128", device, 300)
     layer["topk_ids"].fill_(2)

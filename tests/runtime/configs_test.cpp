@@ -23,7 +23,7 @@ Value pick(const std::vector<Value> &values, tuner::Random &random) {
 
 Layer drawLayer(const std::string &format, tuner::Random &random) {
   Layer layer =
-      makeLayer(format, pick<int>({3, 5}, random), pick<int>({1, 2, 3}, random),
+      makeLayer(format, pick<int>({3, 4, 5, 40, 70}, random), pick<int>({1, 2, 3}, random),
                 pick<int>({208, 232, 512, 592}, random), pick<int>({80, 88, 160, 256, 320}, random));
   layer.routerWeight =
       pick<RouterWeight>({RouterWeight::OnOutput, RouterWeight::OnInput, RouterWeight::None}, random);
@@ -61,8 +61,8 @@ Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, t
       for (const auto &[tunable, choices] : tunables)
         product.tunables[tunable] =
             config.size() > 1 && isShared(tunable) ? config.front().tunables[tunable] : pick(choices, random);
-      if (!product("SORTED", 1))
-        product.tunables["BLOCK_M"] = 8;
+      if (config.size() == 1 && !product("SORTED", 1))
+        product.tunables["BLOCK_M"] = layer.experts > 64 ? 8 : pick<std::int64_t>({8, 16}, random);
       obstacle = obstacleTo(layer, product);
       // A rule or the GPU's size may stand in the way, but not a mistake inside a template's function.
       EXPECT_THAT(obstacle, testing::Not(testing::HasSubstr("called from")));
