@@ -3,6 +3,9 @@
 #include "runtime/moe/sort.h"
 #include "runtime/support/tensors.h"
 
+#include <algorithm>
+#include <bit>
+
 namespace moejit::runtime {
 namespace {
 
@@ -58,7 +61,9 @@ Launch prepareInput(const Layer &layer, std::int64_t group) {
 
 Launch prepareHidden(const Layer &layer, bool sorted) {
   const bool sparse = sorted && layer.routedExperts() > layer.experts;
-  const std::int64_t rows = layer.intermediate <= 512 ? 4 : layer.intermediate <= 1024 ? 2 : 1;
+  // A block with much less than 2,048 values spends its time on starting.
+  const std::int64_t rows = std::clamp<std::int64_t>(
+      std::bit_floor(static_cast<unsigned>(2048 / layer.intermediate)), 1, layer.widens() ? 4 : 8);
   return {helperProgram(layer, layer.widens() ? "arrange" : "quantize",
                         {{"WIDTH", layer.intermediate}, {"ROWS", rows}, {"SPARSE", sparse}}),
           {{"source", &Operands::h},
