@@ -4,8 +4,8 @@
 // order within an expert varies from run to run. No result depends on it, since a route's row never meets
 // another.
 //
-// The runtime defines EXPERTS, GLOBAL_EXPERTS (0 without a map), TOPK, BLOCK_M, THREADS, Id, DEPENDENT_LAUNCH
-// and FOLLOWS_OWN_LAUNCH.
+// The runtime defines EXPERTS, GLOBAL_EXPERTS (0 without a map), TOPK, LONE, BLOCK_M, THREADS, Id,
+// DEPENDENT_LAUNCH and FOLLOWS_OWN_LAUNCH.
 
 constexpr int kWarps = THREADS / 32;
 constexpr int kBatch = 8; // loads in flight per thread
@@ -32,15 +32,15 @@ __device__ void visitRoutes(const Id *ids, const int *expertMap, int begin, int 
   }
 }
 
-/// What schedule.tile calls LONE, if no other route of the token is local, else 0.
+/// LONE if no other route of the token is local, else 0.
 __device__ int loneMark(const Id *ids, const int *expertMap, int route) {
-  if (GLOBAL_EXPERTS == 0 || TOPK == 1)
+  if (LONE == 0)
     return 0;
   int local = 0;
 #pragma unroll 16
   for (int choice = 0; choice < TOPK; ++choice)
     local += localExpert(ids[route / TOPK * TOPK + choice], expertMap) >= 0;
-  return local == 1 ? 1 << 30 : 0;
+  return local == 1 ? LONE : 0;
 }
 
 __device__ long long warpInclusiveSum(long long value) {

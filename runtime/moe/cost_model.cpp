@@ -28,7 +28,7 @@ double blend(double a, double b, double sharpness) {
 /// As in schedule.tile: how many unsorted routes are taken at a time.
 double windowOf(const Layer &layer, const Tiling &t) { return layer.experts <= 64 ? t.blockM : 1; }
 
-/// The rules of gemm.tile that need no arithmetic.
+/// The rules of gemm.tile and schedule.tile that need no arithmetic.
 bool isAllowed(const Layer &layer, const Tiling &t) {
   if (t.blocksPerSm * t.teams * t.warpgroups > 2 ||
       (t.sorted == 0 && t.blockM > (windowOf(layer, t) > 1 ? 16 : 8)))

@@ -15,6 +15,9 @@ constexpr auto kFile = "sort.cu";
 /// Large tiles come with many routes. For a few, a smaller block starts sooner.
 int threadsFor(std::int64_t blockM) { return blockM >= 48 ? 1024 : 512; }
 
+/// LONE of schedule.tile: what is added to a route that is its token's only local one.
+int loneMarkOf(const Layer &layer) { return layer.globalExperts > 0 && layer.topk > 1 ? 1 << 30 : 0; }
+
 Signature signatureFor(const Layer &layer, int blockM) {
   constexpr std::int64_t kAny = Signature::kRunTimeExtent;
   Signature signature;
@@ -55,7 +58,6 @@ public:
       }
     }
     auto *tiles = reinterpret_cast<std::array<int, 4> *>(integers(arguments.size() - 2));
-    const bool marksLone = layer.globalExperts > 0 && layer.topk > 1;
     int tile = 0, slot = 0;
     for (int expert = 0; expert < layer.experts; ++expert) {
       const int count = static_cast<int>(groups[expert].size());
@@ -63,7 +65,7 @@ public:
         tiles[++tile] = {expert, slot + first, std::min(blockM, count - first), 0};
       for (const int route : groups[expert])
         integers(arguments.size() - 1)[slot++] =
-            route + (marksLone && localRoutes[route / layer.topk] == 1 ? 1 << 30 : 0);
+            route + (localRoutes[route / layer.topk] == 1 ? loneMarkOf(layer) : 0);
     }
     tiles[0] = {tile, 0, 0, 0};
   }
@@ -81,6 +83,7 @@ public:
                 {{"EXPERTS", layer.experts},
                  {"GLOBAL_EXPERTS", layer.globalExperts},
                  {"TOPK", layer.topk},
+                 {"LONE", std::int64_t{loneMarkOf(layer)}},
                  {"BLOCK_M", blockM},
                  {"THREADS", std::int64_t{threadsFor(blockM)}},
                  {"Id", std::string(layer.ids == DType::I64 ? "long long" : "int")},

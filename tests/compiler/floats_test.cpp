@@ -1,4 +1,5 @@
 #include "compiler/floats.h"
+#include "tuner/testbed/buffer.h"
 
 #include <cmath>
 #include <gmock/gmock.h>
@@ -22,7 +23,7 @@ TEST(Floats, RoundToTheNearestAndTiesToEven) {
 }
 
 TEST(Floats, OverflowToInfinityExceptInE4m3) {
-  auto rounded = [](DType dtype, float value) { return decodeFloat(dtype, encodeFloat(dtype, value)); };
+  using tuner::rounded;
   EXPECT_EQ(rounded(DType::F16, 65519), 65504);
   EXPECT_EQ(rounded(DType::F16, 65520), INFINITY);
   for (const DType dtype : kNarrowFloats) {
