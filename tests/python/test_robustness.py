@@ -71,6 +71,17 @@ def test_a_rank_prepares_the_intermediate_of_any_share_of_the_routes(local, devi
     assert_right(moejit.fused_experts(**layer), layer)
 
 
+@pytest.mark.parametrize("mode", ["bf16", "block64"])
+@pytest.mark.parametrize(("topk", "local"), [(24, 300), (41, 300), (256, 300), (41, 9), (256, 2)])
+def test_choices_past_those_that_are_unrolled_count_too(topk, local, mode, device):
+    """The ranks get about one route per token, so that some tokens have none, a lone one, or only late ones."""
+    layer = make_layer(mode, device, 3 if local == 300 else 200, experts=300, topk=topk, hidden=64, intermediate=64)
+    if local < 300:
+        layer |= {name: layer[name][:local] for name in ("w1", "w2", "w1_scale", "w2_scale") if name in layer}
+        layer["expert_map"] = torch.tensor([*range(local), *[-1] * (300 - local)], dtype=torch.int32, device=device)
+    assert_right(moejit.fused_experts(**layer), layer)
+
+
 def test_routing_cut_from_wider_tensors_is_read_by_its_strides(device):
     layer = make_layer("bf16", device, 3)
     wide = make_layer("bf16", device, 3, topk=4, seed=1)
