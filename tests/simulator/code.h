@@ -40,6 +40,7 @@ struct Step {
 
   std::function<void(Warp &, Mask)> run{};
   std::function<bool(Warp &, Mask)> until{};
+  bool waitsByLane = false;          ///< Whether `until` can hold for some lanes before the others.
   std::optional<Register> members{}; ///< Holds the mask of the lanes that must execute it together.
   std::optional<int> target{};
   std::optional<Register> guard{};

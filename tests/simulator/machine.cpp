@@ -135,6 +135,26 @@ bool advance(Warp &warp) {
   return false;
 }
 
+/// Lanes that rejoined in different rounds of a loop wait for different phases, and one need not wait for
+/// all.
+bool releaseLanes(Warp &warp) {
+  for (Warp::Path &path : warp.paths) {
+    const Step &step = warp.cluster->launch.code.steps[path.step];
+    Mask over = 0;
+    for (int lane = 0; step.waitsByLane && lane < kLanes; ++lane)
+      if (const Mask own = path.waiting & Mask{1} << lane; own != 0 && step.until(warp, own))
+        over |= own;
+    if (over != 0) {
+      path.lanes &= ~over;
+      path.waiting &= ~over;
+      warp.paths.push_back({path.step + 1, over});
+      regroup(warp.paths);
+      return true;
+    }
+  }
+  return false;
+}
+
 [[noreturn]] void reportDeadlock(const std::vector<Warp> &warps) {
   std::string places;
   for (const Warp &warp : warps)
@@ -152,7 +172,7 @@ void interleave(Cluster &cluster, std::vector<Warp> &warps, std::mt19937_64 &ran
     for (const size_t i : order)
       for (int turn = 1 << (random() % (kLongestTurnLog2 + 1)); turn > 0 && advance(warps[i]); --turn)
         moved = true;
-    if (!moved)
+    if (!moved && std::ranges::none_of(warps, releaseLanes))
       reportDeadlock(warps);
   }
 }

@@ -78,6 +78,17 @@ TEST(Simulator, ReportsWhereEachWarpIsStuck) {
       testing::AllOf(fails("deadlock"), fails("thread 0, PTX line 12"), fails("thread 32, PTX line 13")));
 }
 
+TEST(Simulator, LetsALaneLeaveAWaitThatAnotherStaysIn) {
+  // Lane 1 waits for the phase before the first, and only then ends the one that lane 0 waits for.
+  constexpr auto kBody = R"(setp.eq.u32 %p0, %t, 0;
+    @%p0 mbarrier.init.shared.b64 [%s], 1;
+    bar.warp.sync 3;
+    mbarrier.test_wait.parity.shared.b64 %p1, [%s], %t;
+    @!%p0 mbarrier.arrive.shared.b64 _, [%s];
+    st.global.b32 [%to], %t;)";
+  EXPECT_EQ(simulate(kBody, {0, 0}, 2, 2), (Words{0, 1}));
+}
+
 TEST(Simulator, RefusesAWarpThatSplitsAtABarrier) {
   EXPECT_THAT(warpRunning("setp.eq.u32 %p0, %t, 0; @%p0 bra own; bar.sync 0; ret; own: bar.sync 0;"),
               fails("deadlock"));

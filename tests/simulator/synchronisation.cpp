@@ -22,7 +22,7 @@ Step awaitPhase(Statement &s) {
     });
     return true;
   };
-  return {.until = until};
+  return {.until = until, .waitsByLane = true};
 }
 
 Step memoryBarrier(Statement &s) {
