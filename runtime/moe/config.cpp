@@ -47,9 +47,16 @@ std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, cons
 Parameters parametersOf(const Layer &layer, const Product &product) {
   Parameters parameters = parametersOf(layer);
   parameters.insert(product.tunables.begin(), product.tunables.end());
-  if (const auto blockM = parameters.find("BLOCK_M"); blockM != parameters.end())
-    if (const auto *rows = std::get_if<std::int64_t>(&blockM->second))
-      parameters["X_GROUP"] = inputGroup(layer, *rows);
+  // A value of the wrong type is left for the template to refuse.
+  auto integer = [&](std::string_view tunable) {
+    const auto found = parameters.find(tunable);
+    const auto *value = found == parameters.end() ? nullptr : std::get_if<std::int64_t>(&found->second);
+    return value ? *value : 0;
+  };
+  const auto quantizes = parameters.find("QUANTIZES");
+  if (quantizes != parameters.end())
+    parameters["X_GROUP"] =
+        inputGroup(layer, integer("BLOCK_M"), quantizes->second == Constant(true) ? integer("BLOCK_K") : 0);
   return parameters;
 }
 

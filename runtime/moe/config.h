@@ -4,6 +4,7 @@
 #include "runtime/moe/layer.h"
 
 #include <memory>
+#include <numeric>
 
 namespace moejit::runtime {
 
@@ -35,10 +36,11 @@ bool isShared(std::string_view tunable);
 std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, const std::string &name);
 
 /// Columns of the input per scale, or 0 for all. Small tiles wait for memory, so they can afford the weights'
-/// own groups, which keeps their few tokens as accurate as vLLM's.
-inline std::int64_t inputGroup(const Layer &layer, std::int64_t blockM) {
+/// own groups, which keeps their few tokens as accurate as vLLM's. A product that quantises for itself sees
+/// only `step` columns at a time.
+inline std::int64_t inputGroup(const Layer &layer, std::int64_t blockM, std::int64_t step = 0) {
   const bool grouped = layer.input == Input::Plain ? blockM <= 32 : layer.input == Input::ScaledGroups;
-  return grouped && layer.quantizes() ? layer.blockColumns : 0;
+  return std::gcd(grouped && layer.quantizes() ? layer.blockColumns : 0, step);
 }
 
 /// Whether a launch between the products quantises or arranges the intermediate.

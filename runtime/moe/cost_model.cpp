@@ -18,6 +18,8 @@ constexpr double kPerWidenedFloat = 0.016, kPerWidenedInteger = 0.010, kPerShare
                  kPerEmulatedByte = 0.03;
 // A step of widened weights ends with products that nothing overlaps, unless another block does.
 constexpr double kWidenedTail = 480, kOverlappedTail = 60;
+// Nothing overlaps a step that quantises its own input: barriers and a reduction, and work for each value.
+constexpr double kPerQuantizedStep = 350, kPerQuantizedValue = 0.08;
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 bool divides(double part, double whole) { return static_cast<int>(whole) % static_cast<int>(part) == 0; }
@@ -33,7 +35,7 @@ bool isAllowed(const Layer &layer, const Tiling &t) {
   if (t.blocksPerSm * t.teams * t.warpgroups > 2 ||
       (t.sorted == 0 && t.blockM > (windowOf(layer, t) > 1 ? 16 : 8)))
     return false;
-  if (t.overlap > 1 && !layer.target->wgmma)
+  if ((t.overlap > 1 && !layer.target->wgmma) || (t.quantizes > 0 && t.sorted > 0))
     return false;
   if (t.kind == Tiling::Fused && (layer.widens() || layer.intermediate > 512 || t.teams > 1))
     return false;
@@ -50,7 +52,7 @@ double perWidened(const Layer &layer) {
 
 /// Whether a product adds more FP8 terms under one scale than the tensor cores can without drifting.
 bool isLongSum(const Layer &layer, const Tiling &t, bool first) {
-  return layer.longestSum() > 0 && layer.blockColumns == 0 && (first || t.hiddenGroup == 0) &&
+  return layer.longestSum() > 0 && layer.blockColumns == 0 && (first ? t.quantizes : t.hiddenGroup) == 0 &&
          (first ? layer.hidden : layer.intermediate) > layer.longestSum();
 }
 
@@ -147,7 +149,10 @@ double CostModel::registerRoom(const Tiling &t) const {
 
 CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, double blockK, bool first) const {
   const auto blockM = static_cast<std::int64_t>(t.blockM);
-  const std::int64_t ownGroup = first ? inputGroup(layer, blockM) : static_cast<std::int64_t>(t.hiddenGroup);
+  const bool quantizes = first && t.quantizes > 0;
+  const std::int64_t ownGroup =
+      first ? inputGroup(layer, blockM, quantizes ? static_cast<std::int64_t>(blockK) : 0)
+            : static_cast<std::int64_t>(t.hiddenGroup);
   const std::int64_t weightGroup = layer.widens() ? 0 : layer.blockColumns;
   const double group = real(std::gcd(weightGroup, ownGroup));
   const double tall = t.swap > 0 ? rows : t.blockM, wide = t.swap > 0 ? t.blockM : rows;
@@ -201,7 +206,8 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
   const double epilogue = c.perResult + values * (first ? c.perHiddenValue : c.perOutputValue) *
                                             (t.swap > 0 ? c.swapEpilogue : 1);
   const double between = scaling * (t.overlap > 1 ? c.overlapped : 1) + drains * c.perDrain +
-                         steps * (c.perStep + (t.rings - 1) * c.perSecondRing);
+                         steps * (c.perStep + (t.rings - 1) * c.perSecondRing) +
+                         (quantizes ? steps * kPerQuantizedStep + t.blockM * depth * kPerQuantizedValue : 0);
   // Teams take turns at the steps, so only an item's last epilogue is hidden.
   const double hiddenEpilogue = epilogue / t.chunks;
   const double serial =
@@ -210,7 +216,8 @@ CostModel::Gemm CostModel::gemm(const Tiling &t, double rows, double depth, doub
                           : tensor + (between + epilogue) * (t.warpgroups > 1 ? c.twoWarpgroups : 1);
 
   const double tileRows = !first && t.kind == Tiling::Fused ? 0 : t.blockM;
-  const double perColumn = rows * weightBytes + tileRows * operandBytes;
+  const double perColumn =
+      rows * weightBytes + tileRows * (quantizes ? sizeOf(layer.activations) : operandBytes);
   const double bytes = perColumn * depth, fetched = std::min(blockK, depth) * weightBytes;
   // Where packed rows start inside a cache line, each of their short pieces touches a line more.
   const double straddling = layer.widens() && blockK < depth && rowBytes % 128 != 0 ? 1 + 128 / fetched : 1;
@@ -279,9 +286,10 @@ double CostModel::ofTiles(const Tiling &t) {
   const double memory =
       traffic / bandwidth * (1 + t.stream * ((perExpert - 1) * c.streamLoss - c.streamGain));
 
-  const bool early = t.rings > 1 && (down || (t.sorted == 0 && layer.preparesInput()));
-  return c.launch - (early ? c.earlyWeights : 0) + blend(waves * itemTime, memory, c.sharpness) +
-         c.tail * itemTime;
+  const bool early = t.rings > 1 && (down || (t.sorted == 0 && t.quantizes == 0 && layer.preparesInput()));
+  // The glue depends only on the shared tunables, so it counts the launch that this product saves.
+  return c.launch - (early ? c.earlyWeights : 0) - t.quantizes * c.quantizeLaunch +
+         blend(waves * itemTime, memory, c.sharpness) + c.tail * itemTime;
 }
 
 double CostModel::ofVectors(const Tiling &t) const {

@@ -92,7 +92,10 @@ Launch tiled(const Layer &layer, const Product &product, std::int64_t parts) {
     const std::int64_t routes = tokens * layer.topk;
     return std::min(routes, routes / blockM + layer.experts) * parts;
   };
-  return {programOf(layer, product), usualBindings(), items, true};
+  auto bindings = usualBindings();
+  if (product("QUANTIZES"))
+    bindings["x"] = &Operands::x;
+  return {programOf(layer, product), bindings, items, true};
 }
 
 Launch vector(const Layer &layer, const Product &product, std::int64_t itemsPerToken) {
@@ -119,7 +122,7 @@ std::vector<Launch> launchesOf(const Layer &layer, const Config &config) {
     return {vector(layer, first, layer.topk * firstParts), vector(layer, last, lastParts)};
 
   std::vector<Launch> launches;
-  if (layer.preparesInput())
+  if (layer.preparesInput() && !first("QUANTIZES"))
     launches.push_back(prepareInput(layer, inputGroup(layer, first("BLOCK_M"))));
   if (first("SORTED"))
     launches.push_back(sort(layer, first("BLOCK_M")));

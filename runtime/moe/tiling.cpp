@@ -14,24 +14,17 @@ Tiling::Tiling(const Product &product) {
 }
 
 double &Tiling::operator[](std::string_view tunable) {
-  static const std::map<std::string_view, double Tiling::*> kMembers{{"SORTED", &Tiling::sorted},
-                                                                     {"BLOCK_M", &Tiling::blockM},
-                                                                     {"H_GROUP", &Tiling::hiddenGroup},
-                                                                     {"BLOCK_N", &Tiling::blockN},
-                                                                     {"BLOCK_K", &Tiling::blockK},
-                                                                     {"DOWN_N", &Tiling::downN},
-                                                                     {"CHUNKS", &Tiling::chunks},
-                                                                     {"GROUP_M", &Tiling::groupM},
-                                                                     {"SWAP", &Tiling::swap},
-                                                                     {"WARPGROUPS", &Tiling::warpgroups},
-                                                                     {"TEAMS", &Tiling::teams},
-                                                                     {"BLOCKS_PER_SM", &Tiling::blocksPerSm},
-                                                                     {"STAGES", &Tiling::stages},
-                                                                     {"RINGS", &Tiling::rings},
-                                                                     {"OVERLAP", &Tiling::overlap},
-                                                                     {"STREAM", &Tiling::stream},
-                                                                     {"RUN", &Tiling::run},
-                                                                     {"CHOICES", &Tiling::choices}};
+  static const std::map<std::string_view, double Tiling::*> kMembers{
+      {"SORTED", &Tiling::sorted},       {"BLOCK_M", &Tiling::blockM},
+      {"H_GROUP", &Tiling::hiddenGroup}, {"BLOCK_N", &Tiling::blockN},
+      {"BLOCK_K", &Tiling::blockK},      {"DOWN_N", &Tiling::downN},
+      {"CHUNKS", &Tiling::chunks},       {"GROUP_M", &Tiling::groupM},
+      {"SWAP", &Tiling::swap},           {"WARPGROUPS", &Tiling::warpgroups},
+      {"TEAMS", &Tiling::teams},         {"BLOCKS_PER_SM", &Tiling::blocksPerSm},
+      {"STAGES", &Tiling::stages},       {"RINGS", &Tiling::rings},
+      {"OVERLAP", &Tiling::overlap},     {"QUANTIZES", &Tiling::quantizes},
+      {"STREAM", &Tiling::stream},       {"RUN", &Tiling::run},
+      {"CHOICES", &Tiling::choices}};
   return this->*kMembers.at(tunable);
 }
 

@@ -16,7 +16,7 @@ struct Tiling {
   double sorted = 0, blockM = 0, hiddenGroup = 0;
   double blockN = 0, blockK = 0, downN = 0, chunks = 1, groupM = 1;
   double swap = 0, warpgroups = 1, teams = 1, blocksPerSm = 1, stages = 0, rings = 1, overlap = 1;
-  double stream = 0, run = 0, choices = 1;
+  double quantizes = 0, stream = 0, run = 0, choices = 1;
 };
 
 /// A tunable's value, with True as 1.

@@ -258,7 +258,8 @@ def test_another_layer_or_code_path_leaves_measured_entries_to_the_servers(hidde
 
 
 def test_power_of_two_scales_have_entries_of_their_own(tmp_path):
-    layer = f"{SMALL} {H200} --dtype fp8_w8a8 --block-shape 128,128 --tokens 1"
+    sizes = "--experts 4 --topk 2 --hidden 2048 --intermediate 256"
+    layer = f"{sizes} {H200} --dtype fp8_w8a8 --block-shape 128,128 --tokens 1"
     flags = ("", "--power-of-two-scales")
     saved = [answer(f"tune {layer} {flag} --estimate --save-dir", tmp_path)["rows"][0]["config"] for flag in flags]
     assert saved[0] != saved[1]

@@ -63,6 +63,8 @@ Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, t
             config.size() > 1 && isShared(tunable) ? config.front().tunables[tunable] : pick(choices, random);
       if (config.size() == 1 && !product("SORTED", 1))
         product.tunables["BLOCK_M"] = layer.experts > 64 ? 8 : pick<std::int64_t>({8, 16}, random);
+      if (config.size() == 1 && product("SORTED"))
+        product.tunables["QUANTIZES"] = false;
       obstacle = obstacleTo(layer, product);
       // A rule or the GPU's size may stand in the way, but not a mistake inside a template's function.
       EXPECT_THAT(obstacle, testing::Not(testing::HasSubstr("called from")));
@@ -112,6 +114,21 @@ TEST_P(DrawnConfigs, MatchTheReference) {
       EXPECT_EQ(testbed.difference(plan, plan), 0) << tokens << " tokens";
     }
   }
+}
+
+TEST(QuantizingProducts, NeedNoLaunchBeforeThem) {
+  const simulator::Scope simulated;
+  for (const std::string format : {"channel", "block32", "block128"})
+    for (const std::string text : {"gate_up({}) down()", "fused({})"}) {
+      const Layer layer = makeLayer(format, 5, 1, 592, 128);
+      const Config config =
+          parseConfig(layer, fmt::format(fmt::runtime(text),
+                                         "QUANTIZES=True SORTED=False BLOCK_M=8 BLOCK_K=256 H_GROUP=32"));
+      EXPECT_EQ(launchesOf(layer, config).size(), config.size());
+      tuner::Testbed testbed(layer, kCpu);
+      testbed.setTokens(11);
+      EXPECT_LT(testbed.error(Plan(layer, config, kCpu)), testbed.tolerance()) << format << " " << text;
+    }
 }
 
 // Without a fence, a bias lands in its slot while loads of the last one are in flight, in nearly every run.
