@@ -8,7 +8,7 @@ import os
 
 
 def vllm() -> None:
-    _start("vllm", tested=["0.35.0"])
+    _start("vllm", tested=["0.35.0", "0.36.0"])
 
 
 def sglang() -> None:

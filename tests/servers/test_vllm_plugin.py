@@ -413,8 +413,8 @@ def test_a_kernel_with_its_own_layout_is_replaced_only_if_it_lost_everywhere(las
     assert ("cannot share its weights" in log.text) == (kernel == "HummingIndexedExperts")
 
 
-@pytest.fixture(params=["LoRA", "activation", "f32", "batched", "alltoall_batched", "elastic", "capability"])
-def unsupported(request, config, pretend_gpu):
+@pytest.fixture(params=["LoRA", "activation", "f32", "batched", "alltoall_batched", "elastic", "capability", "route"])
+def unsupported(request, config, pretend_gpu, monkeypatch):
     """A word of the reason, and options for `build`."""
     from vllm.config import LoRAConfig
 
@@ -435,6 +435,8 @@ def unsupported(request, config, pretend_gpu):
             config.parallel_config.enable_elastic_ep = True
         case "capability":
             pretend_gpu("Orin", (8, 7))
+        case "route":
+            monkeypatch.setattr("moejit.vllm._selection._model", lambda: types.SimpleNamespace(model_type="ergo"))
     return request.param, {}
 
 

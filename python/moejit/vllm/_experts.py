@@ -22,6 +22,12 @@ class MoejitExperts(FusedMoEExpertsModular):
     # Selection has judged the layer by the time vLLM asks.
     _supports_current_device = _supports_no_act_and_mul = _supports_activation = staticmethod(lambda *_: True)
     _supports_quant_scheme = _supports_parallel_config = _supports_batch_invariance = staticmethod(lambda *_: True)
+    _supports_expert_bias = staticmethod(lambda: True)
+
+    @staticmethod
+    def prepare_mxfp4_weights(_layer: Any, *arguments: Any) -> tuple[Any, ...]:
+        """Both weights, their scales and their biases stay as the checkpoint has them."""
+        return arguments[:6]
 
     @staticmethod
     def activation_format() -> Any:

@@ -18,6 +18,8 @@ from moejit.vllm._experts import MoejitExperts
 # Classes go by name, so that none is imported early. A model's own subclass may compute anything, and is left alone.
 _LAYERS = {"RoutedExperts", "GptOssRoutedExperts", "TransformersRoutedExperts"}
 _KERNELS_OF_PLAIN_WEIGHTS = {"TritonExperts", "TritonWNA16Experts", "TritonOrCutlassExperts"}
+# These work on each route's result before the sum, and refuse a kernel that has no hook for that.
+_MODELS_WITH_ROUTE_HOOKS = {"ergo"}
 # These hand over unquantised tokens, in rows that are not grouped by expert.
 _ALL_TO_ALL_BACKENDS = {"allgather_reducescatter", "deepep_high_throughput"}
 
@@ -62,6 +64,8 @@ def _check_deployment(module: Any) -> None:
     moe, parallel = module.moe_config, module.moe_config.moe_parallel_config
     if type(module).__name__ not in _LAYERS:
         raise Declined(f"the model has its own kind of layer, {type(module).__name__}")
+    if getattr(_model(), "model_type", None) in _MODELS_WITH_ROUTE_HOOKS:
+        raise Declined("the model needs each route's result before the sum")
     if moe.is_lora_enabled:
         raise Declined("LoRA is enabled")
     if get_current_vllm_config().parallel_config.enable_elastic_ep:
@@ -98,9 +102,12 @@ def _format(method: Any) -> tuple[str | None, list[int] | None]:
             raise Declined(f"it does not know the weights of {name}")
 
 
+def _model() -> Any:
+    return getattr(get_current_vllm_config().model_config, "hf_config", None)
+
+
 def _scale_format() -> str | None:
-    model = getattr(get_current_vllm_config().model_config, "hf_config", None)
-    quantization = getattr(model, "quantization_config", None) or {}
+    quantization = getattr(_model(), "quantization_config", None) or {}
     return quantization.get("scale_fmt") if vllm.envs.VLLM_USE_DEEP_GEMM_E8M0 else None
 
 

@@ -44,7 +44,7 @@ _NEEDED = (
 class _Tuner:
     def __init__(self, fused_moe: ModuleType, testbed: Testbed) -> None:
         if missing := [name for name in _NEEDED if not hasattr(fused_moe, name)]:
-            raise ArgumentError(f"{fused_moe.__file__} has no {missing[0]}; take fused_moe.py from vLLM 0.28 or 0.35")
+            raise ArgumentError(f"{fused_moe.__file__} has no {missing[0]}; take fused_moe.py from vLLM 0.28 to 0.36")
         self.fused_moe, shape = fused_moe, testbed.shape
         self.shape, self.dtype = shape, shape.dtype if shape.fp8 else None
         layer = (shape.experts, shape.intermediate, self.dtype)
