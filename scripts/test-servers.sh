@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the supported releases of vLLM and SGLang under .venv/servers, and tests the plug-ins against them.
-# This needs no GPU, but about 20 GB of disk.
+# This needs about 20 GB of disk. With a GPU it also starts whole vLLM servers.
 source "$(dirname "$0")/setup.sh" uv
 cmake --build build
 
@@ -13,8 +13,11 @@ check() {
   "$environment/bin/python" -m pytest --quiet --disable-warnings "tests/servers/test_$1_plugin.py" || status=1
 }
 
-check vllm vllm==0.35.0
-.venv/servers/vllm/bin/python -m pytest --quiet --disable-warnings tests/python/test_vllm_tune.py || status=1
+for release in 0.35.0 0.36.0; do
+  check vllm vllm==$release
+  .venv/servers/vllm/bin/python -m pytest --quiet --disable-warnings tests/python/test_vllm_tune.py \
+    tests/servers/test_vllm_server.py || status=1
+done
 check sglang --prerelease=allow sglang==0.5.23 ray
 # Some GPU packages that this release pins could not be installed, and these tests call none of them.
 check sglang --no-deps sglang==1.0.1 blake3 meteorjson==3.13.0
