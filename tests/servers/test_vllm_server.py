@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -104,10 +105,10 @@ def test_a_server_is_as_accurate_with_moejit_as_without(flags, model, installed,
     def run(setting):
         log = tmp_path / f"{setting}.log"
         with serving(folder, log, {"MOEJIT_SERVE": setting, "PYTHONPATH": path}, *flags.split()) as address:
-            return error_of(address, reference), log.read_text().count("moejit serves")
+            return error_of(address, reference), set(re.findall(r"moejit serves (\S+)", log.read_text()))
 
     with ThreadPoolExecutor() as servers:
         (own_error, served_when_off), (error, served) = servers.map(run, ("off", "required"))
     print(f"vLLM errs by {own_error:.4f} alone, and by {error:.4f} with moejit")
-    assert (served_when_off, served) == (0, LAYERS)
+    assert (len(served_when_off), len(served)) == (0, LAYERS)
     assert error < 1.25 * own_error
