@@ -20,9 +20,9 @@ class MoejitExperts(FusedMoEExpertsModular):
     expects_unquantized_inputs = True
 
     # Selection has judged the layer by the time vLLM asks.
-    _supports_current_device = _supports_no_act_and_mul = _supports_activation = staticmethod(lambda *_: True)
-    _supports_quant_scheme = _supports_parallel_config = _supports_batch_invariance = staticmethod(lambda *_: True)
-    _supports_expert_bias = staticmethod(lambda: True)
+    _yes = staticmethod(lambda *_: True)
+    _supports_current_device = _supports_no_act_and_mul = _supports_activation = _supports_expert_bias = _yes
+    _supports_quant_scheme = _supports_parallel_config = _supports_batch_invariance = _yes
 
     @staticmethod
     def prepare_mxfp4_weights(_layer: Any, *arguments: Any) -> tuple[Any, ...]:
