@@ -32,7 +32,7 @@ Group groupOf(const tuner::Recording &recording) {
   Group group{recording.workload, {}};
   CostModel model(group.workload);
   for (const auto &[config, time] : recording.times)
-    if (std::isfinite(model.of(config))) {
+    if (std::isfinite(model.layerTime(config))) {
       group.samples.push_back({std::vector<Tiling>(config.begin(), config.end()), std::log(time)});
       group.best = std::min(group.best, std::log(time));
     }
@@ -47,9 +47,9 @@ Score scoreOf(const Group &group, const Constants &constants) {
   CostModel model(group.workload, std::bit_cast<CostConstants>(constants));
   double total = 0, sum = 0, squares = 0, least = INFINITY, regret = 0, softTotal = 0, softRegret = 0;
   for (const Sample &sample : group.samples) {
-    double estimate = model.ofGlue(sample.tilings.front());
+    double estimate = model.helperLaunchTime(sample.tilings.front());
     for (const Tiling &tiling : sample.tilings)
-      estimate += model.ofProduct(tiling);
+      estimate += model.kernelTime(tiling);
     const double error = std::log(estimate) - sample.logTime, behind = sample.logTime - group.best;
     const double weight = 1 / (1 + 10 * behind), chance = std::exp(-50 * (std::log(estimate) - group.best));
     total += weight;

@@ -1,14 +1,14 @@
 // Times every kernel of a part of the space on the GPU, for the test that replays the search.
 //
-// A layer's time is close to a sum over its products. So in each family, each product runs through all its
+// A layer's time is close to a sum over its kernels. So in each family, each kernel runs through all its
 // settings while the other stays at one.
 
-#include "runtime/moe/sources.h"
+#include "runtime/jit/sources.h"
 #include "runtime/support/output.h"
 #include "runtime/support/parallel.h"
 #include "tuner/cli/commands.h"
+#include "tuner/session/device_timer.h"
 #include "tuner/session/recording.h"
-#include "tuner/session/rig_meter.h"
 
 #include <fmt/format.h>
 
@@ -19,45 +19,46 @@ using namespace moejit::runtime;
 using namespace moejit::tuner;
 
 /// By family, every setting of a template that its rules allow.
-std::map<Parameters, std::vector<Product>> settingsOf(const Workload &workload, const std::string &name) {
-  std::vector<Product> all{{name, {}}};
+std::map<Parameters, std::vector<KernelConfig>> settingsOf(const Workload &workload,
+                                                           const std::string &name) {
+  std::vector<KernelConfig> all{{name, {}}};
   for (const auto &[tunable, choices] : workload.tunables(name))
-    for (const Product &partial : std::exchange(all, {}))
+    for (const KernelConfig &partial : std::exchange(all, {}))
       for (const Constant &choice : choices)
         all.emplace_back(partial).tunables[tunable] = choice;
-  std::map<Parameters, std::vector<Product>> families;
-  for (const Product &product : all) {
-    Parameters shared = product.tunables;
+  std::map<Parameters, std::vector<KernelConfig>> families;
+  for (const KernelConfig &kernel : all) {
+    Parameters shared = kernel.tunables;
     std::erase_if(shared, [](const auto &entry) { return !isShared(entry.first); });
-    if (compiler::inspect(*builtInTemplate(name), parametersOf(workload.layer, product)).violation.empty())
-      families[shared].push_back(product);
+    if (compiler::inspect(*builtInTemplate(name), parametersOf(workload.layer, kernel)).violation.empty())
+      families[shared].push_back(kernel);
   }
   return families;
 }
 
-/// Each variant's families, as configs that differ from the family's first in one product.
+/// Each variant's families, as configs that differ from the family's first in one kernel.
 std::vector<std::vector<Config>> familiesOf(const Workload &workload) {
   CostModel model(workload);
   std::vector<std::vector<Config>> families;
   for (const std::vector<std::string> &names : variants()) {
-    std::map<Parameters, std::vector<std::vector<Product>>> byShared;
+    std::map<Parameters, std::vector<std::vector<KernelConfig>>> byShared;
     for (const std::string &name : names)
-      for (auto &[shared, products] : settingsOf(workload, name))
-        byShared[shared].push_back(std::move(products));
+      for (auto &[shared, kernels] : settingsOf(workload, name))
+        byShared[shared].push_back(std::move(kernels));
     for (auto &[shared, lists] : byShared) {
       if (lists.size() < names.size())
         continue;
       Config base;
-      for (const std::vector<Product> &products : lists) // The smallest tile is the surest to fit.
-        base.push_back(std::ranges::min(products, {}, [&](const Product &product) {
-          return std::tuple(std::isinf(model.ofProduct(Tiling(product))), product("BLOCKS_PER_SM"),
-                            product("BLOCK_K") != 128, model.ofProduct(Tiling(product)));
+      for (const std::vector<KernelConfig> &kernels : lists) // The smallest tile is the surest to fit.
+        base.push_back(std::ranges::min(kernels, {}, [&](const KernelConfig &kernel) {
+          return std::tuple(std::isinf(model.kernelTime(Tiling(kernel))), kernel("BLOCKS_PER_SM"),
+                            kernel("BLOCK_K") != 128, model.kernelTime(Tiling(kernel)));
         }));
       std::vector<Config> &family = families.emplace_back(1, base);
       for (size_t i = 0; i < lists.size(); ++i)
-        for (const Product &product : lists[i])
-          if (product != base[i])
-            family.emplace_back(base)[i] = product;
+        for (const KernelConfig &kernel : lists[i])
+          if (kernel != base[i])
+            family.emplace_back(base)[i] = kernel;
     }
   }
   return families;
@@ -100,9 +101,9 @@ int main(int argc, char **argv) try {
   Journal journal(output, {{"layer", describe(parametersOf(workload.layer))},
                            {"gpu", workload.gpu.name},
                            {"only", restrictions}});
-  const std::unique_ptr<Rig> rig = gpuRig(workload.layer, 0, {}, 0);
+  const std::unique_ptr<Device> rig = gpuDevice(workload.layer, 0, {}, 0);
   rig->setTokens(tokens);
-  RigMeter(*rig, journal, tokens, {.threads = coreCount(), .turns = output}).measure(configs);
+  DeviceTimer(*rig, journal, tokens, {.threads = coreCount(), .turns = output}).measure(configs);
   return 0;
 } catch (const std::exception &error) {
   std::fprintf(stderr, "error: %s\n", error.what());

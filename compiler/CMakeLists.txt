@@ -7,7 +7,7 @@ moejit_embed(moejit_compiler prelude frontend/prelude.tile)
 
 file(GLOB_RECURSE inputs CONFIGURE_DEPENDS *.cpp *.h ../dialect/*.cpp ../dialect/*.h ../dialect/*.td)
 # These set the options of a compile, or give a signature that the cache keeps.
-foreach(file cuda/assembler.cpp cuda/nvrtc.cpp kernels/program.cpp moe/sort.cpp)
+foreach(file cuda/assembler.cpp cuda/nvrtc.cpp jit/program.cpp variants/sort.cpp)
   list(APPEND inputs ${PROJECT_SOURCE_DIR}/runtime/${file})
 endforeach()
 moejit_fingerprint(moejit_compiler fingerprint ${inputs})

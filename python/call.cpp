@@ -1,6 +1,6 @@
 #include "python/call.h"
 
-#include "runtime/moe/layer.h"
+#include "runtime/layer/layer.h"
 #include "runtime/support/expectations.h"
 #include "runtime/support/tensors.h"
 

@@ -115,21 +115,21 @@ void replaceFile(const fs::path &path, std::string_view bytes, unsigned mode) {
     throw Error(fmt::format("cannot write {}: {}", path.string(), error.message()));
 }
 
-Turn::Turn(const fs::path &path, std::optional<std::chrono::seconds> patience)
+FileLock::FileLock(const fs::path &path, std::optional<std::chrono::seconds> patience)
     : descriptor(
           open(path.c_str(), O_CLOEXEC | (fs::is_directory(path) ? O_RDONLY : O_RDWR | O_CREAT), 0666)) {
   using namespace std::chrono;
   if (descriptor < 0)
     throw Error(fmt::format("cannot open {}", path.string()));
   const auto deadline = steady_clock::now() + patience.value_or(0s);
-  // A file system without locks gives everyone the turn.
+  // A file system without locks gives everyone the lock.
   while (held && TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | (patience ? LOCK_NB : 0))) != 0 &&
          errno == EWOULDBLOCK)
     if (held = steady_clock::now() < deadline; held)
       std::this_thread::sleep_for(5ms);
 }
 
-Turn::~Turn() { close(descriptor); }
+FileLock::~FileLock() { close(descriptor); }
 
 std::optional<std::string> environment(const char *name) {
   const char *value = std::getenv(name);

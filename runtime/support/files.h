@@ -17,16 +17,16 @@ std::string readFile(const fs::path &path, std::size_t mostMebibytes = 256);
 /// or a device is written as it is. Throws Error with the path and the cause.
 void replaceFile(const fs::path &path, std::string_view bytes, unsigned mode = 0666);
 
-/// Excludes other processes that take a turn at the same file or folder, until it ends or its process does.
-class Turn {
+/// Excludes other processes that lock the same file or folder, until it ends or its process does.
+class FileLock {
 public:
   /// Makes a file if there is nothing. Throws Error if it cannot. Without `patience` it waits for ever.
-  explicit Turn(const fs::path &path, std::optional<std::chrono::seconds> patience = {});
-  Turn(const Turn &) = delete;
-  Turn &operator=(const Turn &) = delete;
-  ~Turn();
+  explicit FileLock(const fs::path &path, std::optional<std::chrono::seconds> patience = {});
+  FileLock(const FileLock &) = delete;
+  FileLock &operator=(const FileLock &) = delete;
+  ~FileLock();
 
-  /// False if another still had the turn when the patience ran out.
+  /// False if another still held the lock when the patience ran out.
   explicit operator bool() const { return held; }
 
 private:

@@ -28,8 +28,8 @@ ModelKey ModelKey::of(const Layer &layer) {
         {layer.isForced(), fmt::format("as-{}", layer.target->name)}})
     if (has)
       traits.push_back(word);
-  return {layer.hidden, layer.topk, layer.routedExperts(), layer.staticInputScale || layer.staticHiddenScale,
-          fmt::format("{}", fmt::join(traits, " "))};
+  return {layer.hidden, layer.topk, layer.routedExperts(),
+          layer.staticInputScale || layer.staticIntermediateScale, fmt::format("{}", fmt::join(traits, " "))};
 }
 
 Sidecar parseSidecar(std::string_view bytes, std::string_view name) try {

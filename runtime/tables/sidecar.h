@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/moe/layer.h"
+#include "runtime/layer/layer.h"
 #include "runtime/tables/table.h"
 
 namespace moejit::runtime {

@@ -1,8 +1,8 @@
 #include "runtime/tables/store.h"
 
+#include "runtime/selection/projection.h"
+#include "runtime/selection/server_rules.h"
 #include "runtime/support/messages.h"
-#include "runtime/tables/projection.h"
-#include "runtime/tables/server_rules.h"
 
 #include <unistd.h>
 
@@ -187,8 +187,8 @@ fs::path pathIn(const fs::path &folder, const TableName &name, Server server) {
 void updateTable(const fs::path &path, const Layer &layer, const std::map<std::int64_t, Tuned> &entries) {
   const fs::path folder = writableFolderOf(path), sidecarPath = sidecarPathOf(path);
   writableFolderOf(sidecarPath);
-  const Turn turn(folder, kLongestSave);
-  if (!turn)
+  const FileLock lock(folder, kLongestSave);
+  if (!lock)
     throw Error(fmt::format("another process has held a lock on {} for {} s; is a jit-tune stopped?",
                             folder.string(), kLongestSave.count()));
 

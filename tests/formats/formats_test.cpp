@@ -1,7 +1,7 @@
 // A sample of each format that users store. They never change: every later release must read them.
 
-#include "runtime/kernels/cache.h"
-#include "runtime/tables/selector.h"
+#include "runtime/jit/cache.h"
+#include "runtime/selection/selector.h"
 #include "tests/support.h"
 #include "tuner/session/journal.h"
 

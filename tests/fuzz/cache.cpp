@@ -1,4 +1,4 @@
-#include "runtime/kernels/cache.h"
+#include "runtime/jit/cache.h"
 
 #include "compiler/compiler.h"
 #include "moejit/error.h"

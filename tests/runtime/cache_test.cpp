@@ -1,4 +1,4 @@
-#include "runtime/moe/launches.h"
+#include "runtime/variants/launches.h"
 #include "tests/support.h"
 
 #include <sys/stat.h>

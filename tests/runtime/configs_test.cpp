@@ -1,8 +1,8 @@
 // Configs drawn at random from the whole space, on ragged layers, against a plain reference.
 
-#include "runtime/moe/launches.h"
-#include "runtime/moe/ranking.h"
-#include "runtime/moe/sources.h"
+#include "runtime/jit/sources.h"
+#include "runtime/selection/ranking.h"
+#include "runtime/variants/launches.h"
 #include "tests/simulator/simulator.h"
 #include "tests/support.h"
 #include "tuner/testbed/accuracy.h"
@@ -50,23 +50,23 @@ Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, t
   Config config;
   for (const std::string &name : variant) {
     const auto tunables = tunablesOf(layer, name);
-    Product &product = config.emplace_back(Product{name, {}});
+    KernelConfig &kernel = config.emplace_back(KernelConfig{name, {}});
     int draws = 0;
-    std::string obstacle;
+    std::string reason;
     do {
       if (++draws > kDraws)
         return {};
       for (const auto &[tunable, choices] : tunables)
-        product.tunables[tunable] =
+        kernel.tunables[tunable] =
             config.size() > 1 && isShared(tunable) ? config.front().tunables[tunable] : pick(choices, random);
-      if (config.size() == 1 && !product("SORTED", 1))
-        product.tunables["BLOCK_M"] = layer.experts > 64 ? 8 : pick<std::int64_t>({8, 16}, random);
-      if (config.size() == 1 && product("SORTED"))
-        product.tunables["QUANTIZES"] = false;
-      obstacle = obstacleTo(layer, product);
+      if (config.size() == 1 && !kernel("SORTED", 1))
+        kernel.tunables["BLOCK_M"] = layer.experts > 64 ? 8 : pick<std::int64_t>({8, 16}, random);
+      if (config.size() == 1 && kernel("SORTED"))
+        kernel.tunables["QUANTIZES"] = false;
+      reason = whyInvalid(layer, kernel);
       // A rule or the GPU's size may stand in the way, but not a mistake inside a template's function.
-      EXPECT_THAT(obstacle, testing::Not(testing::HasSubstr("called from")));
-    } while (!obstacle.empty());
+      EXPECT_THAT(reason, testing::Not(testing::HasSubstr("called from")));
+    } while (!reason.empty());
   }
   return config;
 }
@@ -183,7 +183,7 @@ TEST(AccuracyRule, NoticesALongSumThatStaysInTheTensorCores) {
   Layer layer = makeLayer("channel", 1, 1, 2080, 64);
   layer.target = &trusting;
   const Plan plan(layer, parseConfig(layer, "gate_up() down()"), kCpu);
-  EXPECT_THAT(tuner::AccuracyRule(layer, kCpu).violationBy(plan), testing::HasSubstr("products of one sign"));
+  EXPECT_THAT(tuner::AccuracyRule(layer, kCpu).violationBy(plan), testing::HasSubstr("kernels of one sign"));
 }
 
 TEST(AccuracyRule, NoticesScalesThatAreCoarserThanTheFormats) {

@@ -1,6 +1,6 @@
 #include "moejit/error.h"
-#include "runtime/tables/projection.h"
-#include "runtime/tables/selector.h"
+#include "runtime/selection/projection.h"
+#include "runtime/selection/selector.h"
 #include "tests/support.h"
 
 #include <bit>
@@ -78,7 +78,7 @@ TEST(Projection, AnyEntryBecomesOneThatRunsOnBothSides) {
     const Workload workload{makeLayer(format, 8, 2, 1024, 320), gpuOf(kCpu), 64};
     for (const TritonConfig &entry : {TritonConfig{256, 256, 256, 64, 16, 8}, {1, 16, 32, 1, 1, 1}}) {
       const Config config = realize(workload, entry);
-      EXPECT_EQ(obstacleTo(workload.layer, config), "") << format;
+      EXPECT_EQ(whyInvalid(workload.layer, config), "") << format;
       const TritonConfig back = project(workload.layer, config);
       EXPECT_TRUE(std::has_single_bit<std::uint64_t>(back.blockM) &&
                   std::has_single_bit<std::uint64_t>(back.blockN));
@@ -145,7 +145,7 @@ TEST_F(Lookup, TuningFromAnotherReleaseIsUsedWithAWarning) {
 }
 
 TEST_F(Lookup, SavingGivesUpOnAProcessThatKeepsTheLock) {
-  const Turn stopped(folder);
+  const FileLock stopped(folder);
   EXPECT_THAT([&] { save(layer, 8, "fused()"); }, ThrowsMessage<Error>(HasSubstr("has held a lock")));
 }
 

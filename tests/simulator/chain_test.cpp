@@ -1,6 +1,6 @@
 // Dependent launch, in kernels that follow one which writes `earlier`.
 
-#include "runtime/kernels/program.h"
+#include "runtime/jit/program.h"
 #include "tests/simulator/chain.h"
 #include "tests/simulator/harness.h"
 

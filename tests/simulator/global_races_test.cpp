@@ -1,6 +1,6 @@
 // Races in global memory: in PTX that deserves a report, and in kernels that lack a barrier.
 
-#include "runtime/kernels/program.h"
+#include "runtime/jit/program.h"
 #include "tests/simulator/harness.h"
 
 namespace moejit::tests {

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/kernels/arguments.h"
+#include "runtime/jit/arguments.h"
 #include "tests/simulator/ordering.h"
 
 #include <cstring>

@@ -1,6 +1,6 @@
 #include "tests/simulator/simulator.h"
 
-#include "runtime/kernels/program.h"
+#include "runtime/jit/program.h"
 #include "runtime/support/tensors.h"
 #include "tests/simulator/chain.h"
 #include "tests/simulator/machine.h"

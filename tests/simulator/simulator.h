@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "runtime/kernels/runner.h"
+#include "runtime/jit/runner.h"
 
 #include <memory>
 

@@ -1,6 +1,6 @@
 // Every template of a layer in the simulator, which fails on a race. test_routing.py covers the router.
 
-#include "runtime/moe/launches.h"
+#include "runtime/variants/launches.h"
 #include "tests/simulator/chain.h"
 #include "tests/simulator/simulator.h"
 #include "tests/support.h"

@@ -1,7 +1,7 @@
 // The search, on timings that `record-timings` took on an H200. The cost model was not fitted to these
 // layers.
 
-#include "runtime/moe/ranking.h"
+#include "runtime/selection/ranking.h"
 #include "tests/support.h"
 #include "tuner/search/search.h"
 #include "tuner/session/recording.h"
@@ -19,13 +19,13 @@ Recording recordingOf(const std::string &name) {
   return readRecordings(fs::path(MOEJIT_TIMINGS_DIR) / (name + ".jsonl")).at(0);
 }
 
-Product familyOf(Product product) {
-  std::erase_if(product.tunables, [](const auto &entry) { return !isShared(entry.first); });
-  return product;
+KernelConfig familyOf(KernelConfig kernel) {
+  std::erase_if(kernel.tunables, [](const auto &entry) { return !isShared(entry.first); });
+  return kernel;
 }
 
-/// A config takes the time of its family's first, plus what each of its products added to that.
-class Replay final : public Meter {
+/// A config takes the time of its family's first, plus what each of its kernels added to that.
+class Replay final : public Timer {
 public:
   explicit Replay(const Recording &recording) {
     for (const auto &[config, time] : recording.times) {
@@ -36,11 +36,11 @@ public:
   }
 
   double timeOf(const Config &config) const {
-    if (!std::ranges::all_of(config, [&](const Product &product) { return added.contains(product); }))
+    if (!std::ranges::all_of(config, [&](const KernelConfig &kernel) { return added.contains(kernel); }))
       return kFailed;
     double time = bases.at(familyOf(config.front())).second;
-    for (const Product &product : config)
-      time += added.at(product);
+    for (const KernelConfig &kernel : config)
+      time += added.at(kernel);
     return time;
   }
 
@@ -50,11 +50,11 @@ public:
     size_t size = 0;
     for (auto [family, base] : bases) {
       size_t combinations = 1;
-      for (Product &own : base.first) {
+      for (KernelConfig &own : base.first) {
         size_t settings = 0;
-        for (const auto &[product, time] : added)
-          if (familyOf(product) == familyOf(own)) {
-            own = time < added.at(own) ? product : own;
+        for (const auto &[kernel, time] : added)
+          if (familyOf(kernel) == familyOf(own)) {
+            own = time < added.at(own) ? kernel : own;
             ++settings;
           }
         combinations *= settings;
@@ -77,8 +77,8 @@ public:
   size_t measured = 0;
 
 private:
-  std::map<Product, std::pair<Config, double>> bases;
-  std::map<Product, double> added;
+  std::map<KernelConfig, std::pair<Config, double>> bases;
+  std::map<KernelConfig, double> added;
 };
 
 const std::vector<std::string> kRecordings{"bf16", "channel", "block128"};
@@ -97,18 +97,18 @@ TEST(Search, EndsWithinTwoPercentOfTheBestOnATenthOfTheSpace) {
 }
 
 TEST(CostModel, AloneIsWithinTenPercentOfTheBest) {
-  double product = 1;
+  double kernel = 1;
   for (const std::string &name : kRecordings) {
     const Recording recording = recordingOf(name);
     const Replay replay(recording);
-    product *= replay.timeOf(defaultConfig(recording.workload)) / replay.exhaust().first;
+    kernel *= replay.timeOf(defaultConfig(recording.workload)) / replay.exhaust().first;
   }
-  fmt::print("The cost model is {:.1f}% from the best\n", 100 * (std::cbrt(product) - 1));
-  EXPECT_LE(std::cbrt(product), 1.1);
+  fmt::print("The cost model is {:.1f}% from the best\n", 100 * (std::cbrt(kernel) - 1));
+  EXPECT_LE(std::cbrt(kernel), 1.1);
 }
 
 /// Every config is as fast, give or take 2%.
-class Noise final : public Meter {
+class Noise final : public Timer {
 public:
   explicit Noise(int seed) : random(seed) {}
 

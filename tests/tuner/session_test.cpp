@@ -1,7 +1,7 @@
 // A tuning run on a rig that goes wrong in every way.
 
 #include "moejit/error.h"
-#include "runtime/moe/ranking.h"
+#include "runtime/selection/ranking.h"
 #include "runtime/tables/store.h"
 #include "tests/support.h"
 #include "tuner/session/tuning.h"
@@ -17,11 +17,11 @@ using namespace runtime;
 using namespace tuner;
 
 /// Workers are other processes, so what they do is counted in a file.
-class FakeRig final : public Rig {
+class FakeDevice final : public Device {
 public:
   using Hook = std::function<void(std::string_view stage, std::int64_t tokens, const Config &config)>;
 
-  FakeRig(const Layer &layer, Hook hook) : workload{layer, gpuOf(kCpu)}, hook(std::move(hook)) {}
+  FakeDevice(const Layer &layer, Hook hook) : workload{layer, gpuOf(kCpu)}, hook(std::move(hook)) {}
 
   Load setTokens(std::int64_t tokens) override {
     workload.tokens = tokens;
@@ -31,7 +31,7 @@ public:
   void check(const Config &config) override { hook("check", workload.tokens, config); }
   /// The cost model's time, halved for BLOCK_M=24.
   double microseconds(const Config &config, int /*replays*/) override {
-    return CostModel(workload).of(config) / (config.front()("BLOCK_M") == 24 ? 2 : 1);
+    return CostModel(workload).layerTime(config) / (config.front()("BLOCK_M") == 24 ? 2 : 1);
   }
   bool agree(const Config &config, const Config & /*other*/) override try {
     hook("agree", workload.tokens, config);
@@ -57,8 +57,8 @@ protected:
     tuning.hangSeconds = 1;
   }
 
-  void run(const FakeRig::Hook &hook) {
-    tuning.makeRig = [&](int) { return std::make_unique<FakeRig>(tuning.layer, hook); };
+  void run(const FakeDevice::Hook &hook) {
+    tuning.makeDevice = [&](int) { return std::make_unique<FakeDevice>(tuning.layer, hook); };
     tune(tuning);
   }
   std::map<std::int64_t, Tuned> saved() const {

@@ -1,5 +1,5 @@
 #include "tests/support.h"
-#include "tuner/session/rig.h"
+#include "tuner/session/device.h"
 #include "tuner/testbed/testbed.h"
 
 #include <cstring>
@@ -24,9 +24,9 @@ TEST(Testbed, NoticesAProductThatSkipsItsLastStep) {
 }
 
 // A search checks thousands.
-TEST(Rig, KeepsOnlyTheKernelsOfItsLastConfig) {
+TEST(Device, KeepsOnlyTheKernelsOfItsLastConfig) {
   const Layer layer = makeLayer("bf16", 2, 1, 64, 64);
-  const auto rig = tuner::gpuRig(layer, kCpu, {}, 0);
+  const auto rig = tuner::gpuDevice(layer, kCpu, {}, 0);
   rig->setTokens(2);
   std::vector<std::weak_ptr<Program>> programs;
   for (const char *text : {"gate_up(BLOCK_M=8) down()", "gate_up(BLOCK_M=16) down()"}) {

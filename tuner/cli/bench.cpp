@@ -1,5 +1,5 @@
+#include "runtime/selection/selector.h"
 #include "runtime/support/messages.h"
-#include "runtime/tables/selector.h"
 #include "tuner/cli/commands.h"
 #include "tuner/report/rates.h"
 #include "tuner/testbed/testbed.h"
@@ -31,9 +31,9 @@ private:
   std::vector<Config> configsFor(const Layer &layer, const Selector &selector, std::int64_t tokens) const {
     std::vector<Config> chosen;
     for (const std::string &text : configs)
-      if (const std::string obstacle = obstacleTo(layer, chosen.emplace_back(parseConfig(layer, text)));
-          !obstacle.empty())
-        refuse("--config cannot run: {}", obstacle);
+      if (const std::string reason = whyInvalid(layer, chosen.emplace_back(parseConfig(layer, text)));
+          !reason.empty())
+        refuse("--config cannot run: {}", reason);
     return configs.empty() ? std::vector<Config>{selector.choose(selector.pointFor(tokens)).config} : chosen;
   }
 

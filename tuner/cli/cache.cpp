@@ -1,4 +1,4 @@
-#include "runtime/kernels/cache.h"
+#include "runtime/jit/cache.h"
 
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
@@ -14,7 +14,7 @@ std::vector<fs::path> kernelsBelow(const fs::path &cache) {
   std::vector<fs::path> files = entriesIn(cache);
   std::error_code ignored;
   for (const fs::directory_entry &scratch : fs::directory_iterator(cache / kJournalFolder, ignored))
-    if (scratch.is_directory() && Turn(scratch.path(), std::chrono::seconds(0)))
+    if (scratch.is_directory() && FileLock(scratch.path(), std::chrono::seconds(0)))
       std::ranges::move(entriesIn(scratch.path()), std::back_inserter(files));
   return files;
 }

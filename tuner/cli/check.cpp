@@ -1,8 +1,8 @@
-#include "runtime/moe/config.h"
+#include "runtime/selection/server_rules.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/tensors.h"
-#include "runtime/tables/server_rules.h"
 #include "runtime/tables/store.h"
+#include "runtime/variants/config.h"
 #include "tuner/cli/commands.h"
 
 #include <regex>
@@ -69,10 +69,10 @@ std::set<std::string> notesOn(const Sidecar &sidecar, const Table &table, const 
                 .intermediate = roundUp(name.intermediate, 8)});
     const auto layer = model.traits.empty() ? std::optional(layerOf(name, model)) : std::nullopt;
     for (const auto &[tokens, tuned] : entries) {
-      if (const std::string obstacle = layer ? obstacleTo(*layer, parseConfig(*layer, tuned.config)) : "";
-          !obstacle.empty())
+      if (const std::string reason = layer ? whyInvalid(*layer, parseConfig(*layer, tuned.config)) : "";
+          !reason.empty())
         notes.insert(
-            fmt::format("the config for {} tokens cannot run, so the nearest does: {}", tokens, obstacle));
+            fmt::format("the config for {} tokens cannot run, so the nearest does: {}", tokens, reason));
       if (tuned.versions != currentVersions())
         notes.insert(fmt::format("tuned with {}, but this is {}", tuned.versions, currentVersions()));
       if (!tuned.measured)

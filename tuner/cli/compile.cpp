@@ -1,6 +1,6 @@
-#include "runtime/moe/launches.h"
+#include "runtime/selection/selector.h"
 #include "runtime/support/parallel.h"
-#include "runtime/tables/selector.h"
+#include "runtime/variants/launches.h"
 #include "tuner/cli/commands.h"
 
 #include <fmt/format.h>

@@ -1,6 +1,6 @@
-#include "runtime/moe/cost_model.h"
-#include "runtime/moe/launches.h"
-#include "runtime/tables/selector.h"
+#include "runtime/selection/selector.h"
+#include "runtime/variants/cost_model.h"
+#include "runtime/variants/launches.h"
 #include "tuner/cli/commands.h"
 
 #include <fmt/format.h>
@@ -36,9 +36,9 @@ class ExplainCommand final : public Command {
     const auto nearest = choice.file.empty() ? nearestTable(TableName::of(layer, gpu.name)) : std::nullopt;
     if (nearest)
       text += fmt::format("nearest   {}\n", *nearest);
-    for (const Product &product : choice.config)
-      text += fmt::format("config    {}\n", describe(Config{product}));
-    const double estimate = CostModel({layer, gpu, tokens}).of(choice.config);
+    for (const KernelConfig &kernel : choice.config)
+      text += fmt::format("config    {}\n", describe(Config{kernel}));
+    const double estimate = CostModel({layer, gpu, tokens}).layerTime(choice.config);
     text += fmt::format("estimate  {:.1f} us by the cost model\n", estimate);
     print({{"tokens", tokens},
            {"estimated_microseconds", estimate},

@@ -1,4 +1,4 @@
-#include "runtime/moe/ranking.h"
+#include "runtime/selection/ranking.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/parallel.h"
 #include "tuner/cli/commands.h"

@@ -1,10 +1,10 @@
 #include "runtime/cuda/driver.h"
-#include "runtime/kernels/cache.h"
-#include "runtime/moe/launches.h"
-#include "runtime/moe/sources.h"
+#include "runtime/jit/cache.h"
+#include "runtime/jit/sources.h"
+#include "runtime/selection/selector.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/parallel.h"
-#include "runtime/tables/selector.h"
+#include "runtime/variants/launches.h"
 #include "tuner/cli/commands.h"
 #include "tuner/report/page.h"
 #include "tuner/session/estimate.h"
@@ -117,7 +117,9 @@ private:
                                    ModelKey::of(tuning.layer).traits)}};
     tuning.journal = journal.empty() ? defaultJournal(tuning) : fs::path(journal);
     tuning.devices = static_cast<int>(devices.size());
-    tuning.makeRig = [&](int index) { return gpuRig(tuning.layer, devices[index], routing, batches.seed); };
+    tuning.makeDevice = [&](int index) {
+      return gpuDevice(tuning.layer, devices[index], routing, batches.seed);
+    };
     tuning.budgetSeconds = budget.value_or(std::max(30.0, 7.0 * static_cast<double>(tuning.tokens.size())));
     tuning.workersPerDevice = workersPerDevice(tuning, devices.front());
     try {

@@ -1,6 +1,6 @@
 #include "tuner/models/gate.h"
 
-#include "runtime/moe/activation.h"
+#include "runtime/layer/activation.h"
 #include "runtime/support/messages.h"
 
 #include <span>

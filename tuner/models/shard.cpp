@@ -103,7 +103,7 @@ Layer Shard::layer(const Gpu &gpu) const {
                 : layer.blockColumns > 0 ? Input::ScaledGroups
                                          : Input::ScaledRows;
   layer.staticInputScale = weights.staticScales && !quantizedInput;
-  layer.staticHiddenScale = weights.staticScales;
+  layer.staticIntermediateScale = weights.staticScales;
   layer.powerOfTwoScales = weights.powerOfTwoScales;
   layer.batchInvariant = batchInvariant;
   layer.target = gpu.target;

@@ -22,28 +22,28 @@ std::vector<Constant> beside(std::vector<Constant> choices, const Constant &valu
 
 } // namespace
 
-const std::vector<Moves::Tunable> &Moves::tunablesOf(const Product &product) {
-  std::vector<Tunable> &tunables = declared[product.name];
+const std::vector<Moves::Tunable> &Moves::tunablesOf(const KernelConfig &kernel) {
+  std::vector<Tunable> &tunables = declared[kernel.name];
   if (tunables.empty())
-    tunables = workload.tunables(product.name);
+    tunables = workload.tunables(kernel.name);
   return tunables;
 }
 
 bool Moves::admits(const Config &config) {
-  return std::ranges::all_of(config, [&](const Product &product) {
-    return std::isfinite(cost(product)) &&
-           std::ranges::all_of(tunablesOf(product), [&](const Tunable &tunable) {
-             return std::ranges::count(tunable.choices, product.tunables.at(tunable.name)) > 0;
+  return std::ranges::all_of(config, [&](const KernelConfig &kernel) {
+    return std::isfinite(cost(kernel)) &&
+           std::ranges::all_of(tunablesOf(kernel), [&](const Tunable &tunable) {
+             return std::ranges::count(tunable.choices, kernel.tunables.at(tunable.name)) > 0;
            });
   });
 }
 
-Product Moves::repaired(const Product &product, std::string_view kept) {
-  Product best = product;
-  if (std::isfinite(cost(product)))
+KernelConfig Moves::repaired(const KernelConfig &kernel, std::string_view kept) {
+  KernelConfig best = kernel;
+  if (std::isfinite(cost(kernel)))
     return best;
-  for (const auto &[name, choices] : tunablesOf(product)) {
-    Product trial = product;
+  for (const auto &[name, choices] : tunablesOf(kernel)) {
+    KernelConfig trial = kernel;
     for (const Constant &choice : choices) {
       trial.tunables[name] = choice;
       if (name != kept && !isShared(name) && cost(trial) < cost(best))
@@ -53,11 +53,11 @@ Product Moves::repaired(const Product &product, std::string_view kept) {
   return best;
 }
 
-std::vector<Config> Moves::ofProduct(const Config &config, size_t index, size_t count) {
-  const Product &own = config[index];
+std::vector<Config> Moves::ofKernel(const Config &config, size_t index, size_t count) {
+  const KernelConfig &own = config[index];
   const bool expertsHaveOneTile =
       workload.routes() <= workload.activeExperts() * static_cast<double>(own("BLOCK_M"));
-  std::map<std::pair<double, Product>, Config> ranked;
+  std::map<std::pair<double, KernelConfig>, Config> ranked;
   for (const auto &[name, choices] : tunablesOf(own)) {
     if (isShared(name) || (name == "GROUP_M" && expertsHaveOneTile))
       continue;
@@ -85,9 +85,9 @@ std::vector<Config> Moves::ofFamily(const Config &config) {
       continue;
     for (const Constant &choice : beside(choices, config.front().tunables.at(name))) {
       Config moved = config;
-      for (Product &product : moved) {
-        product.tunables[name] = choice;
-        product = repaired(product, name);
+      for (KernelConfig &kernel : moved) {
+        kernel.tunables[name] = choice;
+        kernel = repaired(kernel, name);
       }
       if (admits(moved))
         moves.push_back(std::move(moved));

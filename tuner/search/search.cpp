@@ -5,7 +5,7 @@
 #include "tuner/search/search.h"
 
 #include "moejit/error.h"
-#include "runtime/moe/ranking.h"
+#include "runtime/selection/ranking.h"
 #include "tuner/search/moves.h"
 
 #include <algorithm>
@@ -24,18 +24,18 @@ constexpr std::array<size_t, 5> kBeamWidths{3, 3, 2, 1, 1};
 constexpr double kWithinReach = 1.15; ///< Of the best time, for a family to be worth improving.
 constexpr double kClearGain = 0.99;
 
-Product familyOf(const Config &config) {
-  Product family = config.front();
+KernelConfig familyOf(const Config &config) {
+  KernelConfig family = config.front();
   std::erase_if(family.tunables, [](const auto &entry) { return !isShared(entry.first); });
   return family;
 }
 
-/// How a product arranges its warps. A change pays only with other tiles, so no single step leads there.
+/// How a kernel arranges its warps. A change pays only with other tiles, so no single step leads there.
 constexpr std::array<std::string_view, 3> kArrangement{"SWAP", "WARPGROUPS", "BLOCKS_PER_SM"};
 
 /// What the members of a beam must not all share.
-Product lineOf(const Config &config) {
-  Product line = config.front();
+KernelConfig lineOf(const Config &config) {
+  KernelConfig line = config.front();
   std::erase_if(line.tunables, [](const auto &entry) {
     return !isShared(entry.first) && std::ranges::count(kArrangement, entry.first) == 0;
   });
@@ -49,7 +49,7 @@ double median(std::vector<double> values) {
 
 class Search {
 public:
-  Search(const Workload &workload, Meter &meter) : workload(workload), meter(meter), moves(workload) {}
+  Search(const Workload &workload, Timer &timer) : workload(workload), timer(timer), moves(workload) {}
 
   void start(const Config &incumbent, std::span<const Config> hints) {
     // Each variant's best come too, in case the model misjudges a whole variant.
@@ -59,15 +59,15 @@ public:
     for (std::map<std::string, size_t> perVariant; const Config &config : families)
       if (const size_t place = perVariant[config.front().name]++;
           seeds.size() < kFamilies ||
-          (place < kStandIns && model.of(config) < 1.5 * model.of(families.front())))
+          (place < kStandIns && model.layerTime(config) < 1.5 * model.layerTime(families.front())))
         seeds.push_back(config);
     // A family's favourite may well spill, so the runners-up stand in.
     for (const Config &seed : std::vector(seeds)) {
       std::vector<Config> others(kStandIns, seed);
       for (size_t i = 0; i < seed.size(); ++i)
-        for (size_t rank = 0; const Product &product :
-                              rankProducts(workload, kStandIns, {seed[i].name, familyOf(seed).tunables}))
-          others[rank++][i] = product;
+        for (size_t rank = 0; const KernelConfig &kernel :
+                              rankKernels(workload, kStandIns, {seed[i].name, familyOf(seed).tunables}))
+          others[rank++][i] = kernel;
       std::ranges::move(others, std::back_inserter(seeds));
     }
     seeds.insert(seeds.begin(), incumbent);
@@ -82,8 +82,8 @@ public:
     std::vector<Config> steps;
     for (const Config &config : beam) {
       for (size_t i = 0; i < config.size(); ++i) {
-        std::ranges::move(moves.ofProduct(config, i, kMoves), std::back_inserter(steps));
-        for (const Product &favourite : favouritesOf({config[i].name, familyOf(config).tunables}))
+        std::ranges::move(moves.ofKernel(config, i, kMoves), std::back_inserter(steps));
+        for (const KernelConfig &favourite : favouritesOf({config[i].name, familyOf(config).tunables}))
           steps.emplace_back(config)[i] = favourite;
       }
       std::ranges::move(moves.ofFamily(config), std::back_inserter(steps));
@@ -104,7 +104,7 @@ public:
     for (size_t turn = 0; turn < kTurns; ++turn)
       for (size_t place = 0; place < finalists.size(); ++place) {
         const size_t i = (place + turn) % finalists.size();
-        turns[i][turn] = meter.retime(finalists[i]);
+        turns[i][turn] = timer.retime(finalists[i]);
       }
 
     const double held = median(turns[0]);
@@ -113,9 +113,9 @@ public:
       if (median(turns[i]) < kClearGain * held && std::ranges::equal(turns[i], turns[0], std::less()))
         challengers.emplace(median(turns[i]), i);
     for (const auto &[time, i] : challengers) {
-      if (meter.agree(finalists[i], holder))
+      if (timer.agree(finalists[i], holder))
         return {finalists[i], time, incumbentRuns ? held : kFailed};
-      meter.reject(finalists[i]);
+      timer.reject(finalists[i]);
     }
     return {holder, held, incumbentRuns ? held : kFailed};
   }
@@ -127,25 +127,25 @@ private:
     std::erase_if(
         seeds, [&](const Config &seed) { return std::isinf(times.at(seed)) || !seen.insert(seed).second; });
     for (auto seed = seeds.begin(); seed != seeds.end(); ++seed)
-      if (std::any_of(seed + 1, seeds.end(), [&](const Config &other) { return meter.agree(*seed, other); }))
+      if (std::any_of(seed + 1, seeds.end(), [&](const Config &other) { return timer.agree(*seed, other); }))
         return *seed;
     throw Error("no two of the configs that were tried passed and agreed");
   }
 
   /// The cost model's, overall and for each arrangement.
-  const std::vector<Product> &favouritesOf(const Product &family) {
-    std::vector<Product> &found = favourites[family];
+  const std::vector<KernelConfig> &favouritesOf(const KernelConfig &family) {
+    std::vector<KernelConfig> &found = favourites[family];
     if (!found.empty())
       return found;
-    found = rankProducts(workload, kFavourites, family);
-    std::vector<Product> arrangements{family};
+    found = rankKernels(workload, kFavourites, family);
+    std::vector<KernelConfig> arrangements{family};
     for (const auto &[name, choices] : workload.tunables(family.name))
       if (std::ranges::count(kArrangement, name) > 0)
-        for (const Product &partial : std::exchange(arrangements, {}))
+        for (const KernelConfig &partial : std::exchange(arrangements, {}))
           for (const Constant &choice : choices)
             arrangements.emplace_back(partial).tunables[name] = choice;
-    for (const Product &arrangement : arrangements)
-      std::ranges::move(rankProducts(workload, kPerArrangement, arrangement), std::back_inserter(found));
+    for (const KernelConfig &arrangement : arrangements)
+      std::ranges::move(rankKernels(workload, kPerArrangement, arrangement), std::back_inserter(found));
     return found;
   }
 
@@ -154,7 +154,7 @@ private:
     for (const Config &config : configs)
       if (times.emplace(config, kFailed).second)
         fresh.push_back(config);
-    const std::vector<double> measured = meter.measure(fresh);
+    const std::vector<double> measured = timer.measure(fresh);
     for (size_t i = 0; i < fresh.size(); ++i) {
       times[fresh[i]] = measured[i];
       if (std::isfinite(measured[i]))
@@ -164,7 +164,7 @@ private:
 
   std::vector<Config> leaders(size_t count, bool onePerLine) const {
     std::vector<Config> found;
-    std::set<Product> lines;
+    std::set<KernelConfig> lines;
     for (const auto &[time, config] : fastest)
       if (found.size() < count && time < kWithinReach * fastest.begin()->first &&
           (lines.insert(lineOf(config)).second || !onePerLine))
@@ -195,22 +195,22 @@ private:
   }
 
   const Workload &workload;
-  Meter &meter;
+  Timer &timer;
   Moves moves;
   Config holder; ///< The incumbent, or its stand-in if it fails.
-  std::map<Product, std::vector<Product>> favourites;
+  std::map<KernelConfig, std::vector<KernelConfig>> favourites;
   std::map<Config, double> times;
   std::multimap<double, Config> fastest;
 };
 
 } // namespace
 
-Outcome search(const Workload &workload, Meter &meter, const Config &incumbent,
+Outcome search(const Workload &workload, Timer &timer, const Config &incumbent,
                std::span<const Config> hints) {
-  Search state(workload, meter);
+  Search state(workload, timer);
   state.start(incumbent, hints);
   for (const size_t width : kBeamWidths)
-    if (!meter.isOutOfTime())
+    if (!timer.isOutOfTime())
       state.climb(width);
   return state.decide(incumbent);
 }

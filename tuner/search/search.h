@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/moe/cost_model.h"
+#include "runtime/variants/cost_model.h"
 
 #include <limits>
 
@@ -9,12 +9,12 @@ namespace moejit::tuner {
 inline constexpr double kFailed = std::numeric_limits<double>::infinity();
 
 /// Times configs for one workload, in microseconds.
-class Meter {
+class Timer {
 public:
-  Meter() = default;
-  Meter(const Meter &) = delete;
-  Meter &operator=(const Meter &) = delete;
-  virtual ~Meter() = default;
+  Timer() = default;
+  Timer(const Timer &) = delete;
+  Timer &operator=(const Timer &) = delete;
+  virtual ~Timer() = default;
 
   /// A quick time for each. `kFailed` for one that is wrong, cannot run, or is left out for lack of time.
   virtual std::vector<double> measure(std::span<const runtime::Config> configs) = 0;
@@ -34,7 +34,7 @@ struct Outcome {
 
 /// Looks for a config that clearly beats `incumbent`, starting from the cost model's favourites and from
 /// `hints`. Throws Error if it finds none that it can trust.
-Outcome search(const runtime::Workload &workload, Meter &meter, const runtime::Config &incumbent,
+Outcome search(const runtime::Workload &workload, Timer &timer, const runtime::Config &incumbent,
                std::span<const runtime::Config> hints = {});
 
 } // namespace moejit::tuner

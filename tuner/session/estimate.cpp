@@ -1,8 +1,8 @@
 #include "tuner/session/estimate.h"
 
-#include "runtime/moe/ranking.h"
+#include "runtime/selection/ranking.h"
+#include "runtime/selection/selector.h"
 #include "runtime/support/messages.h"
-#include "runtime/tables/selector.h"
 
 namespace moejit::tuner {
 
@@ -15,7 +15,7 @@ std::vector<Result> estimate(const Tuning &tuning) {
   for (const std::int64_t tokens : tuning.tokens) {
     const Workload workload{tuning.layer, tuning.gpu, tokens};
     auto estimated = [&](const Config &config) {
-      const double time = CostModel(workload).of(config);
+      const double time = CostModel(workload).layerTime(config);
       return Tuned{describe(config), time, time, false, currentVersions()};
     };
     const Selector::Point point = selector.pointFor(tokens);

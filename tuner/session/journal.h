@@ -4,7 +4,7 @@
 
 #include "runtime/support/files.h"
 #include "runtime/tables/json_text.h"
-#include "tuner/session/rig.h"
+#include "tuner/session/device.h"
 
 namespace moejit::tuner {
 

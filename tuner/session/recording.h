@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/moe/cost_model.h"
 #include "runtime/support/files.h"
+#include "runtime/variants/cost_model.h"
 
 namespace moejit::tuner {
 

@@ -1,10 +1,10 @@
 #include "tuner/session/tuning.h"
 
+#include "runtime/selection/selector.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/parallel.h"
 #include "runtime/support/tensors.h"
-#include "runtime/tables/selector.h"
-#include "tuner/session/rig_meter.h"
+#include "tuner/session/device_timer.h"
 #include "tuner/session/workers.h"
 
 #include <set>
@@ -24,16 +24,16 @@ void save(const Tuning &tuning, const Result &result) {
               {{result.tokens, {result.config, result.microseconds, before, true, currentVersions()}}});
 }
 
-Result tuneOne(const Tuning &tuning, Rig &rig, std::int64_t tokens, const Config &incumbent,
-               const RigMeter::Limits &limits) {
+Result tuneOne(const Tuning &tuning, Device &rig, std::int64_t tokens, const Config &incumbent,
+               const DeviceTimer::Limits &limits) {
   Journal journal(tuning.journal, tuning.identity);
   std::vector<Config> hints;
   for (const auto &[other, result] : journal.results())
     if (other <= 4 * tokens && tokens <= 4 * other)
       hints.push_back(parseConfig(tuning.layer, result.config));
-  const Load load = (Turn(limits.turns), rig.setTokens(tokens));
-  RigMeter meter(rig, journal, tokens, limits);
-  const Outcome outcome = search({tuning.layer, tuning.gpu, tokens}, meter, incumbent, hints);
+  const Load load = (FileLock(limits.turns), rig.setTokens(tokens));
+  DeviceTimer timer(rig, journal, tokens, limits);
+  const Outcome outcome = search({tuning.layer, tuning.gpu, tokens}, timer, incumbent, hints);
   const Result result{tokens, describe(outcome.config), outcome.microseconds, outcome.incumbentMicroseconds,
                       load};
   journal.addResult(result);
@@ -43,9 +43,9 @@ Result tuneOne(const Tuning &tuning, Rig &rig, std::int64_t tokens, const Config
 /// A worker takes the next token count that is not done and that no other holds, the largest first.
 void work(const Tuning &tuning, int device, const fs::path &scratch, const Selector &selector,
           Clock::time_point start) {
-  RigMeter::Limits limits{.threads = std::max(coreCount() / tuning.devices, 1),
-                          .hangSeconds = tuning.hangSeconds,
-                          .turns = scratch / fmt::format("device-{}", device)};
+  DeviceTimer::Limits limits{.threads = std::max(coreCount() / tuning.devices, 1),
+                             .hangSeconds = tuning.hangSeconds,
+                             .turns = scratch / fmt::format("device-{}", device)};
   auto undone = [&] {
     const Journal journal(tuning.journal, tuning.identity);
     std::set<std::int64_t> counts(tuning.tokens.begin(), tuning.tokens.end());
@@ -53,13 +53,13 @@ void work(const Tuning &tuning, int device, const fs::path &scratch, const Selec
     return counts;
   };
   const size_t atStart = undone().size();
-  std::unique_ptr<Rig> rig;
+  std::unique_ptr<Device> rig;
   for (auto tokens = tuning.tokens.rbegin(); tokens != tuning.tokens.rend(); ++tokens) {
-    const Turn claim(scratch / fmt::format("tokens-{}", *tokens), kNoWait);
+    const FileLock claim(scratch / fmt::format("tokens-{}", *tokens), kNoWait);
     if (!claim || !undone().contains(*tokens))
       continue;
     if (!rig)
-      rig = (Turn(limits.turns), tuning.makeRig(device));
+      rig = (FileLock(limits.turns), tuning.makeDevice(device));
     const Config incumbent = selector.choose(selector.pointFor(*tokens)).config;
     if (tuning.budgetSeconds) {
       // Larger token counts have larger kernels to compile, so shares fall off. A little is kept for the
@@ -92,7 +92,7 @@ void tune(const Tuning &tuning) {
   const fs::path scratch = tuning.journal.string() + ".kernels";
   if (mkdir(scratch.c_str(), 0700) != 0 && errno != EEXIST)
     refuse("cannot make {}: {}", scratch.string(), std::strerror(errno));
-  const Turn alone(scratch, kNoWait);
+  const FileLock alone(scratch, kNoWait);
   if (!alone)
     refuse("another jit-tune is running with the journal {}", tuning.journal.string());
 

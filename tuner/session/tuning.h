@@ -19,7 +19,7 @@ struct Tuning {
   runtime::Json identity; ///< All that the measurements depend on.
   int devices = 1, workersPerDevice = 1;
   /// Called in a worker, with its device's index.
-  std::function<std::unique_ptr<Rig>(int)> makeRig;
+  std::function<std::unique_ptr<Device>(int)> makeDevice;
   std::optional<double> budgetSeconds;
   unsigned hangSeconds = 30;
 };

@@ -16,8 +16,8 @@ constexpr int kStartAgain = 75;
 /// So many that the GPU, not a config, is to blame.
 constexpr int kMostRestarts = 50;
 
-thread_local const Suspect *ownSuspect = nullptr;
-std::atomic<const Suspect *> timedSuspect;
+thread_local const CrashGuard *ownGuard = nullptr;
+std::atomic<const CrashGuard *> timedGuard;
 
 pid_t spawn(const std::function<void()> &work) {
   std::fflush(nullptr);
@@ -45,7 +45,7 @@ void runWorkers(int count, const std::function<void(int)> &work) {
   auto start = [&](int index) {
     running[spawn([&] {
       for (const int number : {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGALRM})
-        std::signal(number, Suspect::onSignal);
+        std::signal(number, CrashGuard::onSignal);
       work(index);
     })] = index;
   };
@@ -100,32 +100,32 @@ std::optional<runtime::Gpu> probeGpu(int ordinal) {
   return withForcedPath(gpu);
 }
 
-Suspect::Suspect(const Journal &journal, const std::string &config, unsigned seconds)
+CrashGuard::CrashGuard(const Journal &journal, const std::string &config, unsigned seconds)
     : journal(journal), config(config), crashLine(Journal::failureLine(config, "crashed")),
       hangLine(Journal::failureLine(config, fmt::format("hung for {} s", seconds))), timed(seconds > 0) {
-  ownSuspect = this;
+  ownGuard = this;
   if (timed) {
-    timedSuspect = this;
+    timedGuard = this;
     alarm(seconds);
   }
 }
 
-Suspect::~Suspect() {
-  ownSuspect = nullptr;
+CrashGuard::~CrashGuard() {
+  ownGuard = nullptr;
   if (timed) {
     alarm(0);
-    timedSuspect = nullptr;
+    timedGuard = nullptr;
   }
 }
 
-void Suspect::blame(const std::string &why) const {
+void CrashGuard::blame(const std::string &why) const {
   journal.writeLine(Journal::failureLine(config, why));
   _exit(kStartAgain);
 }
 
-void Suspect::onSignal(int number) {
-  if (const Suspect *suspect = number == SIGALRM ? timedSuspect.load() : ownSuspect) {
-    suspect->journal.writeLine(number == SIGALRM ? suspect->hangLine : suspect->crashLine);
+void CrashGuard::onSignal(int number) {
+  if (const CrashGuard *crashGuard = number == SIGALRM ? timedGuard.load() : ownGuard) {
+    crashGuard->journal.writeLine(number == SIGALRM ? crashGuard->hangLine : crashGuard->crashLine);
     _exit(kStartAgain);
   }
   std::signal(number, SIG_DFL);

@@ -22,13 +22,13 @@ std::string inChildProcess(const std::function<std::string()> &work);
 
 /// While this lives, a crash of its thread is put down to a config: the journal gets the failure, and the
 /// worker is started again.
-class Suspect {
+class CrashGuard {
 public:
   /// With `seconds`, so is taking longer than that. Only one thread may set such a limit.
-  Suspect(const Journal &journal, const std::string &config, unsigned seconds = 0);
-  Suspect(const Suspect &) = delete;
-  Suspect &operator=(const Suspect &) = delete;
-  ~Suspect();
+  CrashGuard(const Journal &journal, const std::string &config, unsigned seconds = 0);
+  CrashGuard(const CrashGuard &) = delete;
+  CrashGuard &operator=(const CrashGuard &) = delete;
+  ~CrashGuard();
 
   [[noreturn]] void blame(const std::string &why) const;
 

@@ -1,7 +1,7 @@
 #include "tuner/testbed/activate.h"
 
 #include "compiler/compiler.h"
-#include "runtime/moe/sources.h"
+#include "runtime/jit/sources.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/moe/activation.h"
+#include "runtime/layer/activation.h"
 
 #include <span>
 #include <vector>

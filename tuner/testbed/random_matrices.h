@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/moe/layer.h"
+#include "runtime/layer/layer.h"
 #include "tuner/testbed/buffer.h"
 
 #include <functional>

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "runtime/moe/layer.h"
+#include "runtime/layer/layer.h"
 
 #include <span>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/moe/layer.h"
+#include "runtime/layer/layer.h"
 #include "runtime/support/files.h"
 #include "tuner/testbed/random_matrices.h"
 

@@ -1,9 +1,9 @@
 #include "tuner/testbed/testbed.h"
 
 #include "compiler/floats.h"
-#include "runtime/moe/cost_model.h"
 #include "runtime/support/parallel.h"
 #include "runtime/support/tensors.h"
+#include "runtime/variants/cost_model.h"
 #include "tuner/testbed/activate.h"
 #include "tuner/testbed/graph_timer.h"
 
@@ -187,7 +187,7 @@ std::vector<float> Testbed::reference(std::int64_t token, Rounding rounding) con
     for (float &value : first)
       value *= before;
     std::vector<float> hidden = activate(layer.activation, first);
-    roundOperand(layer, rounding, layer.staticHiddenScale, hidden);
+    roundOperand(layer, rounding, layer.staticIntermediateScale, hidden);
     std::vector<float> down = w2.times(expert, hidden, weightType);
     for (float &value : down)
       value *= after;
@@ -219,7 +219,7 @@ MoeArguments Testbed::argumentsOf(size_t call) {
   arguments.w2Bias = w2.bias();
   arguments.a1qScale = xScale.ifAny();
   arguments.a1Scale = given(layer.staticInputScale, staticScale);
-  arguments.a2Scale = given(layer.staticHiddenScale, staticScale);
+  arguments.a2Scale = given(layer.staticIntermediateScale, staticScale);
   return arguments;
 }
 

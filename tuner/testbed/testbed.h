@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/moe/plan.h"
+#include "runtime/variants/plan.h"
 #include "tuner/testbed/rounding.h"
 #include "tuner/testbed/routing.h"
 

@@ -1,0 +1,143 @@
+#include "runtime/layer/layer.h"
+
+#include "runtime/support/messages.h"
+#include "runtime/support/tensors.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace moejit::runtime {
+namespace {
+
+using enum Quantization;
+
+constexpr std::int64_t kUnit = 8; // Of 4-bit weights in a word, and of rows in a product.
+
+/// In the order of `Quantization`.
+constexpr std::array<std::string_view, 7> kNames{"",           "fp8_w8a8",   "int8_w8a8",  "fp8_w8a16",
+                                                 "int8_w8a16", "int4_w4a16", "mxfp4_w4a16"};
+
+std::string codeOf(const Layer &layer) {
+  if (!layer.widens())
+    return "";
+  return layer.quantization == Int4W4A16    ? "u4"
+         : layer.quantization == Mxfp4W4A16 ? "e2m1"
+                                            : std::string(nameOf(layer.weights()));
+}
+
+Constant orNothing(std::optional<DType> dtype) { return dtype ? Constant(*dtype) : Constant(""); }
+
+} // namespace
+
+DType Layer::weights() const {
+  if (quantization == None)
+    return activations;
+  if (quantization == Fp8W8A8 || quantization == Fp8W8A16)
+    return DType::E4M3;
+  return unsignedWeights || weightBits() == 4 ? DType::U8 : DType::I8;
+}
+
+std::int64_t Layer::weightBits() const {
+  return quantization == None ? 16 : quantization == Int4W4A16 || quantization == Mxfp4W4A16 ? 4 : 8;
+}
+
+bool Layer::widens() const {
+  if (isW8A8(quantization))
+    return blockColumns != 0 && blockColumns != 32 && blockColumns != 64 && blockColumns != 128;
+  return quantization != None;
+}
+
+std::int64_t Layer::chunk() const { return widens() ? 4 * std::gcd(blockColumns, 128 / weightBits()) : 1; }
+std::int64_t Layer::arrangedWidth(std::int64_t width) const { return roundUp(width, chunk()); }
+
+Scaling scalingOf(Quantization quantization, bool inBlocks, bool perChannel) {
+  return quantization == None                  ? Scaling::None
+         : inBlocks                            ? Scaling::Block
+         : perChannel || !isW8A8(quantization) ? Scaling::Channel
+                                               : Scaling::Tensor;
+}
+
+std::string_view nameOf(Quantization quantization) { return kNames.at(static_cast<size_t>(quantization)); }
+
+std::optional<Quantization> quantizationNamed(std::string_view name) {
+  const auto *found = std::ranges::find(kNames, name);
+  return found == kNames.end() ? std::nullopt
+                               : std::optional(static_cast<Quantization>(found - kNames.begin()));
+}
+
+void checkLayer(const Layer &layer) {
+  if (layer.experts < 1 || layer.experts > kMostExperts)
+    refuse("w1 must hold 1 to {} experts, but holds {}", kMostExperts, layer.experts);
+  if (layer.topk < 1 || layer.topk > kMostChoices)
+    refuse("topk_ids must have 1 to {} choices per token, but has {}", kMostChoices, layer.topk);
+  for (const auto &[name, width] : {std::pair("hidden size, the last axis of w1,", layer.hidden),
+                                    std::pair("intermediate size, the last axis of w2,", layer.intermediate)})
+    if (width < kUnit || width > kWidestRow || width % kUnit != 0)
+      refuse("the {} must be a multiple of {} up to {}, but is {}", name, kUnit, kWidestRow, width);
+  // Kernels take strides in 32 bits.
+  if (const std::int64_t bytes =
+          layer.activation.halves * layer.intermediate * layer.hidden * layer.weightBits() / 8;
+      bytes > UINT32_MAX)
+    refuse("one expert of w1 must be under 4 GiB, but has {} bytes", bytes);
+  if (layer.scaling == Scaling::Block &&
+      (layer.blockRows < 1 || layer.blockColumns < 1 || layer.blockColumns % kUnit != 0))
+    refuse("block_shape must be a positive number of rows and a multiple of {} columns, but is [{}, {}]",
+           kUnit, layer.blockRows, layer.blockColumns);
+  if (layer.powerOfTwoScales && isW8A8(layer.quantization) && layer.widens())
+    refuse("power_of_two_scales cannot go with blocks of {} columns, whose activations stay in 16 bits",
+           layer.blockColumns);
+  if (layer.powerOfTwoScales &&
+      (!layer.quantizes() || (layer.staticInputScale && layer.staticIntermediateScale)))
+    refuse("power_of_two_scales needs activations that are quantised dynamically, but this layer has none");
+  if (layer.input != Input::Plain && !layer.quantizes())
+    refuse(
+        "hidden_states can be quantised only for W8A8 weights, in blocks of 32, 64 or 128 columns if in any");
+}
+
+Parameters parametersOf(const Layer &layer) {
+  return {{"E", layer.experts},
+          {"H", layer.hidden},
+          {"I", layer.intermediate},
+          {"TOPK", layer.topk},
+          {"T", layer.activations},
+          {"W", asSigned(layer.weights())},
+          {"CODE", codeOf(layer)},
+          {"W1_ALIGNMENT", layer.w1Alignment},
+          {"W2_ALIGNMENT", layer.w2Alignment},
+          {"SCALE_ALIGNMENT", layer.scaleAlignment},
+          {"LONGEST_SUM", layer.longestSum()},
+          {"W1_BIAS", orNothing(layer.w1Bias)},
+          {"W2_BIAS", orNothing(layer.w2Bias)},
+          {"SCALE_ROWS", std::max<std::int64_t>(layer.blockRows, 1)},
+          {"SCALE_COLUMNS", layer.blockColumns},
+          {"SCALE_TYPE", asSigned(layer.scales)},
+          {"STRIDED_SCALES", layer.stridedScales},
+          {"ZERO_POINTS", layer.zeroPoints},
+          {"X_STATIC", layer.staticInputScale},
+          {"H_STATIC", layer.staticIntermediateScale},
+          {"X_GIVEN", layer.input != Input::Plain},
+          {"POWER_OF_TWO", layer.powerOfTwoScales},
+          {"WEIGHT_ON_INPUT", layer.routerWeight == RouterWeight::OnInput},
+          {"WEIGHT_ON_OUTPUT", layer.routerWeight == RouterWeight::OnOutput},
+          {"ACTIVATION", layer.activation.name},
+          {"HALVES", layer.activation.halves},
+          {"ALPHA", layer.activation.alpha},
+          {"BETA", layer.activation.beta},
+          {"LIMIT", layer.activation.limit},
+          {"IDS", layer.ids},
+          {"GLOBAL_EXPERTS", layer.globalExperts}};
+}
+
+std::string describe(const Layer &layer) {
+  const std::array<std::string, 4> scalings{
+      std::string(nameOf(layer.activations)), " per tensor", " per channel",
+      fmt::format(" in {}x{} blocks", layer.blockRows, layer.blockColumns)};
+  return fmt::format("E={}{} top-{} H={} I={} {}{}{}{}", layer.experts,
+                     layer.globalExperts > 0 ? fmt::format(" of {}", layer.globalExperts) : "", layer.topk,
+                     layer.hidden, layer.intermediate, nameOf(layer.quantization),
+                     scalings.at(static_cast<size_t>(layer.scaling)),
+                     layer.activation.name == "silu" ? "" : " " + layer.activation.name,
+                     layer.powerOfTwoScales ? " with power-of-two scales" : "");
+}
+
+} // namespace moejit::runtime

@@ -1,0 +1,96 @@
+#pragma once
+
+#include "compiler/target.h"
+#include "moejit/moe.h"
+#include "moejit/parameters.h"
+#include "runtime/layer/activation.h"
+
+namespace moejit::runtime {
+
+/// Which weights share a scale.
+enum class Scaling : std::uint8_t { None, Tensor, Channel, Block };
+/// Whether the input arrives quantised: with a scale for each row, or for each of the weights' blocks of
+/// columns.
+enum class Input : std::uint8_t { Plain, ScaledRows, ScaledGroups };
+enum class RouterWeight : std::uint8_t { OnOutput, OnInput, None };
+
+inline constexpr std::int64_t kMostExperts = 8192; ///< The sort keeps two counters for each in shared memory.
+inline constexpr std::int64_t kMostChoices = 256, kMostRoutes = std::int64_t{1} << 24, kWidestRow = 65536;
+
+/// All that is fixed about a MoE layer: everything but the token count and the addresses.
+struct Layer {
+  std::int64_t experts = 0; ///< On this rank.
+  std::int64_t topk = 0, hidden = 0, intermediate = 0;
+  DType activations = DType::BF16;
+  Activation activation = {};
+  RouterWeight routerWeight = RouterWeight::OnOutput;
+  DType ids = DType::I32;
+  std::int64_t globalExperts = 0; ///< The length of the expert map, or 0 without one.
+  std::optional<DType> w1Bias = {}, w2Bias = {};
+
+  Quantization quantization = Quantization::None;
+  Scaling scaling = Scaling::None;
+  std::int64_t blockRows = 0, blockColumns = 0;
+  DType scales = DType::F32; ///< U8 stands for E8M0.
+  bool unsignedWeights = false, zeroPoints = false;
+  bool stridedScales = false; ///< Whether the scales or zero points of a row are not neighbours in memory.
+  std::int64_t w1Alignment = 16, w2Alignment = 16,
+               scaleAlignment = 16; ///< Bytes that divide the address and the strides.
+
+  Input input = Input::Plain;
+  bool staticInputScale = false, staticIntermediateScale = false, powerOfTwoScales = false;
+  bool batchInvariant = false;
+  const compiler::Target *target = &compiler::kHopper;
+
+  auto operator<=>(const Layer &) const = default;
+
+  /// The dtype of the caller's weights.
+  DType weights() const;
+  std::int64_t weightBits() const;
+  /// Whether the weights become 16 bits wide before they are multiplied. So do those of W8A8 in blocks that
+  /// do not suit the tensor cores.
+  bool widens() const;
+  /// Whether the activations become 8 bits wide.
+  bool quantizes() const { return quantization != Quantization::None && !widens(); }
+  /// The dtype that the tensor cores get.
+  DType operands() const { return quantizes() ? weights() : activations; }
+  /// Whether a launch quantises or arranges the input for the tensor cores.
+  bool preparesInput() const { return quantization != Quantization::None && input == Input::Plain; }
+  /// Whether a launch gives each row of the activations a copy of their static scale, or a mark that the row
+  /// has a NaN, which integers cannot hold.
+  bool marksNan() const { return operands() == DType::I8; }
+  /// The most columns that the tensor cores may add under one scale, or 0 for any number. They truncate sums
+  /// of FP8 to 14 bits, which costs products of one sign 1% for each 512, and a gated layer three times that.
+  std::int64_t longestSum() const { return operands() == DType::E4M3 && target->fp8Products ? 512 : 0; }
+  /// Columns of activations as the tensor cores get them.
+  std::int64_t arrangedWidth(std::int64_t width) const;
+  /// Columns that widened weights take at a time, as in widening.tile. 1 for other weights.
+  std::int64_t chunk() const;
+  std::int64_t weightsPerExpert() const { return (activation.halves + 1) * hidden * intermediate; }
+  /// Whether its code is for another architecture than its GPU's.
+  bool isForced() const { return target->host != compiler::targetNamed(target->name).chip; }
+  /// How many experts the router chooses from.
+  std::int64_t routedExperts() const { return globalExperts > 0 ? globalExperts : experts; }
+};
+
+Scaling scalingOf(Quantization quantization, bool inBlocks, bool perChannel);
+
+/// vLLM's name, such as "fp8_w8a8". Empty for none.
+std::string_view nameOf(Quantization quantization);
+std::optional<Quantization> quantizationNamed(std::string_view name);
+using moejit::nameOf;
+
+constexpr bool isW8A8(Quantization quantization) {
+  return quantization == Quantization::Fp8W8A8 || quantization == Quantization::Int8W8A8;
+}
+
+/// Throws ArgumentError unless the templates can run a layer of these sizes and formats.
+void checkLayer(const Layer &layer);
+
+/// The parameters that layer.tile declares.
+Parameters parametersOf(const Layer &layer);
+
+/// Such as "E=16 top-1 H=5120 I=1024 fp8_w8a8 per channel".
+std::string describe(const Layer &layer);
+
+} // namespace moejit::runtime

@@ -1,0 +1,153 @@
+#include "runtime/layer/operands.h"
+
+#include "runtime/support/expectations.h"
+#include "runtime/support/tensors.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace moejit::runtime {
+namespace {
+
+constexpr std::int64_t kLeastBlockM = 8, kLeastGroup = 32;
+
+/// Where each buffer starts in the workspace.
+struct Offsets {
+  Offsets(const Layer &layer, std::int64_t tokens)
+      : tileRows(1 + tokens * layer.topk / kLeastBlockM + layer.experts) {
+    auto take = [&](bool needed, std::int64_t bytes) {
+      return std::exchange(end, end + (needed ? roundUp(bytes, kWorkspaceAlignment) : 0));
+    };
+    const std::int64_t count = tokens * layer.topk, size = sizeOf(layer.operands());
+    xPrepared = take(layer.preparesInput(), tokens * layer.arrangedWidth(layer.hidden) * size);
+    xScale = take(layer.quantizes(), tokens * cdiv(layer.hidden, kLeastGroup) * 4);
+    tiles = take(true, tileRows * 16);
+    routes = take(true, count * 4);
+    h = take(true, count * layer.intermediate * 2);
+    hPrepared = take(layer.quantization != Quantization::None,
+                     count * layer.arrangedWidth(layer.intermediate) * size);
+    hScale = take(layer.quantizes(), count * cdiv(layer.intermediate, kLeastGroup) * 4);
+    y = take(layer.topk > 1, count * layer.hidden * 2);
+  }
+
+  std::int64_t tileRows, end = 0;
+  std::int64_t xPrepared, xScale, tiles, routes, h, hPrepared, hScale, y;
+};
+
+Tensor view(Tensor tensor, Extents shape, Extents strides) {
+  tensor.dtype = asSigned(tensor.dtype);
+  tensor.rank = static_cast<int>(shape.size());
+  std::ranges::copy(shape, tensor.shape.begin());
+  std::ranges::copy(strides, tensor.strides.begin());
+  return tensor;
+}
+
+Tensor swapFirstAxes(Tensor tensor) {
+  std::swap(tensor.shape[0], tensor.shape[1]);
+  std::swap(tensor.strides[0], tensor.strides[1]);
+  return tensor;
+}
+
+/// Widened weights are fetched as words.
+Tensor fetched(const Layer &layer, Tensor weights) {
+  if (layer.widens()) {
+    weights.dtype = DType::I32;
+    weights.shape[weights.rank - 1] /= 4;
+    for (int axis = 0; axis + 1 < weights.rank; ++axis)
+      weights.strides[axis] /= 4;
+  }
+  return weights;
+}
+
+/// Scales or zero points with three axes, and a fourth of one element if they are strided. A scale per tensor
+/// becomes one per row, with a stride of 0.
+Tensor byBlock(const Layer &layer, const std::optional<Tensor> &given, std::int64_t rows) {
+  if (!given)
+    return {};
+  const auto &[shape, strides] = std::tie(given->shape, given->strides);
+  const std::int64_t count = elementCount(*given);
+  Tensor blocks =
+      layer.scaling == Scaling::Block && given->rank == 3
+          ? view(*given, {shape[0], shape[1], shape[2], 1}, {strides[0], strides[1], strides[2], 1})
+          : view(*given, {layer.experts, rows, 1, 1},
+                 {count > 1 ? strides[0] : 0, count > layer.experts ? strides[1] : 0, 1, 1});
+  blocks.rank = layer.stridedScales ? 4 : 3;
+  return blocks;
+}
+
+} // namespace
+
+Operands::Operands(const Layer &layer, const MoeArguments &arguments, void *workspace,
+                   std::int64_t inputGroup, std::int64_t intermediateGroup)
+    : tokens(arguments.hiddenStates.shape[0]), x(arguments.hiddenStates), out(arguments.out),
+      expertMap(arguments.expertMap.value_or(Tensor())) {
+  const std::int64_t count = tokens * layer.topk;
+  ids = view(arguments.topkIds, {count}, {1});
+  routerWeights = view(arguments.topkWeights.value_or(Tensor()), {count}, {1});
+  viewWeights(layer, arguments);
+  divide(layer, workspace, inputGroup, intermediateGroup);
+  if (const auto &scale = arguments.a1Scale) {
+    xStatic = view(*scale, {1}, {1});
+    if (layer.input != Input::Plain || !layer.marksNan())
+      xScale = view(xStatic, {tokens, 1}, {0, 1});
+  }
+  if (const auto &given = arguments.a1qScale)
+    xScale = elementCount(*given) == 1 ? view(*given, {tokens, 1}, {0, 1}) : *given;
+  if (const auto &scale = arguments.a2Scale) {
+    hStatic = view(*scale, {1}, {1});
+    if (!layer.marksNan())
+      hScale = view(hStatic, {count, 1}, {0, 1});
+  }
+}
+
+void Operands::viewWeights(const Layer &layer, const MoeArguments &arguments) {
+  const Tensor &w1 = arguments.w1;
+  const std::int64_t experts = layer.experts, width = layer.intermediate, halves = layer.activation.halves;
+  const bool interleaved = layer.activation.interleaved();
+  const std::int64_t row = w1.strides[1] * (interleaved ? 2 : 1),
+                     half = w1.strides[1] * (interleaved ? 1 : width);
+  w1Paired = fetched(
+      layer, view(w1, {experts, width / 8, halves, 8, w1.shape[2]}, {w1.strides[0], 8 * row, half, row, 1}));
+  w1Halves = view(w1, {experts, halves, width, w1.shape[2]}, {w1.strides[0], half, row, 1});
+  w1Scale = byBlock(layer, arguments.w1Scale, halves * width);
+  w1Zero = byBlock(layer, arguments.w1Zp, halves * width);
+  if (const auto &bias = arguments.w1Bias)
+    w1Bias = interleaved ? view(*bias, {experts, width, 2}, {bias->strides[0], 2, 1})
+                         : view(*bias, {experts, halves, width}, {bias->strides[0], width, 1});
+  w2 = fetched(layer, arguments.w2);
+  w2ByRow = swapFirstAxes(arguments.w2);
+  w2Scale = byBlock(layer, arguments.w2Scale, layer.hidden);
+  w2ScaleByRow = swapFirstAxes(w2Scale);
+  w2Zero = byBlock(layer, arguments.w2Zp, layer.hidden);
+  w2Bias = arguments.w2Bias.value_or(Tensor());
+}
+
+void Operands::divide(const Layer &layer, void *workspace, std::int64_t inputGroup,
+                      std::int64_t intermediateGroup) {
+  const std::int64_t count = tokens * layer.topk, hidden = layer.hidden, width = layer.intermediate;
+  const Offsets offsets(layer, tokens);
+  const auto address = reinterpret_cast<std::intptr_t>(workspace);
+  char *base = static_cast<char *>(workspace) + (roundUp(address, kWorkspaceAlignment) - address);
+  auto buffer = [&](std::int64_t offset, DType dtype, Extents shape) {
+    return Tensor(base + offset, dtype, shape, x.device);
+  };
+  xPrepared = layer.preparesInput()
+                  ? buffer(offsets.xPrepared, layer.operands(), {tokens, layer.arrangedWidth(hidden)})
+                  : x;
+  xScale = buffer(offsets.xScale, DType::F32, {tokens, inputGroup > 0 ? cdiv(hidden, inputGroup) : 1});
+  tiles = buffer(offsets.tiles, DType::I32, {offsets.tileRows, 4});
+  routes = buffer(offsets.routes, DType::I32, {count});
+  h = buffer(offsets.h, layer.activations, {count, width});
+  hPrepared = layer.quantization == Quantization::None
+                  ? h
+                  : buffer(offsets.hPrepared, layer.operands(), {count, layer.arrangedWidth(width)});
+  hScale =
+      buffer(offsets.hScale, DType::F32, {count, intermediateGroup > 0 ? cdiv(width, intermediateGroup) : 1});
+  y = layer.topk > 1 ? buffer(offsets.y, layer.activations, {count, hidden}) : out;
+}
+
+std::size_t workspaceBytes(const Layer &layer, std::int64_t tokens) {
+  return Offsets(layer, tokens).end + kWorkspaceAlignment;
+}
+
+} // namespace moejit::runtime

@@ -1,0 +1,221 @@
+#include "runtime/selection/ranking.h"
+
+#include "runtime/support/messages.h"
+#include "runtime/variants/launches.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace moejit::runtime {
+namespace {
+
+using Tunable = compiler::Declarations::Tunable;
+
+/// A tunable that is still to be chosen, and the two places that its value goes to.
+struct Axis {
+  const Tunable *tunable;
+  Constant *value;
+  double *number;
+
+  void set(const Constant &choice) const { *number = numberOf(*value = choice); }
+};
+
+template <typename Visit>
+void forEachSetting(std::span<const Axis> axes, const Visit &visit) {
+  if (axes.empty()) {
+    visit();
+    return;
+  }
+  for (const Constant &choice : axes.front().tunable->choices) {
+    axes.front().set(choice);
+    forEachSetting(axes.subspan(1), visit);
+  }
+}
+
+/// These hardly bear on the other tunables, so they are chosen afterwards, one at a time.
+bool isMinor(std::string_view name) {
+  return name == "STAGES" || name == "GROUP_M" || name == "RINGS" || name == "STREAM";
+}
+
+using Registers = std::array<double, 8>;
+
+Registers registersOf(const Tiling &t) {
+  return {
+      static_cast<double>(t.kind), t.blockM, t.blockN, t.blockK, t.downN, t.choices, t.warpgroups, t.overlap};
+}
+
+class Ranker {
+public:
+  explicit Ranker(const Workload &workload) : workload(workload), model(workload) {}
+
+  /// Rules out a kernel, and those that hold the same in registers.
+  void avoid(const KernelConfig &kernel) { avoided.insert(registersOf(Tiling(kernel))); }
+
+  std::vector<KernelConfig> completions(const KernelConfig &fixed, size_t count) {
+    if (std::ranges::any_of(tunablesOf(fixed.name),
+                            [](const Tunable &tunable) { return tunable.choices.empty(); }))
+      return {};
+    KernelConfig kernel = fixed;
+    Tiling tiling(kernel);
+    std::vector<Axis> major, minor;
+    for (const Tunable &tunable : tunablesOf(fixed.name))
+      if (!fixed.tunables.contains(tunable.name))
+        (isMinor(tunable.name) ? minor : major)
+            .emplace_back(Axis{&tunable, &kernel.tunables[tunable.name], &tiling[tunable.name]})
+            .set(tunable.choices.front());
+
+    std::multimap<double, Parameters> cheapest;
+    forEachSetting(major, [&] {
+      const double cost = model.kernelTime(tiling);
+      if (std::isinf(cost) || (cheapest.size() == count + kSpares && cost >= cheapest.rbegin()->first) ||
+          avoided.contains(registersOf(tiling)))
+        return;
+      cheapest.emplace(cost, kernel.tunables);
+      if (cheapest.size() > count + kSpares)
+        cheapest.erase(std::prev(cheapest.end()));
+    });
+    std::multimap<double, KernelConfig> refined;
+    for (const auto &[cost, tunables] : cheapest) {
+      for (const std::vector<Axis> *axes : {&major, &minor})
+        for (const Axis &axis : *axes)
+          axis.set(tunables.at(axis.tunable->name));
+      for (const Axis &axis : minor)
+        minimize(axis, tiling);
+      refined.emplace(model.kernelTime(tiling), kernel);
+    }
+    std::vector<KernelConfig> ranked;
+    for (auto &[cost, candidate] : refined)
+      if (ranked.size() < count)
+        ranked.push_back(std::move(candidate));
+    return ranked;
+  }
+
+  /// Asking the compiler whether a kernel can run takes milliseconds, so only the leading families are
+  /// checked.
+  std::vector<Config> rank(size_t count, const Config &fixed, bool checks = true) {
+    struct Family {
+      Config fixed, best;
+      bool checked;
+    };
+    std::multimap<double, Family> queue;
+    auto enqueue = [&](const Config &family, bool checked) {
+      Config best;
+      for (const KernelConfig &kernel : family) {
+        const std::vector<KernelConfig> ranked = completions(kernel, checked ? kMostChecked : 1);
+        const auto found = std::ranges::find_if(
+            ranked, [&](const KernelConfig &p) { return !checked || whyInvalid(workload.layer, p).empty(); });
+        if (found == ranked.end())
+          return;
+        best.push_back(*found);
+      }
+      queue.emplace(model.layerTime(best), Family{family, best, checked});
+    };
+    for (const Config &family : families(fixed))
+      enqueue(family, false);
+
+    std::vector<Config> ranked;
+    while (!queue.empty() && ranked.size() < count) {
+      Family family = std::move(queue.extract(queue.begin()).mapped());
+      if (family.checked || !checks)
+        ranked.push_back(std::move(family.best));
+      else
+        enqueue(family.fixed, true);
+    }
+    return ranked;
+  }
+
+private:
+  static constexpr size_t kMostChecked = 40;
+  static constexpr size_t kSpares = 8; ///< In case the minor tunables change the order.
+
+  void minimize(const Axis &axis, const Tiling &tiling) {
+    const Constant &best = *std::ranges::min_element(axis.tunable->choices, {}, [&](const Constant &choice) {
+      axis.set(choice);
+      return model.kernelTime(tiling);
+    });
+    axis.set(best);
+  }
+
+  const std::vector<Tunable> &tunablesOf(const std::string &name) {
+    std::vector<Tunable> &tunables = declared[name];
+    if (tunables.empty())
+      tunables = workload.tunables(name);
+    return tunables;
+  }
+
+  std::vector<Config> families(const Config &fixed) {
+    std::vector<Config> all;
+    for (const std::vector<std::string> &names : variants()) {
+      if (!fixed.empty() && fixed.front().name != names.front())
+        continue;
+      Config start = fixed;
+      for (size_t i = start.size(); i < names.size(); ++i)
+        start.push_back({names[i], {}});
+      Parameters shared;
+      double unused = 0;
+      std::vector<Axis> axes;
+      for (const Tunable &tunable : tunablesOf(names.front()))
+        if (isShared(tunable.name) && !start.front().tunables.contains(tunable.name))
+          axes.push_back({&tunable, &shared[tunable.name], &unused});
+      forEachSetting(axes, [&] {
+        for (KernelConfig &kernel : all.emplace_back(start))
+          kernel.tunables.insert(shared.begin(), shared.end());
+      });
+    }
+    return all;
+  }
+
+  const Workload &workload;
+  CostModel model;
+  std::set<Registers> avoided;
+  std::map<std::string, std::vector<Tunable>> declared;
+};
+
+} // namespace
+
+std::vector<Config> rankConfigs(const Workload &workload, size_t count, const Config &fixed) {
+  return Ranker(workload).rank(count, fixed);
+}
+
+std::vector<Config> guessConfigs(const Workload &workload) {
+  return Ranker(workload).rank(SIZE_MAX, {}, false);
+}
+
+std::vector<KernelConfig> rankKernels(const Workload &workload, size_t count, const KernelConfig &fixed) {
+  return Ranker(workload).completions(fixed, count);
+}
+
+std::vector<KernelConfig> slowedKernels(const Layer &layer, const Config &config, int allowedBytes) {
+  std::vector<std::shared_ptr<Program>> programs;
+  for (const KernelConfig &kernel : config)
+    programs.push_back(programOf(layer, kernel));
+  compileTogether(programs);
+  std::vector<KernelConfig> slowed;
+  for (size_t i = 0; i < config.size(); ++i)
+    if (!slowdownIn(programs[i]->binary().log, allowedBytes).empty())
+      slowed.push_back(config[i]);
+  return slowed;
+}
+
+Config defaultConfig(const Workload &workload, const Config &fixed) {
+  constexpr int kMostTries = 8;
+  Ranker ranker(workload);
+  Config config;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    std::vector<Config> ranked = ranker.rank(1, fixed);
+    if (ranked.empty())
+      break;
+    config = std::move(ranked.front());
+    const std::vector<KernelConfig> slowed = slowedKernels(workload.layer, config);
+    if (slowed.empty())
+      break;
+    for (const KernelConfig &kernel : slowed)
+      ranker.avoid(kernel);
+  }
+  if (config.empty())
+    refuse("no config can run the layer {}", describe(workload.layer));
+  return config;
+}
+
+} // namespace moejit::runtime

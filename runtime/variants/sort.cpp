@@ -1,0 +1,121 @@
+#include "runtime/variants/sort.h"
+
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/jit/sources.h"
+#include "runtime/support/tensors.h"
+
+#include <algorithm>
+
+namespace moejit::runtime {
+namespace {
+
+using compiler::Signature;
+
+constexpr auto kFile = "sort.cu";
+/// Large tiles come with many routes. For a few, a smaller block starts sooner.
+int threadsFor(std::int64_t blockM) { return blockM >= 48 ? 1024 : 512; }
+
+/// LONE of schedule.tile: what is added to a route that is its token's only local one.
+int loneMarkOf(const Layer &layer) { return layer.globalExperts > 0 && layer.topk > 1 ? 1 << 30 : 0; }
+
+Signature signatureFor(const Layer &layer, int blockM) {
+  constexpr std::int64_t kAny = Signature::kRunTimeExtent;
+  Signature signature;
+  signature.name = "sort_routes";
+  signature.threads = threadsFor(blockM);
+  signature.sharedBytes = static_cast<int>(2 * layer.experts * sizeof(int));
+  signature.startsEarly = layer.target->copyEngine;
+  signature.arguments.push_back({"ids", layer.ids, {kAny}, {"routes"}, sizeOf(layer.ids), false});
+  if (layer.globalExperts > 0)
+    signature.arguments.push_back({"expert_map", DType::I32, {layer.globalExperts}, {""}, 4, false});
+  signature.arguments.push_back({"tiles", DType::I32, {kAny, 4}, {"tiles", ""}, 16, true});
+  signature.arguments.push_back({"routes", DType::I32, {kAny}, {"routes"}, 4, true});
+  return signature;
+}
+
+/// Gives on the CPU what sort.cu gives on a GPU.
+class HostSort final : public Runner {
+public:
+  HostSort(const Layer &layer, int blockM)
+      : layer(layer), blockM(blockM), declared(signatureFor(layer, blockM)) {}
+
+  const Signature &signature() const override { return declared; }
+  int residentPrograms() const override { return 1; }
+
+  void run(Arguments arguments, int /*programs*/, Stream /*stream*/) const override {
+    auto integers = [&](size_t i) { return static_cast<int *>(std::get<Tensor>(arguments[i]).data); };
+    const auto &ids = std::get<Tensor>(arguments[0]);
+    std::vector<std::vector<int>> groups(layer.experts);
+    std::vector<int> localRoutes(ids.shape[0] / layer.topk);
+    for (int route = 0; route < ids.shape[0]; ++route) {
+      std::int64_t expert =
+          layer.ids == DType::I64 ? static_cast<const std::int64_t *>(ids.data)[route] : integers(0)[route];
+      if (layer.globalExperts > 0)
+        expert = expert >= 0 && expert < layer.globalExperts ? integers(1)[expert] : -1;
+      if (expert >= 0 && expert < layer.experts) {
+        groups[expert].push_back(route);
+        ++localRoutes[route / layer.topk];
+      }
+    }
+    auto *tiles = reinterpret_cast<std::array<int, 4> *>(integers(arguments.size() - 2));
+    int tile = 0, slot = 0;
+    for (int expert = 0; expert < layer.experts; ++expert) {
+      const int count = static_cast<int>(groups[expert].size());
+      for (int first = 0; first < count; first += blockM)
+        tiles[++tile] = {expert, slot + first, std::min(blockM, count - first), 0};
+      for (const int route : groups[expert])
+        integers(arguments.size() - 1)[slot++] =
+            route + (localRoutes[route / layer.topk] == 1 ? loneMarkOf(layer) : 0);
+    }
+    tiles[0] = {tile, 0, 0, 0};
+  }
+
+private:
+  Layer layer;
+  int blockM;
+  Signature declared;
+};
+
+class SortProgram final : public Program {
+public:
+  SortProgram(const Layer &layer, std::int64_t blockM)
+      : Program(kFile, source(),
+                {{"EXPERTS", layer.experts},
+                 {"GLOBAL_EXPERTS", layer.globalExperts},
+                 {"TOPK", layer.topk},
+                 {"LONE", std::int64_t{loneMarkOf(layer)}},
+                 {"BLOCK_M", blockM},
+                 {"THREADS", std::int64_t{threadsFor(blockM)}},
+                 {"Id", std::string(layer.ids == DType::I64 ? "long long" : "int")},
+                 {"DEPENDENT_LAUNCH", std::int64_t{layer.target->copyEngine}},
+                 {"FOLLOWS_OWN_LAUNCH", std::int64_t{layer.preparesInput()}}},
+                *layer.target),
+        layer(layer), blockM(static_cast<int>(blockM)) {}
+
+private:
+  static std::string source() { return builtInText(kFile).value_or(""); }
+
+  Binary build(const compiler::Options &options) const override {
+    std::string ptx;
+    Assembled assembled = compileCuda(kFile, source(), parameters(), target(), ptx);
+    if (options.dump)
+      options.dump("ptx", ptx);
+    return {std::move(assembled), signatureFor(layer, blockM), {}};
+  }
+
+  std::unique_ptr<Runner> interpret() const override { return std::make_unique<HostSort>(layer, blockM); }
+
+  Layer layer;
+  int blockM;
+};
+
+} // namespace
+
+std::shared_ptr<Program> sortProgram(const Layer &layer, std::int64_t blockM) {
+  return share(std::make_shared<SortProgram>(layer, blockM));
+}
+
+// Every block counts all routes, so more blocks speed up only the placing.
+std::int64_t sortBlocks(std::int64_t routes) { return std::min<std::int64_t>(cdiv(routes, 1024), 32); }
+
+} // namespace moejit::runtime

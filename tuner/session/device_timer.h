@@ -1,0 +1,46 @@
+#pragma once
+
+#include "tuner/search/search.h"
+#include "tuner/session/journal.h"
+
+#include <chrono>
+
+namespace moejit::tuner {
+
+using Clock = std::chrono::steady_clock;
+
+/// Measures on a rig what the journal lacks, while other threads compile what comes next. It belongs in a
+/// worker.
+class DeviceTimer final : public Timer {
+public:
+  struct Limits {
+    int threads = 1;
+    unsigned hangSeconds = 30;
+    runtime::fs::path turns; ///< The file at which the workers of one device take turns.
+    Clock::time_point deadline =
+        Clock::time_point::max(); ///< After it, no more is measured than a few that work.
+  };
+
+  DeviceTimer(Device &rig, Journal &journal, std::int64_t tokens, Limits limits)
+      : rig(rig), journal(journal), tokens(tokens), limits(std::move(limits)) {}
+
+  std::vector<double> measure(std::span<const runtime::Config> configs) override;
+  bool isOutOfTime() const override;
+  double retime(const runtime::Config &config) override;
+  bool agree(const runtime::Config &config, const runtime::Config &other) override;
+  void reject(const runtime::Config &config) override;
+
+private:
+  double measureCompiled(const runtime::Config &config);
+  template <typename Action>
+  auto guarded(const runtime::Config &config, Action action);
+
+  Device &rig;
+  Journal &journal;
+  std::int64_t tokens;
+  Limits limits;
+  double best = kFailed;
+  int passed = 0;
+};
+
+} // namespace moejit::tuner
