@@ -18,7 +18,7 @@ using namespace moejit::runtime;
 using Constants = std::array<double, sizeof(CostConstants) / sizeof(double)>;
 
 struct Sample {
-  std::vector<Tiling> tilings;
+  Config config;
   double logTime;
 };
 
@@ -31,9 +31,13 @@ struct Group {
 Group groupOf(const tuner::Recording &recording) {
   Group group{recording.workload, {}};
   CostModel model(group.workload);
+  // A spill is no part of what the constants describe.
+  auto isDoubtful = [&](const KernelConfig &kernel) {
+    return model.estimatorFor(kernel).estimate().doubtful;
+  };
   for (const auto &[config, time] : recording.times)
-    if (std::isfinite(model.layerTime(config))) {
-      group.samples.push_back({std::vector<Tiling>(config.begin(), config.end()), std::log(time)});
+    if (std::ranges::none_of(config, isDoubtful)) {
+      group.samples.push_back({config, std::log(time)});
       group.best = std::min(group.best, std::log(time));
     }
   return group;
@@ -47,9 +51,7 @@ Score scoreOf(const Group &group, const Constants &constants) {
   CostModel model(group.workload, std::bit_cast<CostConstants>(constants));
   double total = 0, sum = 0, squares = 0, least = INFINITY, regret = 0, softTotal = 0, softRegret = 0;
   for (const Sample &sample : group.samples) {
-    double estimate = model.helperLaunchTime(sample.tilings.front());
-    for (const Tiling &tiling : sample.tilings)
-      estimate += model.kernelTime(tiling);
+    const double estimate = model.layerTime(sample.config);
     const double error = std::log(estimate) - sample.logTime, behind = sample.logTime - group.best;
     const double weight = 1 / (1 + 10 * behind), chance = std::exp(-50 * (std::log(estimate) - group.best));
     total += weight;

@@ -3,9 +3,9 @@
 // A layer's time is close to a sum over its kernels. So in each family, each kernel runs through all its
 // settings while the other stays at one.
 
-#include "runtime/jit/sources.h"
 #include "runtime/support/output.h"
 #include "runtime/support/parallel.h"
+#include "runtime/variants/registry.h"
 #include "tuner/cli/commands.h"
 #include "tuner/session/device_timer.h"
 #include "tuner/session/recording.h"
@@ -30,7 +30,7 @@ std::map<Parameters, std::vector<KernelConfig>> settingsOf(const Workload &workl
   for (const KernelConfig &kernel : all) {
     Parameters shared = kernel.tunables;
     std::erase_if(shared, [](const auto &entry) { return !isShared(entry.first); });
-    if (compiler::inspect(*builtInTemplate(name), parametersOf(workload.layer, kernel)).violation.empty())
+    if (declarationsOf(workload.layer, kernel).violation.empty())
       families[shared].push_back(kernel);
   }
   return families;
@@ -40,7 +40,8 @@ std::map<Parameters, std::vector<KernelConfig>> settingsOf(const Workload &workl
 std::vector<std::vector<Config>> familiesOf(const Workload &workload) {
   CostModel model(workload);
   std::vector<std::vector<Config>> families;
-  for (const std::vector<std::string> &names : variants()) {
+  for (const Variant *variant : variants()) {
+    const std::vector<std::string> names = variant->kernels();
     std::map<Parameters, std::vector<std::vector<KernelConfig>>> byShared;
     for (const std::string &name : names)
       for (auto &[shared, kernels] : settingsOf(workload, name))
@@ -51,8 +52,9 @@ std::vector<std::vector<Config>> familiesOf(const Workload &workload) {
       Config base;
       for (const std::vector<KernelConfig> &kernels : lists) // The smallest tile is the surest to fit.
         base.push_back(std::ranges::min(kernels, {}, [&](const KernelConfig &kernel) {
-          return std::tuple(std::isinf(model.kernelTime(Tiling(kernel))), kernel("BLOCKS_PER_SM"),
-                            kernel("BLOCK_K") != 128, model.kernelTime(Tiling(kernel)));
+          const KernelEstimator &estimator = model.estimatorFor(kernel);
+          return std::tuple(!estimator.mayRun() || estimator.estimate().doubtful, kernel("BLOCKS_PER_SM"),
+                            kernel("BLOCK_K") != 128, estimator.cost());
         }));
       std::vector<Config> &family = families.emplace_back(1, base);
       for (size_t i = 0; i < lists.size(); ++i)

@@ -3,7 +3,7 @@ list(FILTER sources EXCLUDE REGEX "tile_opt.cpp$")
 add_library(moejit_compiler OBJECT ${sources})
 add_dependencies(moejit_compiler moejit_dialect)
 target_precompile_headers(moejit_compiler PRIVATE <fmt/format.h> <mlir/Pass/Pass.h> ../dialect/tile.h)
-moejit_embed(moejit_compiler prelude frontend/prelude.tile)
+moejit_embed(moejit_compiler prelude frontend frontend/prelude.tile)
 
 file(GLOB_RECURSE inputs CONFIGURE_DEPENDS *.cpp *.h ../dialect/*.cpp ../dialect/*.h ../dialect/*.td)
 # These set the options of a compile, or give a signature that the cache keeps.

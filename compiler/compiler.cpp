@@ -19,10 +19,10 @@ namespace {
 
 /// A template's IR, with a context of its own so that threads compile side by side.
 struct Unit {
-  Unit(const Template &source, const Parameters &parameters) {
+  Unit(const Template &source, const Parameters &parameters, const Target &target) {
     context.loadDialect<tile::TileDialect>();
     context.printOpOnDiagnostic(false);
-    module = Evaluator(source, parameters).build(context);
+    module = Evaluator(source, parameters, target).build(context);
   }
 
   MLIRContext context{MLIRContext::Threading::DISABLED};
@@ -54,7 +54,7 @@ void runPasses(ModuleOp module, const Target &target, const Options &options) {
 
 Compiled compile(const Template &source, const Parameters &parameters, const Target &target,
                  const Options &options) {
-  Unit unit(source, parameters);
+  Unit unit(source, parameters, target);
   runPasses(*unit.module, target, options);
   const ErrorCollector errors(&unit.context);
   FailureOr<Signature> signature = lowerToNvvm(kernelOf(*unit.module), options);
@@ -70,15 +70,15 @@ Compiled compile(const Template &source, const Parameters &parameters, const Tar
 }
 
 void check(const Template &source, const Parameters &parameters, const Target &target) {
-  runPasses(*Unit(source, parameters).module, target, {});
+  runPasses(*Unit(source, parameters, target).module, target, {});
 }
 
-Signature declaredSignature(const Template &source, const Parameters &parameters) {
-  return declaredSignature(kernelOf(*Unit(source, parameters).module));
+Signature declaredSignature(const Template &source, const Parameters &parameters, const Target &target) {
+  return declaredSignature(kernelOf(*Unit(source, parameters, target).module));
 }
 
-bool overlapsAllowManyPrograms(const Template &source, const Parameters &parameters) {
-  Unit unit(source, parameters);
+bool overlapsAllowManyPrograms(const Template &source, const Parameters &parameters, const Target &target) {
+  Unit unit(source, parameters, target);
   const ErrorCollector errors(&unit.context);
   const FailureOr<bool> allowed = checkOverlaps(kernelOf(*unit.module));
   errors.check(allowed);
@@ -101,7 +101,7 @@ struct Interpreter::Program : Unit {
 };
 
 Interpreter::Interpreter(const Template &source, const Parameters &parameters, const Target &target)
-    : program(std::make_unique<Program>(source, parameters)) {
+    : program(std::make_unique<Program>(source, parameters, target)) {
   runPasses(*OwningOpRef<ModuleOp>(program->module->clone()), target, {});
 }
 

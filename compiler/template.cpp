@@ -1,5 +1,8 @@
 #include "compiler/template.h"
 
+#include "moejit/error.h"
+
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 #include <fmt/format.h>
@@ -22,6 +25,27 @@ std::optional<Number> parseNumber(std::string_view text) {
   return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
 }
 
+bool anyMentions(const std::vector<Node> &nodes, std::string_view name) {
+  return std::ranges::any_of(nodes, [&](const Node &node) {
+    return (node.kind == Node::Name && node.text == name) || anyMentions(node.children, name);
+  });
+}
+
+/// Imports start in the folder of their own file, and each leading dot after the first goes up by one.
+std::filesystem::path pathOf(const Node &import) {
+  std::string name = import.text;
+  const std::size_t dots = std::min(name.find_first_not_of('.'), name.size());
+  std::filesystem::path path = std::filesystem::path(import.file).parent_path();
+  for (std::size_t up = 1; up < dots; ++up)
+    path /= "..";
+  std::ranges::replace(name, '.', '/');
+  return path / name.substr(dots);
+}
+
+std::string fileOf(const std::filesystem::path &module) {
+  return module.lexically_normal().string() + ".tile";
+}
+
 } // namespace
 
 Template::Template(const std::string &file, const std::string &text, const Importer &importer)
@@ -40,19 +64,55 @@ void Template::add(const std::string &file, const std::string &text, const Impor
     rejectSyntax(file, 1,
                  fmt::format("a template has at most {} bytes, with all that it imports", kMaxBytes));
   const std::string &name = texts.emplace(file, text).first->first;
-  for (Node &statement : parse(name, text).children) {
-    const std::string imported = statement.text + ".tile";
-    if (statement.kind != Node::Import) {
-      program.push_back(std::move(statement));
-    } else if (!texts.contains(imported)) {
-      const std::optional<std::string> found = importer ? importer(imported) : std::nullopt;
-      if (!found)
-        rejectSyntax(name, statement.line, fmt::format("cannot find {} to import", imported));
-      if (texts.size() > kMaxFiles)
-        rejectSyntax(name, statement.line, fmt::format("a template imports at most {} files", kMaxFiles));
-      add(imported, *found, importer);
-    }
+  std::vector<Node> &statements = topLevels[name];
+  for (Node &statement : parse(name, text).children)
+    if (statement.isImport())
+      std::ranges::move(resolve(std::move(statement), importer), std::back_inserter(statements));
+    else
+      statements.push_back(std::move(statement));
+}
+
+bool Template::addImported(const std::string &file, const Node &import, const Importer &importer) {
+  if (texts.contains(file))
+    return true;
+  const std::optional<std::string> text = importer ? importer(file) : std::nullopt;
+  if (text && texts.size() > kMaxFiles)
+    rejectSyntax(import.file, import.line, fmt::format("a template imports at most {} files", kMaxFiles));
+  if (text)
+    add(file, *text, importer);
+  return text.has_value();
+}
+
+std::vector<Node> Template::resolve(Node import, const Importer &importer) {
+  const std::filesystem::path module = pathOf(import);
+  const bool isFolder = import.text.ends_with('.');
+  const std::string file = fileOf(module);
+  if (!isFolder && addImported(file, import, importer)) {
+    import.text = file;
+    return {std::move(import)};
   }
+  if (import.kind != Node::ImportFrom)
+    rejectSyntax(import.file, import.line,
+                 isFolder ? "* imports from a file, not a folder"
+                          : fmt::format("cannot find {} to import", file));
+
+  std::vector<Node> imports;
+  for (const Node &name : import.children) {
+    const std::string inFolder = fileOf(module / name[0].text);
+    if (!addImported(inFolder, import, importer))
+      rejectSyntax(import.file, name.line,
+                   fmt::format("cannot find {}{} to import", isFolder ? "" : file + " or ", inFolder));
+    imports.push_back({Node::Import,
+                       import.file,
+                       name.line,
+                       inFolder,
+                       {{Node::Name, import.file, name.line, name.text, {}}}});
+  }
+  return imports;
+}
+
+bool Template::mentions(std::string_view name) const {
+  return std::ranges::any_of(topLevels, [&](const auto &entry) { return anyMentions(entry.second, name); });
 }
 
 Template::Importer Template::folder(const std::string &path) {
@@ -70,6 +130,16 @@ Template::Importer Template::folder(const std::string &path) {
     text.resize(stream.read(text.data(), std::ssize(text)).gcount());
     return text;
   };
+}
+
+const Constant &Declarations::exportLike(std::string_view name, const Constant &example) const {
+  if (!violation.empty())
+    throw TemplateError(violation);
+  const auto found = exports.find(name);
+  if (found == exports.end() || found->second.index() != example.index())
+    throw TemplateError(
+        fmt::format("the template must export {}, with a value such as {}", name, toString(example)));
+  return found->second;
 }
 
 std::string toString(const Constant &constant) {

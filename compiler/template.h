@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/frontend/syntax.h"
+#include "compiler/target.h"
 #include "moejit/parameters.h"
 
 #include <functional>
@@ -11,7 +12,7 @@ namespace moejit::compiler {
 /// A parsed template with all that it imports. It is immutable, so threads can share it.
 class Template {
 public:
-  /// Gives the text of a file, by the name that an import asks for.
+  /// Gives the text of a file, by its path from the folder that the main file's name starts in.
   using Importer = std::function<std::optional<std::string>(const std::string &file)>;
 
   /// Throws TemplateError on bad syntax or a missing import.
@@ -25,15 +26,21 @@ public:
   const std::string &file() const { return mainFile; }
   /// Every file's text, by name.
   const std::map<std::string, std::string> &sources() const { return texts; }
-  /// Every file's top-level statements in the order that they run, without the imports.
-  const std::vector<Node> &statements() const { return program; }
+  /// A file's top level. Its imports name files, and no longer modules.
+  const std::vector<Node> &statements(const std::string &file) const { return topLevels.at(file); }
+  /// Whether any of the files uses a name.
+  bool mentions(std::string_view name) const;
 
 private:
   void add(const std::string &file, const std::string &text, const Importer &importer);
+  /// Adds the file unless it is there already. False if it does not exist.
+  bool addImported(const std::string &file, const Node &import, const Importer &importer);
+  /// Statements that name the files of an import.
+  std::vector<Node> resolve(Node import, const Importer &importer);
 
   std::string mainFile;
   std::map<std::string, std::string> texts;
-  std::vector<Node> program;
+  std::map<std::string, std::vector<Node>> topLevels;
 };
 
 /// What a template's top level says for some parameters. Finding it out builds no IR.
@@ -43,12 +50,23 @@ struct Declarations {
     std::vector<Constant> choices;
   };
   std::vector<Tunable> tunables;
+  /// What `export` gives the host.
+  Parameters exports;
   /// Why the template refuses these parameters. Empty if it takes them.
   std::string violation;
+
+  /// Throws TemplateError with the violation if there is one, or if no constant of this type is exported.
+  template <typename T>
+  T exported(std::string_view name) const {
+    return std::get<T>(exportLike(name, T()));
+  }
+
+private:
+  const Constant &exportLike(std::string_view name, const Constant &example) const;
 };
 
 /// A tunable that `parameters` leaves out takes its first choice.
-Declarations inspect(const Template &source, const Parameters &parameters);
+Declarations inspect(const Template &source, const Parameters &parameters, const Target &target);
 
 /// A constant as a template would write it.
 std::string toString(const Constant &constant);

@@ -57,7 +57,10 @@ LogicalResult runTemplate(MLIRContext &context, StringRef text, const Request &r
   try {
     const Template source(llvm::sys::path::filename(request.input).str(), text.str(),
                           Template::folder(llvm::sys::path::parent_path(request.input).str()));
-    const OwningOpRef<ModuleOp> module = Evaluator(source, parameters).build(context);
+    const OwningOpRef<ModuleOp> module =
+        Evaluator(source, parameters,
+                  request.architecture.empty() ? kHopper : targetNamed(request.architecture))
+            .build(context);
     const ErrorCollector errors(&context);
     errors.check(transform(*module, request));
     return success();

@@ -3,10 +3,10 @@ add_library(moejit SHARED ${sources})
 add_library(moejit::moejit ALIAS moejit)
 target_precompile_headers(moejit PRIVATE <fmt/format.h> <filesystem> <functional> <map> <mutex> <variant>)
 
-file(GLOB templates CONFIGURE_DEPENDS ../templates/*.tile ../templates/*.cu)
-moejit_embed(moejit templates ${templates})
-file(GLOB tables CONFIGURE_DEPENDS ../configs/*.json)
-moejit_embed(moejit tables ${tables})
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/templates/*.tile ${PROJECT_SOURCE_DIR}/templates/*.cu)
+moejit_embed(moejit templates ${PROJECT_SOURCE_DIR}/templates ${templates})
+file(GLOB tables CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/configs/*.json)
+moejit_embed(moejit tables ${PROJECT_SOURCE_DIR}/configs ${tables})
 
 target_link_libraries(moejit PRIVATE moejit_compiler moejit_dialect ${NVPTXCOMPILER_LIBRARY} cuda_headers
                                      nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})

@@ -12,7 +12,7 @@ constexpr int64_t kBytesPerStep = 4 * sizeof(Object);
 /// Also bounds the stack of all that walks an object.
 int64_t bytesOf(const Object &object, int depth = 0) {
   if (depth > kMaxTupleDepth)
-    reject("tuples nest at most {} deep", kMaxTupleDepth);
+    reject("tuples and records nest at most {} deep", kMaxTupleDepth);
   int64_t bytes = sizeof(Object);
   if (const auto *text = object.get<std::string>())
     bytes += std::ssize(*text);
@@ -38,7 +38,7 @@ void Evaluator::spendOn(const Node &tree) {
     spendOn(child);
 }
 
-Evaluator::Scope Evaluator::copyOf(const Scope &scope) {
+Scope Evaluator::copyOf(const Scope &scope) {
   spend(scope.size());
   for (const auto &entry : scope)
     spendOn(entry.second);

@@ -42,20 +42,32 @@ Combiner combinerOf(std::string_view name) {
   return name.ends_with("max") ? Combiner::Max : name.ends_with("min") ? Combiner::Min : Combiner::Add;
 }
 
-/// Applies `make` to the items that are not None, and leaves None for the others. One item gives no tuple.
-Object mapPresent(const std::vector<Object> &items, function_ref<Value(const Object &)> operand,
-                  function_ref<Operation *(ValueRange)> make) {
+/// Whether a record's field goes through `fetch` and `awaited` as it is.
+bool passesThrough(const Object &field) {
+  return field.isNone() || field.constant() || (field.value() && field.value().getType().isIntOrFloat());
+}
+
+/// Replaces an item, or each field of a record that does not pass through.
+Object mapOperands(const Object &item, function_ref<Object(const Object &)> replace) {
+  if (!item.recordClass())
+    return item.isNone() ? item : replace(item);
+  return item.withParts(
+      [&](const Object &field) { return passesThrough(field) ? field : mapOperands(field, replace); });
+}
+
+/// Makes one op of all the operands among the items, and gives the items with its results in their place. One
+/// item gives no tuple.
+Object replaceOperands(const Object &items, function_ref<Value(const Object &)> operand,
+                       function_ref<Operation *(ValueRange)> make) {
   SmallVector<Value> operands;
-  for (const Object &item : items)
-    if (!item.isNone())
-      operands.push_back(operand(item));
+  for (const Object &item : items.parts())
+    mapOperands(item, [&](const Object &leaf) { return operands.emplace_back(operand(leaf)); });
   Operation *op = make(operands);
-  std::vector<Object> results;
-  results.reserve(items.size());
   unsigned next = 0;
-  for (const Object &item : items)
-    results.push_back(item.isNone() ? Object() : Object(Value(op->getResult(next++))));
-  return results.size() == 1 ? results[0] : tupleOf(std::move(results));
+  const Object results = items.withParts([&](const Object &item) {
+    return mapOperands(item, [&](const Object &) { return Value(op->getResult(next++)); });
+  });
+  return results.parts().size() == 1 ? results.parts()[0] : results;
 }
 
 Object range(const Call &call) {
@@ -81,6 +93,21 @@ Object unrolled(const Call &call) {
 Object persistent(const Call &call) {
   const Value first = call.ir().make<ProgramIdOp>(), step = call.ir().make<ProgramCountOp>();
   return Group{Group::Persistent, {first, call[0], step}};
+}
+
+Object replace(const Call &call) {
+  const Definition *type = call[0].recordClass();
+  if (!type)
+    reject("replace takes a record first, but got {}", call[0].describe());
+  const std::vector<Node> &fields = (*type->node)[0].children;
+  Group record = *call[0].get<Group>();
+  for (const auto &[name, value] : call.keywords) {
+    const auto field = std::ranges::find(fields, name, &Node::text);
+    if (field == fields.end())
+      reject("{} has no field {}", call[0].describe(), name);
+    record.items[1 + (field - fields.begin())] = value;
+  }
+  return record;
 }
 
 Object span(const Call &call) {
@@ -128,7 +155,7 @@ Object fetch(const Call &call) {
     });
     return ir.make<FetchOp>(types, call[0].value(), windows);
   };
-  return mapPresent(call[1].tuple(""), [&](const Object &item) { return ir.window(item); }, make);
+  return replaceOperands(call[1], [&](const Object &item) { return ir.window(item); }, make);
 }
 
 Object awaited(const Call &call) {
@@ -137,7 +164,7 @@ Object awaited(const Call &call) {
       reject("awaited takes tensors, but got {}", item.describe());
     return item.value();
   };
-  return mapPresent(call[0].tuple(""), tensor, [&](ValueRange tensors) -> Operation * {
+  return replaceOperands(call[0], tensor, [&](ValueRange tensors) -> Operation * {
     return call.ir().make<AwaitOp>(tensors.getTypes(), tensors);
   });
 }
@@ -264,6 +291,7 @@ const Builtin kBuiltins[] = {
     {"unrolled(start, stop=None, step=1)", unrolled},
     {"persistent(count)", persistent},
     {"span(start, length)", span},
+    {"replace(record)", replace, /*takesAnyKeyword=*/true},
     {"len(items)", [](const Call &call) -> Object { return std::ssize(call[0].tuple("len's argument")); }},
     {"sizeof(dtype)",
      [](const Call &call) -> Object { return int64_t{sizeOf(call[0].dtype("sizeof's argument"))}; }},
@@ -336,9 +364,14 @@ const Node &Builtin::definition() const {
 }
 
 std::optional<Object> predefined(std::string_view name) {
-  for (const Builtin &builtin : kBuiltins)
-    if (builtin.definition().text == name)
-      return &builtin;
+  static const llvm::StringMap<const Builtin *> kByName = [] {
+    llvm::StringMap<const Builtin *> byName;
+    for (const Builtin &builtin : kBuiltins)
+      byName[builtin.definition().text] = &builtin;
+    return byName;
+  }();
+  if (const Builtin *builtin = kByName.lookup(name))
+    return builtin;
   if (const auto dtype = dtypeNamed(name))
     return *dtype;
   if (name == "True" || name == "False")

@@ -9,6 +9,8 @@ struct Call {
   std::string_view name;
   llvm::ArrayRef<Object> arguments;
   Builder *builder; ///< Null at a template's top level.
+  /// Those that name no parameter, for a builtin that takes any.
+  llvm::ArrayRef<std::pair<std::string, Object>> keywords = {};
 
   const Object &operator[](size_t i) const { return arguments[i]; }
   /// The builder. Rejects a call outside a kernel.
@@ -19,6 +21,7 @@ struct Builtin {
   /// The builtin's head, in the language's own syntax, such as "load(window, mask=None)".
   std::string_view head;
   Object (*run)(const Call &);
+  bool takesAnyKeyword = false;
 
   /// The head, parsed into a definition.
   const Node &definition() const;

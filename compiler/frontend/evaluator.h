@@ -3,8 +3,7 @@
 #include "compiler/frontend/builtins.h"
 #include "compiler/template.h"
 
-#include "llvm/ADT/StringMap.h"
-
+#include <deque>
 #include <set>
 
 namespace moejit::compiler {
@@ -13,7 +12,8 @@ namespace moejit::compiler {
 /// constant branches are taken, and loops over tuples are unrolled.
 class Evaluator {
 public:
-  Evaluator(const Template &source, const Parameters &parameters) : source(source), parameters(parameters) {}
+  Evaluator(const Template &source, const Parameters &parameters, const Target &target)
+      : source(source), parameters(parameters), target(target) {}
 
   /// Runs the top level. Records the first requirement that fails.
   Declarations declare();
@@ -21,10 +21,14 @@ public:
   mlir::OwningOpRef<mlir::ModuleOp> build(mlir::MLIRContext &context);
 
 private:
-  using Scope = llvm::StringMap<Object>;
+  /// A file's top level, or a call.
   struct Frame {
+    explicit Frame(Module *module) : module(module) {}
+
+    Module *module;
+    bool atTopLevel = false; ///< Whether assignments go to the module's names.
     const Node *at = nullptr;
-    Scope names;
+    Scope locals;
     std::optional<Object> result;
     int runTimeDepth = 0; ///< How many run-time loops and branches are open.
   };
@@ -33,15 +37,44 @@ private:
     std::vector<std::pair<std::string, Object>> keywords;
   };
 
-  // evaluator.cpp: the top level and the kernel's head.
+  /// A `parameter` or a `tunable`.
+  struct Declared {
+    const Node *call;
+    const Module *module;
+    std::vector<Constant> choices;
+  };
+  /// A requirement that does not hold. It ends a statement of the top level without being a mistake.
+  struct Violation : Rejection {
+    using Rejection::Rejection;
+  };
+
+  // evaluator.cpp
   template <typename Body>
   auto reporting(Body body);
   void moveTo(const Node &node);
+
+  // modules.cpp
+  void runTopLevel();
+  Module &moduleOf(const std::string &file);
+  void runModule(Module &module);
+  /// Runs a file in the current module, unless it has run there.
+  void include(const std::string &file);
+  void import(const Node &statement);
+  void bindModule(llvm::ArrayRef<Node> dottedName, Module &module);
+
+  // declarations.cpp
   Object declaration(const std::string &name, const Node &call);
   void require(const Node &call);
+  void exportConstants(const Node &call);
+  void checkRecord(const Node &definition);
   void define(const Node &definition);
-  void addArgument(tile::KernelOp kernel, const Node &parameter, llvm::SmallVector<mlir::Attribute> &extents);
+
+  // kernel_head.cpp
+  /// Makes the kernel's op with its arguments, and leaves the builder inside it.
+  void openKernel(const Node &definition);
   void setOptions(tile::KernelOp kernel, const Node &decorator);
+  Object addArgument(tile::KernelOp kernel, const Node &parameter, const std::string &name);
+  Object addRecordArgument(tile::KernelOp kernel, const Definition &type, const std::string &name);
 
   // budget.cpp
   void spend(size_t count);
@@ -59,27 +92,40 @@ private:
   // expressions.cpp
   Object evaluate(const Node &node);
   Object valueOf(const Node &node);
+  /// What a name such as `a` or `a.b.c` holds, if finding it needs no call. Else null.
+  const Object *find(const Node &path);
   Object lookUp(const Node &name);
   Object operation(const Node &node);
   Object attribute(const Node &node);
   Object subscript(const Node &node);
   Object comprehension(const Node &node);
-  Object call(const Node &node);
-  Object callFunction(const Node &definition, const std::vector<Object> &arguments);
+
+  // calls.cpp
   Arguments evaluateAll(llvm::ArrayRef<Node> nodes);
-  std::vector<Object> bind(const Node &definition, Arguments arguments);
+  std::vector<Object> bind(const Definition &callee, Arguments arguments);
+  Object call(const Node &node);
+  Object call(const Object &callee, Arguments arguments, const Node &site);
+  Object callFunction(const Definition &function, std::vector<Object> arguments);
+  /// A record's method with its record, or the value of a property.
+  Object method(const Object &record, const Node &attribute);
 
   Frame &frame() { return frames.back(); }
+  /// Where assignments go.
+  Scope &names() { return frame().atTopLevel ? frame().module->names : frame().locals; }
   Builder &ir(std::string_view what) { return Call{what, {}, builder}.ir(); }
 
   const Template &source;
   const Parameters &parameters;
-  /// The first holds the globals.
-  std::vector<Frame> frames = std::vector<Frame>(1);
+  const Target &target;
+  Module prelude{std::string(kPreludeFile)};
+  std::map<std::string, Module> modules; ///< By file.
+  std::deque<Module> modulesWithoutFile;
+  std::set<std::pair<const Module *, std::string>> included;
+  llvm::SmallVector<Frame, 0> frames;
   Builder *builder = nullptr;
   const Node *kernelDefinition = nullptr;
   Declarations declarations;
-  std::set<std::string, std::less<>> declared;
+  std::map<std::string, Declared> declared;
   int64_t steps = 0;
   int depth = 0;
 };

@@ -9,9 +9,7 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-constexpr size_t kMaxCallDepth = 64;
 constexpr int kMaxDepth = 500;
-constexpr size_t kMaxItems = 4096;
 
 Object number(const std::string &text) {
   std::string digits = text;
@@ -23,6 +21,19 @@ Object number(const std::string &text) {
   if (digits.find_first_of(".eE") == std::string::npos || !llvm::to_float(digits, real))
     reject("{} is not a number of at most 64 bits", text);
   return real;
+}
+
+/// A record's field or a module's name, else null.
+const Object *storedIn(const Object &owner, const std::string &name) {
+  if (const auto *module = owner.get<Module *>()) {
+    const auto found = (*module)->names.find(name);
+    return found == (*module)->names.end() ? nullptr : &found->second;
+  }
+  if (const Definition *type = owner.recordClass())
+    for (auto [field, value] : llvm::zip((*type->node)[0].children, owner.parts()))
+      if (field.text == name)
+        return &value;
+  return nullptr;
 }
 
 } // namespace
@@ -67,15 +78,26 @@ Object Evaluator::valueOf(const Node &node) {
   }
 }
 
+const Object *Evaluator::find(const Node &path) {
+  if (path.kind == Node::Attribute) {
+    const Object *owner = find(path[0]);
+    return owner ? storedIn(*owner, path.text) : nullptr;
+  }
+  if (path.kind == Node::Name)
+    for (const Scope *scope : {&frame().locals, &frame().module->names, &prelude.names})
+      if (const auto found = scope->find(path.text); found != scope->end())
+        return &found->second;
+  return nullptr;
+}
+
 Object Evaluator::lookUp(const Node &name) {
-  for (const Scope *scope : {&frame().names, &frames[0].names})
-    if (const auto found = scope->find(name.text); found != scope->end()) {
-      if (found->second.items(Group::Unset))
-        reject("{} has no value here: only a number or a tile in registers, set on every path, crosses a "
-               "run-time loop or branch",
-               name.text);
-      return found->second;
-    }
+  if (const Object *found = find(name)) {
+    if (found->items(Group::Unset))
+      reject("{} has no value here: only a number or a tile in registers, set on every path, crosses a "
+             "run-time loop or branch",
+             name.text);
+    return *found;
+  }
   const std::optional<Object> builtin = predefined(name.text);
   if (!builtin)
     reject("{} is not defined", name.text);
@@ -103,7 +125,13 @@ Object Evaluator::operation(const Node &node) {
 }
 
 Object Evaluator::attribute(const Node &node) {
+  if (const Object *found = find(node)) // This spares a copy of the whole record.
+    return *found;
   const Object object = evaluate(node[0]);
+  if (const Object *stored = storedIn(object, node.text))
+    return *stored;
+  if (object.recordClass())
+    return method(object, node);
   const Value value = object.items(Group::Span) ? ir("a span").registers(object) : object.value();
   if (!value || isa<RingType>(value.getType()) || (node.text != "shape" && node.text != "dtype"))
     reject("{} has no attribute {}", object.describe(), node.text);
@@ -143,98 +171,17 @@ Object Evaluator::subscript(const Node &node) {
 
 Object Evaluator::comprehension(const Node &node) {
   const Object sequence = evaluate(node[1]);
-  Scope outer = copyOf(frame().names);
+  Scope outer = copyOf(frame().locals);
+  // Even at the top level, the targets are the comprehension's own.
+  const bool atTopLevel = std::exchange(frame().atTopLevel, false);
   std::vector<Object> items;
   for (const Object &item : sequence.tuple("what a comprehension runs over (see unrolled)")) {
     assign(node[0], item);
     items.push_back(evaluate(node[2]));
   }
-  frame().names = std::move(outer);
+  frame().locals = std::move(outer);
+  frame().atTopLevel = atTopLevel;
   return tupleOf(std::move(items));
-}
-
-Evaluator::Arguments Evaluator::evaluateAll(ArrayRef<Node> nodes) {
-  Arguments arguments;
-  for (const Node &node : nodes) {
-    if (node.kind == Node::Keyword) {
-      arguments.keywords.emplace_back(node.text, evaluate(node[0]));
-    } else if (node.kind == Node::Starred) {
-      const Object sequence = evaluate(node[0]);
-      llvm::append_range(arguments.positional, sequence.tuple("what * unpacks"));
-    } else {
-      arguments.positional.push_back(evaluate(node));
-    }
-    if (arguments.positional.size() > kMaxItems)
-      reject("a call or tuple has at most {} items", kMaxItems);
-  }
-  return arguments;
-}
-
-std::vector<Object> Evaluator::bind(const Node &definition, Arguments arguments) {
-  ArrayRef<Object> positional = arguments.positional;
-  spend(definition[0].children.size());
-  std::vector<Object> bound;
-  for (const Node &parameter : definition[0].children) {
-    const auto keyword =
-        llvm::find_if(arguments.keywords, [&](auto &entry) { return entry.first == parameter.text; });
-    if (parameter.text[0] == '*') {
-      bound.push_back(tupleOf(std::exchange(positional, {}).vec()));
-    } else if (!positional.empty()) {
-      bound.push_back(positional.consume_front());
-    } else if (keyword != arguments.keywords.end()) {
-      bound.push_back(keyword->second);
-      arguments.keywords.erase(keyword);
-    } else if (parameter[1].kind != Node::Absent) {
-      frames.emplace_back();
-      bound.push_back(evaluate(parameter[1]));
-      frames.pop_back();
-    } else {
-      reject("{} needs its argument {}", definition.text, parameter.text);
-    }
-  }
-  if (!positional.empty())
-    reject("{} takes {} arguments, but got {}", definition.text, bound.size(), arguments.positional.size());
-  if (!arguments.keywords.empty())
-    reject("{} has no argument {}, or got it twice", definition.text, arguments.keywords[0].first);
-  return bound;
-}
-
-Object Evaluator::call(const Node &node) {
-  const Object callee = evaluate(node[0]);
-  Arguments arguments = evaluateAll(ArrayRef(node.children).drop_front());
-  moveTo(node);
-  if (const auto *dtype = callee.get<DType>()) {
-    if (arguments.positional.size() != 1 || !arguments.keywords.empty())
-      reject("{} converts one value", nameOf(*dtype));
-    return ir(nameOf(*dtype)).convert(arguments.positional[0], *dtype);
-  }
-  const auto *builtin = callee.get<const Builtin *>();
-  if (!builtin && !callee.get<const Node *>())
-    reject("{} cannot be called", callee.describe());
-  const Node &definition = builtin ? (*builtin)->definition() : **callee.get<const Node *>();
-  const std::vector<Object> bound = bind(definition, std::move(arguments));
-  // Defaults and bodies move the builder's location, which stays put while the line does.
-  auto comeBack = [&] {
-    frame().at = nullptr;
-    moveTo(node);
-  };
-  comeBack();
-  Object result =
-      builtin ? (*builtin)->run({definition.text, bound, builder}) : callFunction(definition, bound);
-  comeBack();
-  return result;
-}
-
-Object Evaluator::callFunction(const Node &definition, const std::vector<Object> &arguments) {
-  if (frames.size() > kMaxCallDepth)
-    reject("calls nest at most {} deep", kMaxCallDepth);
-  frames.emplace_back();
-  for (auto [parameter, argument] : llvm::zip(definition[0].children, arguments))
-    frame().names[StringRef(parameter.text).ltrim('*')] = argument;
-  execute(definition[1]);
-  Object result = frame().result.value_or(Object());
-  frames.pop_back();
-  return result;
 }
 
 } // namespace moejit::compiler

@@ -120,6 +120,26 @@ std::optional<Constant> Object::constant() const {
   return std::visit(convert, static_cast<const variant &>(*this));
 }
 
+const Definition *Object::recordClass() const {
+  const auto *record = items(Group::Record);
+  return record ? record->front().get<Definition>() : nullptr;
+}
+
+llvm::ArrayRef<Object> Object::parts() const {
+  if (const auto *record = items(Group::Record))
+    return llvm::ArrayRef(*record).drop_front();
+  return items(Group::Tuple) ? llvm::ArrayRef(*items(Group::Tuple)) : llvm::ArrayRef<Object>();
+}
+
+Object Object::withParts(llvm::function_ref<Object(const Object &)> change) const {
+  Group changed{get<Group>()->kind, {}};
+  if (const Definition *type = recordClass())
+    changed.items.emplace_back(*type);
+  for (const Object &part : parts())
+    changed.items.push_back(change(part));
+  return changed;
+}
+
 int64_t Object::integer(std::string_view what) const {
   if (!get<int64_t>())
     reject("{} must be a constant integer, but is {}", what, describe());
@@ -158,7 +178,13 @@ std::string Object::describe() const {
     return describeValue(value());
   if (const auto *tuple = items(Group::Tuple))
     return fmt::format("a tuple of {}", tuple->size());
-  if (const auto *group = get<Group>())
+  if (const Definition *type = recordClass())
+    return "a record " + type->node->text;
+  if (const auto *definition = get<Definition>(); definition && definition->node->kind == Node::Class)
+    return "the class " + definition->node->text;
+  if (const auto *module = get<Module *>())
+    return (*module)->name;
+  if (const auto *group = get<Group>(); group && group->kind != Group::Method)
     return std::array{"", "a span", "a range", "a range", "a window", "a tensor type", "':'", "unset"}.at(
         group->kind);
   return isNone() ? "None" : "a function";

@@ -4,6 +4,7 @@
 #include "moejit/parameters.h"
 
 #include "mlir/IR/Value.h"
+#include "llvm/ADT/StringMap.h"
 
 #include <fmt/format.h>
 #include <stdexcept>
@@ -12,6 +13,13 @@ namespace moejit::compiler {
 
 struct Object;
 struct Builtin;
+struct Module;
+
+/// A function or a record's class, and the module whose names it sees.
+struct Definition {
+  const Node *node;
+  Module *module;
+};
 
 /// An object that is made of others. Each kind's comment gives its items.
 struct Group {
@@ -24,6 +32,8 @@ struct Group {
     TensorType, ///< dtype, extents...
     Whole,      ///< none: it is the index `:`
     Unset,      ///< none: it is what a name holds after run-time control flow that may not have set it
+    Record,     ///< class, fields...
+    Method,     ///< function, record
   };
   Kind kind;
   std::vector<Object> items;
@@ -31,7 +41,7 @@ struct Group {
 
 /// What an expression evaluates to. An `mlir::Value` is known at run time; all else is known now.
 struct Object : std::variant<std::monostate, bool, int64_t, double, std::string, DType, mlir::Value, Group,
-                             const Node *, const Builtin *> {
+                             Definition, const Builtin *, Module *> {
   using variant::variant;
 
   static Object of(const Constant &constant);
@@ -47,6 +57,12 @@ struct Object : std::variant<std::monostate, bool, int64_t, double, std::string,
   /// The run-time value, else a null one.
   mlir::Value value() const { return get<mlir::Value>() ? *get<mlir::Value>() : mlir::Value(); }
   std::optional<Constant> constant() const;
+  /// The class of a record, else null.
+  const Definition *recordClass() const;
+  /// What a tuple or a record holds, else nothing.
+  llvm::ArrayRef<Object> parts() const;
+  /// A tuple or a record like this one, with `change` applied to each of its parts.
+  Object withParts(llvm::function_ref<Object(const Object &)> change) const;
 
   // Each of these rejects any other object, and calls it `what`.
   int64_t integer(std::string_view what) const;
@@ -57,6 +73,14 @@ struct Object : std::variant<std::monostate, bool, int64_t, double, std::string,
 
   /// For error messages: a constant's value, or the type of anything else.
   std::string describe() const;
+};
+
+using Scope = llvm::StringMap<Object>;
+
+/// Names that are reached with a dot: those of a file's top level, of a folder, or of `target`.
+struct Module {
+  std::string name;
+  Scope names = {};
 };
 
 inline Object tupleOf(std::vector<Object> items) { return Group{Group::Tuple, std::move(items)}; }

@@ -96,7 +96,7 @@ private:
 
   Node statement() {
     const Nesting nesting(*this);
-    if (at("@") || at("def"))
+    if (at("@") || at("def") || at("class"))
       return definition();
     if (accept("if"))
       return conditional();
@@ -116,12 +116,10 @@ private:
       return node(Node::Block);
     if (accept("return"))
       return node(Node::Return, "", peek().kind == Token::Newline ? node(Node::Name, "None") : expressions());
-    if (accept("from")) {
-      Node import = node(Node::Import, name());
-      expect("import");
-      expect("*");
-      return import;
-    }
+    if (accept("import"))
+      return import();
+    if (accept("from"))
+      return importFrom();
     if (peek().kind == Token::Name && !at("not") && std::ranges::count(kKeywords, peek().text) > 0)
       reject(fmt::format("a statement of the tile language cannot start with '{}'", peek().text));
     Node first = expressions();
@@ -138,10 +136,52 @@ private:
     return assign;
   }
 
-  Node block() {
+  Node import() {
+    Node result = node(Node::Import);
+    do {
+      result.text += result.text.empty() ? "" : ".";
+      result.text += result.children.emplace_back(node(Node::Name, name())).text;
+    } while (accept("."));
+    if (accept("as"))
+      result.children = {node(Node::Name, name())};
+    return result;
+  }
+
+  Node importFrom() {
+    Node result = node(Node::ImportFrom);
+    while (accept("."))
+      result.text += ".";
+    if (result.text.empty() || !at("import"))
+      for (result.text += name(); accept(".");)
+        result.text += "." + name();
+    expect("import");
+    if (accept("*")) {
+      result.kind = Node::Include;
+      return result;
+    }
+    const bool bracketed = accept("(");
+    do
+      result.children.push_back(importedName());
+    while (accept(",") && !(bracketed && at(")")));
+    if (bracketed)
+      expect(")");
+    return result;
+  }
+
+  Node importedName() {
+    Node original = node(Node::Name, name());
+    std::string local = accept("as") ? name() : original.text;
+    return node(Node::Keyword, std::move(local), std::move(original));
+  }
+
+  void openBlock() {
     expect(":");
     if (!accept(Token::Newline) || !accept(Token::Indent))
       expected("an indented block");
+  }
+
+  Node block() {
+    openBlock();
     return statementsUntil(Token::Dedent);
   }
 
@@ -168,14 +208,43 @@ private:
       decorator = expression();
       accept(Token::Newline);
     }
+    Node result = accept("class") ? record() : function();
+    result.children.push_back(std::move(decorator));
+    return result;
+  }
+
+  Node function() {
     expect("def");
     Node result = node(Node::Def, name());
     expect("(");
     result.children.push_back(list(node(Node::Tuple), ")", &Parser::parameter));
     if (result[0].children.size() > kMaxParameters)
       reject(fmt::format("a function has at most {} parameters", kMaxParameters));
+    if (accept("->"))
+      expression(); // As in Python, the annotation is for the reader.
     result.children.push_back(block());
-    result.children.push_back(std::move(decorator));
+    return result;
+  }
+
+  Node record() {
+    Node result = node(Node::Class, name()), fields = node(Node::Tuple), methods = node(Node::Block);
+    for (openBlock(); !accept(Token::Dedent);) {
+      if (at("@") || at("def")) {
+        methods.children.push_back(statement());
+        continue;
+      }
+      if (!accept(Token::String) && !accept("pass")) {
+        if (!at(":", 1))
+          reject("a record holds only fields, written 'name: type', and methods");
+        fields.children.push_back(parameter());
+      }
+      if (!accept(Token::Newline))
+        expected("the end of the line");
+    }
+    if (fields.children.size() + methods.children.size() > kMaxParameters)
+      reject(fmt::format("a record has at most {} fields and methods", kMaxParameters));
+    result.children.push_back(std::move(fields));
+    result.children.push_back(std::move(methods));
     return result;
   }
 

@@ -14,49 +14,60 @@ bool calls(const Node &node, std::string_view name) {
   return node.kind == Node::Call && node[0].kind == Node::Name && node[0].text == name;
 }
 
-void collectTargets(const Node &target, Names &names) {
+void collectTargets(const Node &target, Names &found) {
   if (target.kind == Node::Name)
-    names.insert(target.text);
+    found.insert(target.text);
   for (const Node &child : target.children)
-    collectTargets(child, names);
+    collectTargets(child, found);
 }
 
-void collectAssigned(const Node &statement, Names &names) {
+void collectAssigned(const Node &statement, Names &found) {
   if (statement.kind == Node::Assign)
     for (const Node &target : llvm::drop_end(statement.children))
-      collectTargets(target, names);
+      collectTargets(target, found);
   if (statement.kind == Node::For)
-    collectTargets(statement[0], names);
+    collectTargets(statement[0], found);
   for (const Node &child : statement.children)
-    collectAssigned(child, names);
+    collectAssigned(child, found);
 }
 
 Object unset() { return Group{Group::Unset, {}}; }
 
-/// Whether control flow can pass the object on: numbers, tiles in registers, and tuples of those.
+/// Whether control flow can pass the object on: numbers, tiles in registers, and tuples and records of those.
+/// A record's field may also be None.
 bool isCarried(const Object &object) {
-  if (const auto *items = object.items(Group::Tuple))
-    return llvm::all_of(*items, isCarried);
+  if (object.items(Group::Tuple) || object.recordClass())
+    return llvm::all_of(object.parts(), [&](const Object &part) {
+      return isCarried(part) || (part.isNone() && object.recordClass());
+    });
   const Value value = object.value();
   return object.isNumber() || (value && (inRegisters(value) || value.getType().isIntOrFloat()));
 }
 
+/// Whether two objects have records of the same classes, with the same fields None, in the same places.
+bool haveSameRecords(const Object &a, const Object &b) {
+  auto classOf = [](const Object &object) {
+    return object.recordClass() ? object.recordClass()->node : nullptr;
+  };
+  return classOf(a) == classOf(b) && a.isNone() == b.isNone() &&
+         llvm::all_of(llvm::zip(a.parts(), b.parts()),
+                      [](const auto &pair) { return std::apply(haveSameRecords, pair); });
+}
+
 void flatten(const Object &object, std::vector<Object> &leaves) {
-  if (const auto *items = object.items(Group::Tuple))
-    for (const Object &item : *items)
-      flatten(item, leaves);
-  else
+  if (object.items(Group::Tuple) || object.recordClass())
+    for (const Object &part : object.parts())
+      flatten(part, leaves);
+  else if (!object.isNone())
     leaves.push_back(object);
 }
 
 /// An object shaped like `pattern`, whose leaves are taken from the front of `values`.
 Object unflatten(const Object &pattern, ValueRange &values) {
-  if (const auto *items = pattern.items(Group::Tuple)) {
-    std::vector<Object> rebuilt;
-    for (const Object &item : *items)
-      rebuilt.push_back(unflatten(item, values));
-    return tupleOf(std::move(rebuilt));
-  }
+  if (pattern.get<Group>())
+    return pattern.withParts([&](const Object &part) { return unflatten(part, values); });
+  if (pattern.isNone())
+    return pattern;
   const Value first = values.front();
   values = values.drop_front();
   return first;
@@ -68,7 +79,7 @@ void carry(Builder &ir, const std::string &name, const Object &object, const Obj
   std::vector<Object> leaves, others;
   flatten(object, leaves);
   flatten(like, others);
-  bool alike = leaves.size() == others.size() && isCarried(object);
+  bool alike = leaves.size() == others.size() && isCarried(object) && haveSameRecords(object, like);
   for (size_t i = 0; alike && i < leaves.size(); ++i) {
     const Value other = others[i].value();
     values.push_back(ir.registers(leaves[i], other ? other.getType() : Type()));
@@ -97,7 +108,7 @@ void Evaluator::execute(const Node &statement) {
   case Node::Assign: {
     const Node &right = statement.children.back();
     const bool declares = calls(right, "parameter") || calls(right, "tunable");
-    if (declares && (frames.size() > 1 || statement[0].kind != Node::Name))
+    if (declares && (!frame().atTopLevel || statement[0].kind != Node::Name))
       reject("{} must be assigned to one name, at the top level", right[0].text);
     const Object value = declares ? declaration(statement[0].text, right) : evaluate(right);
     for (const Node &target : llvm::drop_end(statement.children))
@@ -112,24 +123,31 @@ void Evaluator::execute(const Node &statement) {
       execute(statement[condition.truth("a branch's condition") ? 1 : 2]);
     return;
   }
+  case Node::String: // A docstring.
+    return;
   case Node::For:
     loop(statement);
     return;
   case Node::Return: {
-    if (frames.size() == 1 || frame().runTimeDepth > 0)
+    if (frame().atTopLevel || frame().runTimeDepth > 0)
       reject("return must stand in a function, outside every run-time loop and branch");
     Object result = evaluate(statement[0]);
     frame().result = std::move(result);
     return;
   }
   case Node::Def:
+  case Node::Class:
     define(statement);
     return;
+  case Node::Include:
   case Node::Import:
+  case Node::ImportFrom:
     reject("an import must stand at the top level, outside every branch");
   default:
     if (calls(statement, "require"))
       require(statement);
+    else if (calls(statement, "export") && !find(statement[0]))
+      exportConstants(statement);
     else
       evaluate(statement);
   }
@@ -139,9 +157,11 @@ void Evaluator::assign(const Node &target, const Object &value) {
   spend(1);
   if (target.kind == Node::Name) {
     spendOn(value);
-    frame().names[target.text] = value;
+    names()[target.text] = value;
     return;
   }
+  if (target.kind == Node::Attribute)
+    reject("{} cannot be assigned to: records, modules and target are read-only", target.text);
   if (target.kind != Node::Tuple)
     reject("only names can be assigned to; tiles are immutable, and store() writes to a tensor");
   const std::vector<Object> &items = value.tuple("what is unpacked");
@@ -177,7 +197,7 @@ void Evaluator::runTimeLoop(const Node &statement, const Group &range) {
   std::map<std::string, Object> carried;
   SmallVector<Value> initial, yielded;
   for (const std::string &name : assigned) {
-    const Object before = std::exchange(frame().names[name], unset());
+    const Object before = std::exchange(names()[name], unset());
     spendOn(before);
     if (isCarried(before) && !counters.contains(name)) {
       carried[name] = before;
@@ -186,7 +206,7 @@ void Evaluator::runTimeLoop(const Node &statement, const Group &range) {
   }
   auto rebind = [&](ValueRange values) {
     for (auto &[name, object] : carried)
-      frame().names[name] = object = unflatten(object, values);
+      names()[name] = object = unflatten(object, values);
   };
 
   auto loop = scf::ForOp::create(ir, bounds[0], bounds[1], bounds[2], initial, [](auto &&...) {});
@@ -201,11 +221,11 @@ void Evaluator::runTimeLoop(const Node &statement, const Group &range) {
 
   moveTo(statement);
   for (const auto &[name, before] : carried)
-    carry(ir, name, frame().names[name], before, yielded);
+    carry(ir, name, names()[name], before, yielded);
   scf::YieldOp::create(ir, yielded);
   ir.setInsertionPointAfter(loop);
   for (const std::string &name : assigned)
-    frame().names[name] = unset();
+    names()[name] = unset();
   rebind(loop.getResults());
 }
 
@@ -213,13 +233,13 @@ void Evaluator::runTimeBranch(const Node &statement, Value condition) {
   Builder &ir = *builder;
   // The result types are known only after both arms, so they are built in a draft.
   auto draft = scf::IfOp::create(ir, TypeRange(), condition, /*addThenBlock=*/true, /*addElseBlock=*/true);
-  const Scope before = copyOf(frame().names);
+  const Scope before = copyOf(names());
   std::array<Scope, 2> after;
   ++frame().runTimeDepth;
   for (const unsigned arm : {0, 1}) {
     ir.setInsertionPointToEnd(&draft->getRegion(arm).front());
     execute(statement[arm + 1]);
-    after.at(arm) = std::exchange(frame().names, copyOf(before));
+    after.at(arm) = std::exchange(names(), copyOf(before));
   }
   --frame().runTimeDepth;
 
@@ -232,7 +252,7 @@ void Evaluator::runTimeBranch(const Node &statement, Value condition) {
   for (const std::string &name : assigned) {
     const std::array values{after[0].lookup(name), after[1].lookup(name)};
     const bool agreed = values[0].constant() && values[0].constant() == values[1].constant();
-    frame().names[name] = agreed ? values[0] : unset();
+    names()[name] = agreed ? values[0] : unset();
     if (agreed || !llvm::all_of(values, isCarried))
       continue;
     merged[name] = values[0];
@@ -253,7 +273,7 @@ void Evaluator::runTimeBranch(const Node &statement, Value condition) {
   ir.setInsertionPointAfter(branch);
   ValueRange results = branch.getResults();
   for (const auto &[name, pattern] : merged)
-    frame().names[name] = unflatten(pattern, results);
+    names()[name] = unflatten(pattern, results);
 }
 
 } // namespace moejit::compiler

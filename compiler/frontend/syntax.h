@@ -39,8 +39,11 @@ struct Node {
     If,            ///< condition, block, block
     For,           ///< target, sequence, block
     Return,        ///< value
-    Import,        ///< module
+    Include,       ///< module: `from module import *`
+    Import,        ///< module; the name that it gets, or one name for each part of a dotted one
+    ImportFrom,    ///< module; for each import a keyword: the name that it gets, and its name there
     Def,           ///< name; tuple of parameters, block, decorator if any
+    Class,         ///< name; tuple of fields as parameters, block of methods, decorator if any
     Parameter,     ///< name, with a leading * if it takes the rest; annotation, default
     Absent,
   };
@@ -52,6 +55,7 @@ struct Node {
   std::vector<Node> children;
 
   const Node &operator[](std::size_t i) const { return children[i]; }
+  bool isImport() const { return kind == Include || kind == Import || kind == ImportFrom; }
 };
 
 /// Parses a template into a block. The nodes refer to `file`, which must outlive them. Throws TemplateError.

@@ -18,41 +18,67 @@ std::string describeOverlaps(const Parameters &overlaps) {
   return fmt::format("{}", fmt::join(std::views::keys(overlaps), " and "));
 }
 
+/// The device is not known yet. No architecture takes what Hopper refuses, unless the template reads
+/// `target`.
+void checkForSomeTarget(const compiler::Template &source, const Parameters &parameters) try {
+  compiler::check(source, parameters, compiler::kHopper);
+} catch (const TemplateError &) {
+  auto takesIt = [&](const compiler::Target &target) {
+    try {
+      compiler::check(source, parameters, target);
+      return true;
+    } catch (const TemplateError &) {
+      return false;
+    }
+  };
+  if (!source.mentions("target") || std::ranges::none_of(compiler::kTargets, takesIt))
+    throw;
+}
+
 } // namespace
 
 struct Kernel::State {
   /// The kernel on one device, for one way in which its arguments overlap.
-  struct Variant {
+  struct Loaded {
     std::shared_ptr<runtime::Program> program;
     const runtime::Runner *runner;
     bool allowsManyPrograms;
   };
 
   State(std::shared_ptr<const compiler::Template> source, Parameters parameters)
-      : declared(compiler::declaredSignature(*source, parameters)), source(std::move(source)),
-        parameters(std::move(parameters)) {}
+      : source(std::move(source)), parameters(std::move(parameters)) {}
 
-  const Variant &variant(int device, const Parameters &overlaps) {
+  /// By device, since a template may declare its arguments by `target`.
+  const compiler::Signature &declared(int device) {
     const std::scoped_lock lock(mutex);
-    std::map<Parameters, Variant> &own = variants[device];
+    const auto found = signatures.find(device);
+    if (found != signatures.end())
+      return found->second;
+    return signatures
+        .emplace(device, compiler::declaredSignature(*source, parameters, *runtime::gpuOf(device).target))
+        .first->second;
+  }
+
+  const Loaded &loaded(int device, const Parameters &overlaps) {
+    const std::scoped_lock lock(mutex);
+    std::map<Parameters, Loaded> &own = byDevice[device];
     const auto found = own.find(overlaps);
     return found != own.end() ? found->second : own.emplace(overlaps, load(device, overlaps)).first->second;
   }
 
-  const compiler::Signature declared;
-
 private:
-  Variant load(int device, const Parameters &overlaps) const {
+  Loaded load(int device, const Parameters &overlaps) const {
+    const compiler::Target &target = *runtime::gpuOf(device).target;
     Parameters all = overlaps;
     all.insert(parameters.begin(), parameters.end());
     bool allowsManyPrograms = true;
     try {
-      allowsManyPrograms = overlaps.empty() || compiler::overlapsAllowManyPrograms(*source, all);
+      allowsManyPrograms = overlaps.empty() || compiler::overlapsAllowManyPrograms(*source, all, target);
     } catch (const TemplateError &error) {
-      runtime::refuse("{}, which {} cannot keep in order: {}", describeOverlaps(overlaps), declared.name,
-                      error.what());
+      runtime::refuse("{}, which {} cannot keep in order: {}", describeOverlaps(overlaps),
+                      signatures.at(device).name, error.what());
     }
-    auto program = runtime::tileProgram(source, std::move(all), *runtime::gpuOf(device).target);
+    auto program = runtime::tileProgram(source, std::move(all), target);
     const runtime::CompileScope hasNoWarmUp;
     const runtime::Runner &runner = program->on(device);
     return {std::move(program), &runner, allowsManyPrograms};
@@ -61,7 +87,8 @@ private:
   std::shared_ptr<const compiler::Template> source;
   Parameters parameters;
   std::mutex mutex;
-  std::map<int, std::map<Parameters, Variant>> variants;
+  std::map<int, compiler::Signature> signatures;
+  std::map<int, std::map<Parameters, Loaded>> byDevice;
 };
 
 Kernel::Kernel(const std::filesystem::path &file, const Parameters &parameters) {
@@ -69,8 +96,7 @@ Kernel::Kernel(const std::filesystem::path &file, const Parameters &parameters) 
   auto source =
       std::make_shared<const compiler::Template>(file.filename().string(), runtime::readFile(file),
                                                  compiler::Template::folder(file.parent_path().string()));
-  // No architecture takes what Hopper refuses.
-  compiler::check(*source, parameters, compiler::kHopper);
+  checkForSomeTarget(*source, parameters);
   state = std::make_shared<State>(std::move(source), parameters);
 }
 
@@ -82,21 +108,22 @@ void Kernel::launch(std::span<const KernelArgument> arguments, int programs, Str
       arguments, [](const KernelArgument &argument) { return std::holds_alternative<Tensor>(argument); });
   const int device = tensor == arguments.end() ? kCpu : std::get<Tensor>(*tensor).device;
   const runtime::StreamScope scope(device, stream);
-  runtime::checkArguments(state->declared, arguments, device);
-  const Parameters overlaps = runtime::findOverlaps(state->declared, arguments);
-  const State::Variant &variant = state->variant(device, overlaps);
+  const compiler::Signature &declared = state->declared(device);
+  runtime::checkArguments(declared, arguments, device);
+  const Parameters overlaps = runtime::findOverlaps(declared, arguments);
+  const State::Loaded &loaded = state->loaded(device, overlaps);
   // Only the compiled code knows the alignment that it needs.
-  runtime::checkArguments(variant.runner->signature(), arguments, device);
+  runtime::checkArguments(loaded.runner->signature(), arguments, device);
 
-  if (!variant.allowsManyPrograms && programs != 1) {
+  if (!loaded.allowsManyPrograms && programs != 1) {
     const std::string cause = fmt::format("{}, and one program of {} may touch what another writes",
-                                          describeOverlaps(overlaps), state->declared.name);
+                                          describeOverlaps(overlaps), declared.name);
     if (programs > 1)
       runtime::refuse("{}; so programs must be 1, but is {}", cause, programs);
     runtime::warn(cause + "; so it runs as a single program");
     programs = 1;
   }
-  variant.runner->run(arguments, programs > 0 ? programs : variant.runner->residentPrograms(), stream);
+  loaded.runner->run(arguments, programs > 0 ? programs : loaded.runner->residentPrograms(), stream);
 }
 
 } // namespace moejit

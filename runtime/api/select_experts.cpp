@@ -94,7 +94,7 @@ const Runner &runnerFor(const Choice &choice) {
   const std::scoped_lock lock(mutex);
   std::shared_ptr<Program> &program = programs[choice];
   if (!program)
-    program = tileProgram(builtInTemplate("route"),
+    program = tileProgram(builtInTemplate("kernels/route"),
                           {{"E", choice.experts},
                            {"TOPK", choice.topk},
                            {"LOGITS", choice.logits},

@@ -84,9 +84,9 @@ private:
 
 } // namespace
 
-Program::Program(std::string file, std::string_view source, Parameters parameters,
+Program::Program(const std::string &file, std::string_view source, Parameters parameters,
                  const compiler::Target &target)
-    : fileName(std::move(file)), values(std::move(parameters)), architecture(target),
+    : fileName(fs::path(file).filename()), values(std::move(parameters)), architecture(target),
       watchdog(isSet("MOEJIT_WATCHDOG")),
       title(fmt::format("{} for {} {}", fileName, target.name, describe(values))),
       digest(compiler::digest(

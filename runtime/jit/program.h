@@ -17,7 +17,7 @@ public:
   Program &operator=(const Program &) = delete;
   virtual ~Program() = default;
 
-  /// The source's file name.
+  /// The source's file name, without its folder.
   const std::string &file() const { return fileName; }
   const compiler::Target &target() const { return architecture; }
   /// A digest of the source, the parameters, the target and the toolchain.
@@ -30,7 +30,8 @@ public:
   const Runner &on(int device);
 
 protected:
-  Program(std::string file, std::string_view source, Parameters parameters, const compiler::Target &target);
+  Program(const std::string &file, std::string_view source, Parameters parameters,
+          const compiler::Target &target);
 
   virtual Binary build(const compiler::Options &options) const = 0;
   virtual std::unique_ptr<Runner> interpret() const = 0;

@@ -14,7 +14,7 @@ std::optional<std::string> builtInText(const std::string &file);
 /// Changes whenever one of those files does.
 std::string builtInDigest();
 
-/// templates/`name`.tile, parsed, with `custom` as the text of custom.tile.
+/// A file in templates/, such as "kernels/down", parsed, with `custom` as the text of custom.tile.
 std::shared_ptr<const compiler::Template> builtInTemplate(const std::string &name,
                                                           const std::string &custom = "");
 

@@ -26,17 +26,22 @@ void refuseMixing(const compiler::Node &node) {
   std::ranges::for_each(node.children, refuseMixing);
 }
 
+bool isActivation(const compiler::Node &statement) {
+  return statement.kind == compiler::Node::Def && statement.text == "activation" &&
+         statement[2].kind == compiler::Node::Absent && !statement[0].children.empty() &&
+         statement[0].children.size() <= 2;
+}
+
 /// How many tiles a caller's function takes. Trying it out alone keeps its errors apart from a config's.
 std::int64_t inspectCustom(const std::string &source) {
   const compiler::Template alone("custom.tile", source);
-  const auto own = std::ranges::count(alone.statements(), "custom.tile", &compiler::Node::file);
-  const compiler::Node &definition = alone.statements().back();
-  if (own != 1 || definition.kind != compiler::Node::Def || definition.text != "activation" ||
-      definition[0].children.empty() || definition[0].children.size() > 2)
+  const std::vector<compiler::Node> &statements = alone.statements(alone.file());
+  if (statements.size() != 1 || !isActivation(statements.front()))
     refuse("activation must hold only `def activation(gate, up)` or `def activation(x)`");
+  const compiler::Node &definition = statements.front();
   refuseMixing(definition);
   const std::int64_t halves = std::ssize(definition[0].children);
-  compiler::check(*builtInTemplate("try_custom", source), {{"HALVES", halves}}, compiler::kHopper);
+  compiler::check(*builtInTemplate("kernels/try_custom", source), {{"HALVES", halves}}, compiler::kHopper);
   return halves;
 }
 

@@ -4,7 +4,6 @@
 #include "runtime/support/tensors.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace moejit::runtime {
 namespace {
@@ -46,9 +45,6 @@ bool Layer::widens() const {
     return blockColumns != 0 && blockColumns != 32 && blockColumns != 64 && blockColumns != 128;
   return quantization != None;
 }
-
-std::int64_t Layer::chunk() const { return widens() ? 4 * std::gcd(blockColumns, 128 / weightBits()) : 1; }
-std::int64_t Layer::arrangedWidth(std::int64_t width) const { return roundUp(width, chunk()); }
 
 Scaling scalingOf(Quantization quantization, bool inBlocks, bool perChannel) {
   return quantization == None                  ? Scaling::None
@@ -95,17 +91,18 @@ void checkLayer(const Layer &layer) {
 }
 
 Parameters parametersOf(const Layer &layer) {
+  constexpr std::array kGivenScales{"", "rows", "groups"}; // In the order of `Input`.
   return {{"E", layer.experts},
           {"H", layer.hidden},
           {"I", layer.intermediate},
           {"TOPK", layer.topk},
-          {"T", layer.activations},
-          {"W", asSigned(layer.weights())},
-          {"CODE", codeOf(layer)},
+          {"DTYPE", layer.activations},
+          {"WEIGHT_TYPE", asSigned(layer.weights())},
+          {"WEIGHT_BITS", layer.weightBits()},
+          {"ENCODING", codeOf(layer)},
           {"W1_ALIGNMENT", layer.w1Alignment},
           {"W2_ALIGNMENT", layer.w2Alignment},
           {"SCALE_ALIGNMENT", layer.scaleAlignment},
-          {"LONGEST_SUM", layer.longestSum()},
           {"W1_BIAS", orNothing(layer.w1Bias)},
           {"W2_BIAS", orNothing(layer.w2Bias)},
           {"SCALE_ROWS", std::max<std::int64_t>(layer.blockRows, 1)},
@@ -113,10 +110,10 @@ Parameters parametersOf(const Layer &layer) {
           {"SCALE_TYPE", asSigned(layer.scales)},
           {"STRIDED_SCALES", layer.stridedScales},
           {"ZERO_POINTS", layer.zeroPoints},
-          {"X_STATIC", layer.staticInputScale},
-          {"H_STATIC", layer.staticIntermediateScale},
-          {"X_GIVEN", layer.input != Input::Plain},
-          {"POWER_OF_TWO", layer.powerOfTwoScales},
+          {"STATIC_INPUT_SCALE", layer.staticInputScale},
+          {"STATIC_INTERMEDIATE_SCALE", layer.staticIntermediateScale},
+          {"GIVEN_INPUT_SCALES", kGivenScales.at(static_cast<size_t>(layer.input))},
+          {"POWER_OF_TWO_SCALES", layer.powerOfTwoScales},
           {"WEIGHT_ON_INPUT", layer.routerWeight == RouterWeight::OnInput},
           {"WEIGHT_ON_OUTPUT", layer.routerWeight == RouterWeight::OnOutput},
           {"ACTIVATION", layer.activation.name},

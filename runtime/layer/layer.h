@@ -54,18 +54,6 @@ struct Layer {
   bool quantizes() const { return quantization != Quantization::None && !widens(); }
   /// The dtype that the tensor cores get.
   DType operands() const { return quantizes() ? weights() : activations; }
-  /// Whether a launch quantises or arranges the input for the tensor cores.
-  bool preparesInput() const { return quantization != Quantization::None && input == Input::Plain; }
-  /// Whether a launch gives each row of the activations a copy of their static scale, or a mark that the row
-  /// has a NaN, which integers cannot hold.
-  bool marksNan() const { return operands() == DType::I8; }
-  /// The most columns that the tensor cores may add under one scale, or 0 for any number. They truncate sums
-  /// of FP8 to 14 bits, which costs products of one sign 1% for each 512, and a gated layer three times that.
-  std::int64_t longestSum() const { return operands() == DType::E4M3 && target->fp8Products ? 512 : 0; }
-  /// Columns of activations as the tensor cores get them.
-  std::int64_t arrangedWidth(std::int64_t width) const;
-  /// Columns that widened weights take at a time, as in widening.tile. 1 for other weights.
-  std::int64_t chunk() const;
   std::int64_t weightsPerExpert() const { return (activation.halves + 1) * hidden * intermediate; }
   /// Whether its code is for another architecture than its GPU's.
   bool isForced() const { return target->host != compiler::targetNamed(target->name).chip; }
@@ -87,7 +75,7 @@ constexpr bool isW8A8(Quantization quantization) {
 /// Throws ArgumentError unless the templates can run a layer of these sizes and formats.
 void checkLayer(const Layer &layer);
 
-/// The parameters that layer.tile declares.
+/// The parameters that templates/lib/layer.tile declares.
 Parameters parametersOf(const Layer &layer);
 
 /// Such as "E=16 top-1 H=5120 I=1024 fp8_w8a8 per channel".

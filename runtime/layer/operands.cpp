@@ -1,5 +1,6 @@
 #include "runtime/layer/operands.h"
 
+#include "moejit/error.h"
 #include "runtime/support/expectations.h"
 #include "runtime/support/tensors.h"
 
@@ -9,7 +10,7 @@
 namespace moejit::runtime {
 namespace {
 
-constexpr std::int64_t kLeastBlockM = 8, kLeastGroup = 32;
+constexpr std::int64_t kLeastBlockM = 8, kLeastGroup = 32, kWidestChunk = 128;
 
 /// Where each buffer starts in the workspace.
 struct Offsets {
@@ -19,13 +20,14 @@ struct Offsets {
       return std::exchange(end, end + (needed ? roundUp(bytes, kWorkspaceAlignment) : 0));
     };
     const std::int64_t count = tokens * layer.topk, size = sizeOf(layer.operands());
-    xPrepared = take(layer.preparesInput(), tokens * layer.arrangedWidth(layer.hidden) * size);
+    const std::int64_t chunk = layer.widens() ? kWidestChunk : 1;
+    const bool isPlain = layer.quantization == Quantization::None;
+    xPrepared = take(!isPlain && layer.input == Input::Plain, tokens * roundUp(layer.hidden, chunk) * size);
     xScale = take(layer.quantizes(), tokens * cdiv(layer.hidden, kLeastGroup) * 4);
     tiles = take(true, tileRows * 16);
     routes = take(true, count * 4);
     h = take(true, count * layer.intermediate * 2);
-    hPrepared = take(layer.quantization != Quantization::None,
-                     count * layer.arrangedWidth(layer.intermediate) * size);
+    hPrepared = take(!isPlain, count * roundUp(layer.intermediate, chunk) * size);
     hScale = take(layer.quantizes(), count * cdiv(layer.intermediate, kLeastGroup) * 4);
     y = take(layer.topk > 1, count * layer.hidden * 2);
   }
@@ -48,7 +50,7 @@ Tensor swapFirstAxes(Tensor tensor) {
   return tensor;
 }
 
-/// Widened weights are fetched as words.
+/// Weights that are dequantised are fetched as words.
 Tensor fetched(const Layer &layer, Tensor weights) {
   if (layer.widens()) {
     weights.dtype = DType::I32;
@@ -77,25 +79,25 @@ Tensor byBlock(const Layer &layer, const std::optional<Tensor> &given, std::int6
 
 } // namespace
 
-Operands::Operands(const Layer &layer, const MoeArguments &arguments, void *workspace,
-                   std::int64_t inputGroup, std::int64_t intermediateGroup)
+Operands::Operands(const Layer &layer, const LayerConstants &constants, const MoeArguments &arguments,
+                   void *workspace)
     : tokens(arguments.hiddenStates.shape[0]), x(arguments.hiddenStates), out(arguments.out),
       expertMap(arguments.expertMap.value_or(Tensor())) {
   const std::int64_t count = tokens * layer.topk;
   ids = view(arguments.topkIds, {count}, {1});
   routerWeights = view(arguments.topkWeights.value_or(Tensor()), {count}, {1});
   viewWeights(layer, arguments);
-  divide(layer, workspace, inputGroup, intermediateGroup);
+  divide(layer, constants, workspace);
   if (const auto &scale = arguments.a1Scale) {
     xStatic = view(*scale, {1}, {1});
-    if (layer.input != Input::Plain || !layer.marksNan())
+    if (layer.input != Input::Plain || !constants.marksNan)
       xScale = view(xStatic, {tokens, 1}, {0, 1});
   }
   if (const auto &given = arguments.a1qScale)
     xScale = elementCount(*given) == 1 ? view(*given, {tokens, 1}, {0, 1}) : *given;
   if (const auto &scale = arguments.a2Scale) {
     hStatic = view(*scale, {1}, {1});
-    if (!layer.marksNan())
+    if (!constants.marksNan)
       hScale = view(hStatic, {count, 1}, {0, 1});
   }
 }
@@ -122,8 +124,7 @@ void Operands::viewWeights(const Layer &layer, const MoeArguments &arguments) {
   w2Bias = arguments.w2Bias.value_or(Tensor());
 }
 
-void Operands::divide(const Layer &layer, void *workspace, std::int64_t inputGroup,
-                      std::int64_t intermediateGroup) {
+void Operands::divide(const Layer &layer, const LayerConstants &constants, void *workspace) {
   const std::int64_t count = tokens * layer.topk, hidden = layer.hidden, width = layer.intermediate;
   const Offsets offsets(layer, tokens);
   const auto address = reinterpret_cast<std::intptr_t>(workspace);
@@ -131,23 +132,31 @@ void Operands::divide(const Layer &layer, void *workspace, std::int64_t inputGro
   auto buffer = [&](std::int64_t offset, DType dtype, Extents shape) {
     return Tensor(base + offset, dtype, shape, x.device);
   };
-  xPrepared = layer.preparesInput()
-                  ? buffer(offsets.xPrepared, layer.operands(), {tokens, layer.arrangedWidth(hidden)})
+  auto groupsIn = [](std::int64_t columns, std::int64_t group) {
+    return group > 0 ? cdiv(columns, group) : 1;
+  };
+  xPrepared = constants.preparesInput
+                  ? buffer(offsets.xPrepared, layer.operands(), {tokens, roundUp(hidden, constants.chunk)})
                   : x;
-  xScale = buffer(offsets.xScale, DType::F32, {tokens, inputGroup > 0 ? cdiv(hidden, inputGroup) : 1});
+  xScale = buffer(offsets.xScale, DType::F32, {tokens, groupsIn(hidden, constants.inputGroup)});
   tiles = buffer(offsets.tiles, DType::I32, {offsets.tileRows, 4});
   routes = buffer(offsets.routes, DType::I32, {count});
   h = buffer(offsets.h, layer.activations, {count, width});
   hPrepared = layer.quantization == Quantization::None
                   ? h
-                  : buffer(offsets.hPrepared, layer.operands(), {count, layer.arrangedWidth(width)});
-  hScale =
-      buffer(offsets.hScale, DType::F32, {count, intermediateGroup > 0 ? cdiv(width, intermediateGroup) : 1});
+                  : buffer(offsets.hPrepared, layer.operands(), {count, roundUp(width, constants.chunk)});
+  hScale = buffer(offsets.hScale, DType::F32, {count, groupsIn(width, constants.intermediateGroup)});
   y = layer.topk > 1 ? buffer(offsets.y, layer.activations, {count, hidden}) : out;
 }
 
 std::size_t workspaceBytes(const Layer &layer, std::int64_t tokens) {
   return Offsets(layer, tokens).end + kWorkspaceAlignment;
+}
+
+void checkWorkspaceBounds(const LayerConstants &constants) {
+  if (kWidestChunk % constants.chunk != 0 || constants.inputGroup % kLeastGroup != 0 ||
+      constants.intermediateGroup % kLeastGroup != 0)
+    throw Error("the templates need wider chunks or more scales than the workspace has room for");
 }
 
 } // namespace moejit::runtime

@@ -1,16 +1,15 @@
 #pragma once
 
 #include "moejit/moe.h"
-#include "runtime/layer/layer.h"
+#include "runtime/layer/layer_constants.h"
 
 namespace moejit::runtime {
 
 /// Every tensor that a launch may take: the caller's, seen as the templates declare them, and the
 /// workspace's.
 struct Operands {
-  /// The groups are the columns per scale of the input and of the intermediate, or 0 for all.
-  Operands(const Layer &layer, const MoeArguments &arguments, void *workspace, std::int64_t inputGroup,
-           std::int64_t intermediateGroup);
+  Operands(const Layer &layer, const LayerConstants &constants, const MoeArguments &arguments,
+           void *workspace);
 
   std::int64_t tokens;
   Tensor x, out, ids, routerWeights, expertMap;
@@ -24,12 +23,15 @@ struct Operands {
 
 private:
   void viewWeights(const Layer &layer, const MoeArguments &arguments);
-  void divide(const Layer &layer, void *workspace, std::int64_t inputGroup, std::int64_t intermediateGroup);
+  void divide(const Layer &layer, const LayerConstants &constants, void *workspace);
 };
 
 inline constexpr std::int64_t kWorkspaceAlignment = 256;
 
 /// The workspace that a call needs with any config, at any alignment.
 std::size_t workspaceBytes(const Layer &layer, std::int64_t tokens);
+
+/// `workspaceBytes` is too hot to ask the templates, so it rests on bounds. Throws Error if they do not hold.
+void checkWorkspaceBounds(const LayerConstants &constants);
 
 } // namespace moejit::runtime

@@ -1,6 +1,7 @@
 #include "runtime/selection/projection.h"
 
 #include "runtime/selection/ranking.h"
+#include "runtime/variants/variant.h"
 
 #include <bit>
 #include <cmath>
@@ -38,14 +39,10 @@ std::int64_t sharedBytesOf(const Layer &layer, const TritonConfig &entry) {
 }
 
 TritonConfig project(const Layer &layer, const Config &config) {
-  const KernelConfig &first = config.front();
-  const bool vector = first("BLOCK_M") == 0;
-  TritonConfig entry{.blockM = powerOfTwo(first("BLOCK_M"), 16, 128),
-                     .blockN = powerOfTwo(layer.activation.halves * first("BLOCK_N"), 32, 256),
-                     .blockK = powerOfTwo(first("BLOCK_K"), 64, 256),
-                     .groupM = first("GROUP_M", 1),
-                     .warps = vector ? 4 : 4 * first("WARPGROUPS"),
-                     .stages = first("STAGES") > 0 ? first("STAGES") : 4};
+  TritonConfig entry = variantOf(config.front().name).sixKeys(layer, config);
+  entry.blockM = powerOfTwo(entry.blockM, 16, 128);
+  entry.blockN = powerOfTwo(entry.blockN, 32, 256);
+  entry.blockK = powerOfTwo(entry.blockK, 64, 256);
   // Triton reads one scale per step, and SGLang does not check that.
   if (layer.blockRows > 1 || (layer.blockColumns > 0 && isW8A8(layer.quantization)))
     entry.blockK =
@@ -84,7 +81,6 @@ Config realize(const Workload &workload, const TritonConfig &entry) {
       }
     }
   };
-  auto real = [](std::int64_t value) { return static_cast<double>(value); };
   settle(fixed, "BLOCK_M", real(entry.blockM));
   for (size_t i = 0; i < fixed.size(); ++i) {
     const auto one = std::span(fixed).subspan(i, 1);

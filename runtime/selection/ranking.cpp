@@ -1,7 +1,7 @@
 #include "runtime/selection/ranking.h"
 
 #include "runtime/support/messages.h"
-#include "runtime/variants/launches.h"
+#include "runtime/variants/registry.h"
 
 #include <algorithm>
 #include <cmath>
@@ -18,7 +18,7 @@ struct Axis {
   Constant *value;
   double *number;
 
-  void set(const Constant &choice) const { *number = numberOf(*value = choice); }
+  void set(const Constant &choice) const { *number = real(integerOf(*value = choice)); }
 };
 
 template <typename Visit>
@@ -33,43 +33,36 @@ void forEachSetting(std::span<const Axis> axes, const Visit &visit) {
   }
 }
 
-/// These hardly bear on the other tunables, so they are chosen afterwards, one at a time.
-bool isMinor(std::string_view name) {
-  return name == "STAGES" || name == "GROUP_M" || name == "RINGS" || name == "STREAM";
-}
-
-using Registers = std::array<double, 8>;
-
-Registers registersOf(const Tiling &t) {
-  return {
-      static_cast<double>(t.kind), t.blockM, t.blockN, t.blockK, t.downN, t.choices, t.warpgroups, t.overlap};
-}
-
 class Ranker {
 public:
   explicit Ranker(const Workload &workload) : workload(workload), model(workload) {}
 
   /// Rules out a kernel, and those that hold the same in registers.
-  void avoid(const KernelConfig &kernel) { avoided.insert(registersOf(Tiling(kernel))); }
+  void avoid(const KernelConfig &kernel) {
+    avoided[kernel.name].insert(model.estimatorFor(kernel).registerInputs());
+  }
 
   std::vector<KernelConfig> completions(const KernelConfig &fixed, size_t count) {
     if (std::ranges::any_of(tunablesOf(fixed.name),
                             [](const Tunable &tunable) { return tunable.choices.empty(); }))
       return {};
     KernelConfig kernel = fixed;
-    Tiling tiling(kernel);
+    KernelEstimator &estimator = model.estimatorFor(kernel);
+    const auto &spilling = avoided[kernel.name];
     std::vector<Axis> major, minor;
     for (const Tunable &tunable : tunablesOf(fixed.name))
-      if (!fixed.tunables.contains(tunable.name))
-        (isMinor(tunable.name) ? minor : major)
-            .emplace_back(Axis{&tunable, &kernel.tunables[tunable.name], &tiling[tunable.name]})
+      if (!fixed.tunables.contains(tunable.name)) {
+        const auto [number, role] = estimator.input(tunable.name);
+        (role == KernelEstimator::Role::Minor ? minor : major)
+            .emplace_back(Axis{&tunable, &kernel.tunables[tunable.name], number})
             .set(tunable.choices.front());
+      }
 
     std::multimap<double, Parameters> cheapest;
     forEachSetting(major, [&] {
-      const double cost = model.kernelTime(tiling);
+      const double cost = estimator.cost();
       if (std::isinf(cost) || (cheapest.size() == count + kSpares && cost >= cheapest.rbegin()->first) ||
-          avoided.contains(registersOf(tiling)))
+          (!spilling.empty() && spilling.contains(estimator.registerInputs())))
         return;
       cheapest.emplace(cost, kernel.tunables);
       if (cheapest.size() > count + kSpares)
@@ -81,8 +74,8 @@ public:
         for (const Axis &axis : *axes)
           axis.set(tunables.at(axis.tunable->name));
       for (const Axis &axis : minor)
-        minimize(axis, tiling);
-      refined.emplace(model.kernelTime(tiling), kernel);
+        minimize(axis, estimator);
+      refined.emplace(estimator.cost(), kernel);
     }
     std::vector<KernelConfig> ranked;
     for (auto &[cost, candidate] : refined)
@@ -129,10 +122,10 @@ private:
   static constexpr size_t kMostChecked = 40;
   static constexpr size_t kSpares = 8; ///< In case the minor tunables change the order.
 
-  void minimize(const Axis &axis, const Tiling &tiling) {
+  static void minimize(const Axis &axis, const KernelEstimator &estimator) {
     const Constant &best = *std::ranges::min_element(axis.tunable->choices, {}, [&](const Constant &choice) {
       axis.set(choice);
-      return model.kernelTime(tiling);
+      return estimator.cost();
     });
     axis.set(best);
   }
@@ -146,7 +139,8 @@ private:
 
   std::vector<Config> families(const Config &fixed) {
     std::vector<Config> all;
-    for (const std::vector<std::string> &names : variants()) {
+    for (const Variant *variant : variants()) {
+      const std::vector<std::string> names = variant->kernels();
       if (!fixed.empty() && fixed.front().name != names.front())
         continue;
       Config start = fixed;
@@ -168,7 +162,7 @@ private:
 
   const Workload &workload;
   CostModel model;
-  std::set<Registers> avoided;
+  std::map<std::string, std::set<std::vector<double>>> avoided; ///< By kernel, its `registerInputs`.
   std::map<std::string, std::vector<Tunable>> declared;
 };
 

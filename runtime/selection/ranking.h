@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/variants/cost_model.h"
+#include "runtime/variants/variant.h"
 
 namespace moejit::runtime {
 

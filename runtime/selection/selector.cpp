@@ -4,6 +4,7 @@
 #include "runtime/selection/projection.h"
 #include "runtime/selection/ranking.h"
 #include "runtime/support/messages.h"
+#include "runtime/variants/variant.h"
 
 #include <set>
 
@@ -17,11 +18,17 @@ constexpr std::array<std::int64_t, 20> kLadder{1,   2,   4,   8,    16,   32,   
 /// A table serves token counts up to this factor outside its keys.
 constexpr std::int64_t kReach = 2;
 
-/// Tiles for a few tokens would read each expert many times, and unsorted ones once per window. So across a
-/// wide gap in a table, the next in the look-up does better.
+bool suitsOnlyFewTokens(const Tuned &tuned) try {
+  const Config config = parsePartialConfig(tuned.config);
+  return variantOf(config.front().name).suitsOnlyFewTokens(config);
+} catch (const ArgumentError &) {
+  return false; // `choose` warns of it, if a call gets this entry.
+}
+
+/// Tiles for a few tokens would read each expert many times. So across a wide gap in a table, the next in the
+/// look-up does better.
 std::int64_t mostTokensFor(std::int64_t tokens, const Tuned &tuned) {
-  if (tuned.config.find("SORTED=False") != std::string::npos ||
-      tuned.config.find("_vector") != std::string::npos)
+  if (suitsOnlyFewTokens(tuned))
     return kReach * tokens;
   return tokens < kLadder.back() ? 2 * kReach * tokens : kMostRoutes;
 }

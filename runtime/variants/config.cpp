@@ -3,17 +3,17 @@
 #include "runtime/jit/program.h"
 #include "runtime/jit/sources.h"
 #include "runtime/support/messages.h"
+#include "runtime/variants/registry.h"
 
 #include <algorithm>
-#include <numeric>
 #include <regex>
 
 namespace moejit::runtime {
 namespace {
 
 bool isVariant(const Config &config) {
-  return std::ranges::any_of(variants(), [&](const std::vector<std::string> &names) {
-    return std::ranges::equal(names, config, {}, {}, &KernelConfig::name);
+  return std::ranges::any_of(variants(), [&](const Variant *variant) {
+    return std::ranges::equal(variant->kernels(), config, {}, {}, &KernelConfig::name);
   });
 }
 
@@ -29,58 +29,33 @@ std::int64_t integerOf(const Constant &choice) {
   return flag ? *flag : std::get<std::int64_t>(choice);
 }
 
-const std::vector<std::vector<std::string>> &variants() {
-  static const std::vector<std::vector<std::string>> kVariants{
-      {"gate_up", "down"}, {"fused"}, {"gate_up_vector", "down_vector"}};
-  return kVariants;
-}
-
-bool isShared(std::string_view tunable) { return std::ranges::count(kSharedTunables, tunable) > 0; }
-
-std::int64_t inputGroup(const Layer &layer, std::int64_t step) {
-  const bool grouped =
-      layer.input == Input::Plain ? !layer.staticInputScale : layer.input == Input::ScaledGroups;
-  return std::gcd(grouped && layer.quantizes() ? layer.blockColumns : 0, step);
-}
-
-std::int64_t intermediateGroup(const Layer &layer, std::int64_t chosen) {
-  return chosen > 0 || !layer.quantizes() || layer.staticIntermediateScale ? chosen : layer.blockColumns;
-}
-
 std::shared_ptr<const compiler::Template> templateOf(const Layer &layer, const std::string &name) {
-  return builtInTemplate(name, layer.activation.source);
-}
-
-std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, const std::string &name) {
-  return compiler::inspect(*templateOf(layer, name), parametersOf(layer)).tunables;
+  return builtInTemplate("kernels/" + name, layer.activation.source);
 }
 
 Parameters parametersOf(const Layer &layer, const KernelConfig &kernel) {
   Parameters parameters = parametersOf(layer);
   parameters.insert(kernel.tunables.begin(), kernel.tunables.end());
-  // A value of the wrong type is left for the template to refuse.
-  auto integer = [&](std::string_view tunable) {
-    const auto found = parameters.find(tunable);
-    const auto *value = found == parameters.end() ? nullptr : std::get_if<std::int64_t>(&found->second);
-    return value ? *value : 0;
-  };
-  const auto quantizes = parameters.find("QUANTIZES");
-  if (quantizes != parameters.end())
-    parameters["X_GROUP"] = inputGroup(layer, quantizes->second == Constant(true) ? integer("BLOCK_K") : 0);
   return parameters;
 }
 
+compiler::Declarations declarationsOf(const Layer &layer, const KernelConfig &kernel) {
+  return compiler::inspect(*templateOf(layer, kernel.name), parametersOf(layer, kernel), *layer.target);
+}
+
+std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, const std::string &name) {
+  return declarationsOf(layer, {name, {}}).tunables;
+}
+
 std::string whyInvalid(const Layer &layer, const KernelConfig &kernel) try {
-  const auto source = templateOf(layer, kernel.name);
-  const Parameters parameters = parametersOf(layer, kernel);
-  const compiler::Declarations declared = compiler::inspect(*source, parameters);
+  const compiler::Declarations declared = declarationsOf(layer, kernel);
   if (!declared.violation.empty())
     return declared.violation;
   const bool complete = std::ranges::all_of(
       declared.tunables, [&](const auto &tunable) { return kernel.tunables.contains(tunable.name); });
   if (!complete || declared.tunables.size() != kernel.tunables.size())
     return kernel.name + " needs a value for each of its tunables, and no other";
-  compiler::check(*source, parameters, *layer.target);
+  compiler::check(*templateOf(layer, kernel.name), parametersOf(layer, kernel), *layer.target);
   return {};
 } catch (const Error &error) {
   return error.what();
@@ -92,8 +67,9 @@ std::string whyInvalid(const Layer &layer, const Config &config) {
   for (const KernelConfig &kernel : config)
     if (std::string reason = whyInvalid(layer, kernel); !reason.empty())
       return reason;
-  for (const std::string_view tunable : kSharedTunables)
-    if (config.front()(tunable) != config.back()(tunable))
+  for (const std::string &tunable : variantOf(config.front().name).sharedTunables())
+    if (std::ranges::any_of(config,
+                            [&](const auto &kernel) { return kernel(tunable) != config.front()(tunable); }))
       return fmt::format("the kernels must agree on {}", tunable);
   return {};
 }
@@ -105,7 +81,7 @@ std::string describe(const Config &config) {
   return text;
 }
 
-Config parseConfig(const Layer &layer, std::string_view text) {
+Config parsePartialConfig(std::string_view text) {
   static const std::regex kKernel(R"(\s*(\w+)\(((?:\s*\w+=\w+)*)\s*\)\s*)"), kSetting(R"((\w+)=(\w+))");
   constexpr size_t kLongest = 2000; // std::regex recurses for each character.
   Config config;
@@ -121,6 +97,11 @@ Config parseConfig(const Layer &layer, std::string_view text) {
   }
   if (!isVariant(config))
     refuse("the kernels of \"{}\" do not make a layer", text);
+  return config;
+}
+
+Config parseConfig(const Layer &layer, std::string_view text) {
+  Config config = parsePartialConfig(text);
   for (KernelConfig &kernel : config)
     for (const auto &[name, choices] : tunablesOf(layer, kernel.name)) {
       const bool inherits = &kernel != &config.front() && isShared(name);

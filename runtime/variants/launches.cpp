@@ -1,147 +1,98 @@
 #include "runtime/variants/launches.h"
 
+#include "moejit/error.h"
 #include "runtime/support/tensors.h"
-#include "runtime/variants/sort.h"
 
-#include <algorithm>
-#include <bit>
+#include <fmt/format.h>
 
 namespace moejit::runtime {
 namespace {
 
-/// The names that most templates give their arguments.
-auto usualBindings() {
-  return decltype(Launch::bindings){
-      {"x", &Operands::xPrepared},
-      {"x_scale", &Operands::xScale},
-      {"w1", &Operands::w1Paired},
-      {"w1_scale", &Operands::w1Scale},
-      {"w1_zero", &Operands::w1Zero},
-      {"w1_bias", &Operands::w1Bias},
-      {"w2", &Operands::w2},
-      {"w2_scale", &Operands::w2Scale},
-      {"w2_zero", &Operands::w2Zero},
-      {"w2_bias", &Operands::w2Bias},
-      {"topk_weights", &Operands::routerWeights},
-      {"ids", &Operands::ids},
-      {"expert_map", &Operands::expertMap},
-      {"tiles", &Operands::tiles},
-      {"routes", &Operands::routes},
-      {"h_static", &Operands::hStatic},
-      {"h", &Operands::hPrepared},
-      {"h_scale", &Operands::hScale},
-      {"y", &Operands::y},
-      {"out", &Operands::out},
-  };
-}
-
-/// Of a template that has no tunables.
-std::shared_ptr<Program> helperProgram(const Layer &layer, const std::string &name, Parameters own) {
-  own.merge(parametersOf(layer));
-  return tileProgram(templateOf(layer, name), own, *layer.target);
-}
-
-Launch prepareInput(const Layer &layer) {
-  return {layer.widens() ? helperProgram(layer, "arrange", {{"WIDTH", layer.hidden}})
-                         : helperProgram(layer, "quantize",
-                                         {{"WIDTH", layer.hidden},
-                                          {"GROUP", inputGroup(layer)},
-                                          {"STATIC", layer.staticInputScale},
-                                          {"ROUTED", layer.globalExperts > 0}}),
-          {{"source", &Operands::x},
-           {"static", &Operands::xStatic},
-           {"ids", &Operands::ids},
-           {"expert_map", &Operands::expertMap},
-           {"target", &Operands::xPrepared},
-           {"scales", &Operands::xScale}},
-          [](std::int64_t tokens) { return tokens; },
-          // The sort can start beside it only once all of its blocks have.
-          true};
-}
-
-Launch prepareIntermediate(const Layer &layer, bool sorted) {
-  const bool sparse = sorted && layer.routedExperts() > layer.experts;
-  // A block with much less than 2,048 values spends its time on starting.
-  const std::int64_t rows = std::clamp<std::int64_t>(
-      std::bit_floor(static_cast<unsigned>(2048 / layer.intermediate)), 1, layer.widens() ? 4 : 8);
-  Parameters own{{"WIDTH", layer.intermediate}, {"ROWS", rows}, {"SPARSE", sparse}};
-  if (layer.quantizes())
-    own.insert({{"STATIC", layer.staticIntermediateScale}, {"GROUP", intermediateGroup(layer, 0)}});
-  return {helperProgram(layer, layer.widens() ? "arrange" : "quantize", own),
-          {{"source", &Operands::h},
-           {"static", &Operands::hStatic},
-           {"tiles", &Operands::tiles},
-           {"target", &Operands::hPrepared},
-           {"scales", &Operands::hScale}},
-          [=](std::int64_t tokens) { return cdiv(tokens * layer.topk, rows); },
-          sparse};
-}
-
-Launch sort(const Layer &layer, std::int64_t blockM) {
-  return {sortProgram(layer, blockM), usualBindings(),
-          [=](std::int64_t tokens) { return sortBlocks(tokens * layer.topk); }};
-}
-
-Launch combine(const Layer &layer, bool sorted) {
-  const std::int64_t rows = layer.globalExperts > 0 ? 1 : 2, columns = layer.globalExperts > 0 ? 2048 : 512;
-  return {helperProgram(layer, "combine", {{"ROWS", rows}, {"COLUMNS", columns}, {"SKIPS_LONE", sorted}}),
-          usualBindings(),
-          [=](std::int64_t tokens) { return cdiv(tokens, rows) * cdiv(layer.hidden, columns); }};
-}
-
-Launch tiled(const Layer &layer, const KernelConfig &kernel, std::int64_t parts) {
-  const std::int64_t blockM = kernel("SORTED") ? kernel("BLOCK_M") : 1;
-  auto items = [=](std::int64_t tokens) {
-    const std::int64_t routes = tokens * layer.topk;
-    return std::min(routes, routes / blockM + layer.experts) * parts;
-  };
-  auto bindings = usualBindings();
-  if (kernel("QUANTIZES"))
-    bindings["x"] = &Operands::x;
-  return {programOf(layer, kernel), bindings, items, true};
-}
-
-Launch vector(const Layer &layer, const KernelConfig &kernel, std::int64_t itemsPerToken) {
-  auto bindings = usualBindings();
-  bindings["x"] = &Operands::x;
-  bindings["h"] = &Operands::h;
-  bindings["w1"] = &Operands::w1Halves;
-  bindings["w2"] = &Operands::w2ByRow;
-  bindings["w2_scale"] = &Operands::w2ScaleByRow;
-  return {programOf(layer, kernel), bindings, [=](std::int64_t tokens) { return tokens * itemsPerToken; }};
-}
+std::string rowPassOf(const Layer &layer) { return layer.widens() ? "arrange" : "quantize"; }
 
 } // namespace
+
+Bindings usualBindings() {
+  return {{"x.values", &Operands::xPrepared},
+          {"x.scales", &Operands::xScale},
+          {"w1.values", &Operands::w1Paired},
+          {"w1.scales", &Operands::w1Scale},
+          {"w1.zeros", &Operands::w1Zero},
+          {"w1.bias", &Operands::w1Bias},
+          {"w2.values", &Operands::w2},
+          {"w2.scales", &Operands::w2Scale},
+          {"w2.zeros", &Operands::w2Zero},
+          {"w2.bias", &Operands::w2Bias},
+          {"router_weights", &Operands::routerWeights},
+          {"routing.ids", &Operands::ids},
+          {"routing.expert_map", &Operands::expertMap},
+          {"schedule.tiles", &Operands::tiles},
+          {"schedule.route_in_slot", &Operands::routes},
+          {"h_static_scale", &Operands::hStatic},
+          {"h.values", &Operands::hPrepared},
+          {"h.scales", &Operands::hScale},
+          {"y", &Operands::y},
+          {"y.per_route", &Operands::y},
+          {"y.per_token", &Operands::out},
+          {"out", &Operands::out}};
+}
+
+Tensor Operands::*Launch::operandFor(std::string_view argument) const {
+  while (argument.find('.') != argument.rfind('.'))
+    argument.remove_prefix(argument.find('.') + 1);
+  const auto found = bindings.find(argument);
+  if (found == bindings.end())
+    throw Error(fmt::format("no operand is bound to the argument {} of {}", argument, program->file()));
+  return found->second;
+}
 
 std::shared_ptr<Program> programOf(const Layer &layer, const KernelConfig &kernel) {
   return tileProgram(templateOf(layer, kernel.name), parametersOf(layer, kernel), *layer.target);
 }
 
-std::vector<Launch> launchesOf(const Layer &layer, const Config &config) {
-  const KernelConfig &first = config.front(), &last = config.back();
-  const std::int64_t firstParts = cdiv(layer.intermediate, first("BLOCK_N"));
-  const std::int64_t lastParts = cdiv(layer.hidden, last("BLOCK_N") * last("CHUNKS", 1));
-  if (first.name == "gate_up_vector")
-    return {vector(layer, first, layer.topk * firstParts), vector(layer, last, lastParts)};
+Launch inputLaunch(const Layer &layer) {
+  return {programOf(layer, {rowPassOf(layer), {{"IS_INPUT", true}}}),
+          {{"source", &Operands::x},
+           {"static_scale", &Operands::xStatic},
+           {"routing.ids", &Operands::ids},
+           {"routing.expert_map", &Operands::expertMap},
+           {"destination", &Operands::xPrepared},
+           {"scales", &Operands::xScale}},
+          [](std::int64_t tokens) { return tokens; },
+          // The sort can start beside it only once all of its blocks have.
+          /*persistent=*/true};
+}
 
-  std::vector<Launch> launches;
-  if (layer.preparesInput() && !first("QUANTIZES"))
-    launches.push_back(prepareInput(layer));
-  if (first("SORTED"))
-    launches.push_back(sort(layer, first("BLOCK_M")));
-  if (first.name == "fused") {
-    launches.push_back(tiled(layer, first, 1));
-  } else {
-    launches.push_back(tiled(layer, first, firstParts));
-    if (preparesIntermediate(layer, first("H_GROUP"))) {
-      launches.back().bindings["h"] = &Operands::h;
-      launches.push_back(prepareIntermediate(layer, first("SORTED") != 0));
-    }
-    launches.push_back(tiled(layer, last, lastParts));
-  }
-  if (layer.topk > 1)
-    launches.push_back(combine(layer, first("SORTED") != 0));
-  return launches;
+Launch intermediateLaunch(const Layer &layer, bool followsSort) {
+  const bool sparse = followsSort && layer.routedExperts() > layer.experts;
+  const KernelConfig kernel{rowPassOf(layer), {{"IS_INPUT", false}, {"SPARSE", sparse}}};
+  const auto rows = declarationsOf(layer, kernel).exported<std::int64_t>("rows_per_item");
+  return {programOf(layer, kernel),
+          {{"source", &Operands::h},
+           {"static_scale", &Operands::hStatic},
+           {"tiles", &Operands::tiles},
+           {"destination", &Operands::hPrepared},
+           {"scales", &Operands::hScale}},
+          [=](std::int64_t tokens) { return cdiv(tokens * layer.topk, rows); },
+          /*persistent=*/sparse};
+}
+
+Launch sortLaunch(const Layer &layer, const SortOptions &options) {
+  return {sortProgram(layer, options),
+          {{"ids", &Operands::ids},
+           {"expert_map", &Operands::expertMap},
+           {"tiles", &Operands::tiles},
+           {"routes", &Operands::routes}},
+          [=](std::int64_t tokens) { return sortBlocks(tokens * layer.topk); }};
+}
+
+Launch combineLaunch(const Layer &layer, bool skipsSoleRoutes) {
+  const KernelConfig kernel{"combine", {{"SKIPS_SOLE_ROUTES", skipsSoleRoutes}}};
+  const compiler::Declarations declared = declarationsOf(layer, kernel);
+  const auto rows = declared.exported<std::int64_t>("rows_per_item");
+  const auto itemsPerRow = declared.exported<std::int64_t>("items_per_row");
+  return {programOf(layer, kernel), usualBindings(),
+          [=](std::int64_t tokens) { return cdiv(tokens, rows) * itemsPerRow; }};
 }
 
 } // namespace moejit::runtime

@@ -8,8 +8,11 @@
 namespace moejit::runtime {
 
 Plan::Plan(const Layer &layer, const Config &config, int device)
-    : layer(layer), device(device),
-      intermediateGroup(runtime::intermediateGroup(layer, config.front()("H_GROUP"))) {
+    : layer(layer), device(device), constants(layer) {
+  if (const compiler::Declarations declared = declarationsOf(layer, config.front());
+      declared.exports.contains("h_scale_columns"))
+    constants.intermediateGroup = declared.exported<std::int64_t>("h_scale_columns");
+  checkWorkspaceBounds(constants);
   const std::vector<Launch> launches = launchesOf(layer, config);
   if (device != kCpu) {
     std::vector<std::shared_ptr<Program>> programs(launches.size());
@@ -19,12 +22,12 @@ Plan::Plan(const Layer &layer, const Config &config, int device)
   for (const Launch &launch : launches) {
     Step &step = steps.emplace_back(Step{launch, &launch.program->on(device), {}});
     for (const auto &argument : step.runner->signature().arguments)
-      step.operands.push_back(launch.bindings.at(argument.name));
+      step.operands.push_back(launch.operandFor(argument.name));
   }
 }
 
 void Plan::run(const MoeArguments &arguments, void *workspace, Stream stream) const {
-  const Operands operands(layer, arguments, workspace, inputGroup(layer), intermediateGroup);
+  const Operands operands(layer, constants, arguments, workspace);
   // Nothing is launched until every launch has been checked.
   thread_local std::vector<KernelArgument> bound;
   bound.clear();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/jit/launch_chain.h"
-#include "runtime/variants/launches.h"
+#include "runtime/variants/variant.h"
 
 namespace moejit::runtime {
 
@@ -23,7 +23,7 @@ private:
 
   Layer layer;
   int device;
-  std::int64_t intermediateGroup;
+  LayerConstants constants; ///< With the groups that the config gives the intermediate.
   std::vector<Step> steps;
   std::unique_ptr<LaunchChain> chain = std::make_unique<LaunchChain>();
 };

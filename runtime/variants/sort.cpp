@@ -11,14 +11,11 @@ namespace {
 
 using compiler::Signature;
 
-constexpr auto kFile = "sort.cu";
+constexpr auto kFile = "kernels/sort.cu";
 /// Large tiles come with many routes. For a few, a smaller block starts sooner.
 int threadsFor(std::int64_t blockM) { return blockM >= 48 ? 1024 : 512; }
 
-/// LONE of schedule.tile: what is added to a route that is its token's only local one.
-int loneMarkOf(const Layer &layer) { return layer.globalExperts > 0 && layer.topk > 1 ? 1 << 30 : 0; }
-
-Signature signatureFor(const Layer &layer, int blockM) {
+Signature signatureFor(const Layer &layer, std::int64_t blockM) {
   constexpr std::int64_t kAny = Signature::kRunTimeExtent;
   Signature signature;
   signature.name = "sort_routes";
@@ -36,8 +33,9 @@ Signature signatureFor(const Layer &layer, int blockM) {
 /// Gives on the CPU what sort.cu gives on a GPU.
 class HostSort final : public Runner {
 public:
-  HostSort(const Layer &layer, int blockM)
-      : layer(layer), blockM(blockM), declared(signatureFor(layer, blockM)) {}
+  HostSort(const Layer &layer, const SortOptions &options)
+      : layer(layer), blockM(static_cast<int>(options.blockM)),
+        soleRouteMark(static_cast<int>(options.soleRouteMark)), declared(signatureFor(layer, blockM)) {}
 
   const Signature &signature() const override { return declared; }
   int residentPrograms() const override { return 1; }
@@ -65,54 +63,56 @@ public:
         tiles[++tile] = {expert, slot + first, std::min(blockM, count - first), 0};
       for (const int route : groups[expert])
         integers(arguments.size() - 1)[slot++] =
-            route + (localRoutes[route / layer.topk] == 1 ? loneMarkOf(layer) : 0);
+            route + (localRoutes[route / layer.topk] == 1 ? soleRouteMark : 0);
     }
     tiles[0] = {tile, 0, 0, 0};
   }
 
 private:
   Layer layer;
-  int blockM;
+  int blockM, soleRouteMark;
   Signature declared;
 };
 
 class SortProgram final : public Program {
 public:
-  SortProgram(const Layer &layer, std::int64_t blockM)
+  SortProgram(const Layer &layer, const SortOptions &options)
       : Program(kFile, source(),
                 {{"EXPERTS", layer.experts},
                  {"GLOBAL_EXPERTS", layer.globalExperts},
                  {"TOPK", layer.topk},
-                 {"LONE", std::int64_t{loneMarkOf(layer)}},
-                 {"BLOCK_M", blockM},
-                 {"THREADS", std::int64_t{threadsFor(blockM)}},
+                 {"SOLE_LOCAL_ROUTE", options.soleRouteMark},
+                 {"BLOCK_M", options.blockM},
+                 {"THREADS", std::int64_t{threadsFor(options.blockM)}},
                  {"Id", std::string(layer.ids == DType::I64 ? "long long" : "int")},
                  {"DEPENDENT_LAUNCH", std::int64_t{layer.target->copyEngine}},
-                 {"FOLLOWS_OWN_LAUNCH", std::int64_t{layer.preparesInput()}}},
+                 {"FOLLOWS_OWN_LAUNCH", std::int64_t{options.followsInputLaunch}}},
                 *layer.target),
-        layer(layer), blockM(static_cast<int>(blockM)) {}
+        layer(layer), sortOptions(options) {}
 
 private:
   static std::string source() { return builtInText(kFile).value_or(""); }
 
   Binary build(const compiler::Options &options) const override {
     std::string ptx;
-    Assembled assembled = compileCuda(kFile, source(), parameters(), target(), ptx);
+    Assembled assembled = compileCuda(file(), source(), parameters(), target(), ptx);
     if (options.dump)
       options.dump("ptx", ptx);
-    return {std::move(assembled), signatureFor(layer, blockM), {}};
+    return {std::move(assembled), signatureFor(layer, sortOptions.blockM), {}};
   }
 
-  std::unique_ptr<Runner> interpret() const override { return std::make_unique<HostSort>(layer, blockM); }
+  std::unique_ptr<Runner> interpret() const override {
+    return std::make_unique<HostSort>(layer, sortOptions);
+  }
 
   Layer layer;
-  int blockM;
+  SortOptions sortOptions;
 };
 
 } // namespace
 
-std::shared_ptr<Program> sortProgram(const Layer &layer, std::int64_t blockM) {
-  return share(std::make_shared<SortProgram>(layer, blockM));
+std::shared_ptr<Program> sortProgram(const Layer &layer, const SortOptions &options) {
+  return share(std::make_shared<SortProgram>(layer, options));
 }
 
 // Every block counts all routes, so more blocks speed up only the placing.

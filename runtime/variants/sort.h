@@ -5,8 +5,14 @@
 
 namespace moejit::runtime {
 
-/// templates/sort.cu.
-std::shared_ptr<Program> sortProgram(const Layer &layer, std::int64_t blockM);
+struct SortOptions {
+  std::int64_t blockM;        ///< Routes per tile.
+  std::int64_t soleRouteMark; ///< What is added to a route that is its token's only one on this rank.
+  bool followsInputLaunch;
+};
+
+/// templates/kernels/sort.cu.
+std::shared_ptr<Program> sortProgram(const Layer &layer, const SortOptions &options);
 
 /// How many blocks should sort this many routes.
 std::int64_t sortBlocks(std::int64_t routes);

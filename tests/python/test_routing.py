@@ -152,7 +152,7 @@ def test_a_bad_argument_is_named(name, changes):
 
 @pytest.mark.interpreter
 def test_the_largest_router_compiles_quickly_and_in_little_memory():
-    template = Path(__file__).parents[2] / "templates" / "route.tile"
+    template = Path(__file__).parents[2] / "templates" / "kernels" / "route.tile"
     sizes = ["E=8192", "TOPK=256", "GROUPS=512", "TOP_GROUPS=256", "BIASED=True"]
     command = ["tile-opt", template, *(word for size in sizes for word in ("-D", size)), "--emit-ptx"]
     # A child of this process would inherit its peak, so a small one stands between.

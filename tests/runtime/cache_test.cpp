@@ -10,7 +10,7 @@ namespace {
 using namespace runtime;
 
 std::shared_ptr<Program> programOfWidth(std::int64_t width) {
-  return programOf(makeLayer("channel", 1, 1, 16, 16), {"quantize", {{"WIDTH", width}}});
+  return programOf(makeLayer("channel", 1, 1, static_cast<int>(width), 16), {"quantize", {}});
 }
 
 fs::path entryOf(const Program &program) { return entryPath(cacheFolder().value_or(""), program.key()); }

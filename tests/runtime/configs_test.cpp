@@ -2,7 +2,7 @@
 
 #include "runtime/jit/sources.h"
 #include "runtime/selection/ranking.h"
-#include "runtime/variants/launches.h"
+#include "runtime/variants/registry.h"
 #include "tests/simulator/simulator.h"
 #include "tests/support.h"
 #include "tuner/testbed/accuracy.h"
@@ -96,7 +96,7 @@ TEST_P(DrawnConfigs, MatchTheReference) {
     if ((variant == 1 && layer.widens()) ||
         (variant == 2 && (layer.staticInputScale || layer.weights() == DType::U8)))
       variant = 0;
-    config = drawConfig(layer, variants()[variant], random);
+    config = drawConfig(layer, variants().at(variant)->kernels(), random);
   }
   SCOPED_TRACE(describe(layer) + ": " + describe(config));
   const Plan plan(layer, config, device);
@@ -158,7 +158,7 @@ TEST(Architectures, AssembleTheRouterAndTheFusedKernelWithoutSpills) {
     EXPECT_EQ(slowdownIn(programOf(layer, fused.at(0))->binary().log), "") << target.name;
     const Parameters router{{"E", 256},        {"TOPK", 8},      {"GROUPS", 8},
                             {"TOP_GROUPS", 4}, {"BIASED", true}, {"ROWS", 4}};
-    EXPECT_EQ(slowdownIn(tileProgram(builtInTemplate("route"), router, target)->binary().log), "")
+    EXPECT_EQ(slowdownIn(tileProgram(builtInTemplate("kernels/route"), router, target)->binary().log), "")
         << target.name;
   }
 }

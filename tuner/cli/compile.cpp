@@ -1,6 +1,6 @@
 #include "runtime/selection/selector.h"
 #include "runtime/support/parallel.h"
-#include "runtime/variants/launches.h"
+#include "runtime/variants/variant.h"
 #include "tuner/cli/commands.h"
 
 #include <fmt/format.h>

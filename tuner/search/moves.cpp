@@ -1,12 +1,15 @@
 #include "tuner/search/moves.h"
 
 #include <algorithm>
-#include <cmath>
+#include <set>
 
 namespace moejit::tuner {
 namespace {
 
 using namespace runtime;
+
+/// About half of the doubtful kernels assemble cleanly, so they get one in so many of a kernel's moves.
+constexpr size_t kMovesPerDoubtful = 6;
 
 /// The choices just below and above a value.
 std::vector<Constant> beside(std::vector<Constant> choices, const Constant &value) {
@@ -29,9 +32,14 @@ const std::vector<Moves::Tunable> &Moves::tunablesOf(const KernelConfig &kernel)
   return tunables;
 }
 
+bool Moves::isSafe(const KernelConfig &kernel) {
+  const KernelEstimator &estimator = model.estimatorFor(kernel);
+  return estimator.mayRun() && !estimator.estimate().doubtful;
+}
+
 bool Moves::admits(const Config &config) {
   return std::ranges::all_of(config, [&](const KernelConfig &kernel) {
-    return std::isfinite(cost(kernel)) &&
+    return model.estimatorFor(kernel).mayRun() &&
            std::ranges::all_of(tunablesOf(kernel), [&](const Tunable &tunable) {
              return std::ranges::count(tunable.choices, kernel.tunables.at(tunable.name)) > 0;
            });
@@ -40,7 +48,7 @@ bool Moves::admits(const Config &config) {
 
 KernelConfig Moves::repaired(const KernelConfig &kernel, std::string_view kept) {
   KernelConfig best = kernel;
-  if (std::isfinite(cost(kernel)))
+  if (isSafe(kernel))
     return best;
   for (const auto &[name, choices] : tunablesOf(kernel)) {
     KernelConfig trial = kernel;
@@ -57,24 +65,29 @@ std::vector<Config> Moves::ofKernel(const Config &config, size_t index, size_t c
   const KernelConfig &own = config[index];
   const bool expertsHaveOneTile =
       workload.routes() <= workload.activeExperts() * static_cast<double>(own("BLOCK_M"));
-  std::map<std::pair<double, KernelConfig>, Config> ranked;
+  std::set<std::pair<double, KernelConfig>> safe, doubtful;
   for (const auto &[name, choices] : tunablesOf(own)) {
     if (isShared(name) || (name == "GROUP_M" && expertsHaveOneTile))
       continue;
     for (const Constant &choice : choices) {
-      Config moved = config;
-      moved[index].tunables[name] = choice;
-      moved[index] = repaired(moved[index], name);
       // "As many stages as fit" has many near twins, which would crowd out the rest.
-      const bool twin = name == "STAGES" && numberOf(choice) > 4;
-      if (moved != config && !twin && admits(moved))
-        ranked.emplace(std::pair(cost(moved[index]), moved[index]), moved);
+      if (name == "STAGES" && integerOf(choice) > 4)
+        continue;
+      KernelConfig changed = own;
+      changed.tunables[name] = choice;
+      for (const KernelConfig &moved : {changed, repaired(changed, name)})
+        if (moved != own && admits({moved}))
+          (isSafe(moved) ? safe : doubtful).emplace(cost(moved), moved);
     }
   }
-  std::vector<Config> moves;
-  for (auto &[key, moved] : ranked)
-    if (moves.size() < count)
-      moves.push_back(std::move(moved));
+  std::vector<Config> longShots, moves;
+  for (const auto &[estimate, moved] : doubtful)
+    if (longShots.size() < count / kMovesPerDoubtful && whyInvalid(workload.layer, moved).empty())
+      longShots.emplace_back(config)[index] = moved;
+  for (const auto &[estimate, moved] : safe)
+    if (moves.size() + longShots.size() < count)
+      moves.emplace_back(config)[index] = moved;
+  std::ranges::move(longShots, std::back_inserter(moves));
   return moves;
 }
 

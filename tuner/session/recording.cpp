@@ -1,6 +1,7 @@
 #include "tuner/session/recording.h"
 
 #include "runtime/tables/json_text.h"
+#include "runtime/variants/registry.h"
 
 namespace moejit::tuner {
 namespace {
@@ -64,8 +65,8 @@ void restrict(Workload &workload, const std::string &choices) {
   std::istringstream text(choices);
   std::string name;
   std::getline(text, name, '=');
-  auto declares = [&](const std::vector<std::string> &variant) {
-    return std::ranges::count(tunablesOf(workload.layer, variant.back()), name,
+  auto declares = [&](const Variant *variant) {
+    return std::ranges::count(tunablesOf(workload.layer, variant->kernels().back()), name,
                               &compiler::Declarations::Tunable::name) > 0;
   };
   if (std::ranges::none_of(variants(), declares))

@@ -1,0 +1,94 @@
+// Running the files' top levels, and importing.
+
+#include "compiler/frontend/evaluator.h"
+
+namespace moejit::compiler {
+namespace {
+
+Scope namesOf(const Target &target) {
+  return {{"name", std::string(target.name)},
+          {"capability", int64_t{target.capability}},
+          {"shared_bytes", target.sharedBytesPerBlock(1)},
+          {"tma", target.copyEngine},
+          {"wgmma", target.wgmma},
+          {"fp8_tensor_cores", target.fp8Products}};
+}
+
+} // namespace
+
+void Evaluator::runTopLevel() {
+  prelude.names["target"] = &modulesWithoutFile.emplace_back(Module{"target", namesOf(target)});
+  runModule(prelude);
+  moduleOf(source.file());
+}
+
+Module &Evaluator::moduleOf(const std::string &file) {
+  // As in Python, a module that imports its importer finds only what that has defined so far.
+  const auto [entry, isNew] = modules.try_emplace(file, Module{file});
+  if (isNew)
+    runModule(entry->second);
+  return entry->second;
+}
+
+void Evaluator::runModule(Module &module) {
+  frames.emplace_back(&module).atTopLevel = true;
+  include(module.name);
+  frames.pop_back();
+}
+
+void Evaluator::include(const std::string &file) {
+  if (!included.emplace(frame().module, file).second)
+    return;
+  const size_t openFrames = frames.size();
+  for (const Node &statement : source.statements(file))
+    try {
+      if (statement.isImport())
+        import(statement);
+      else
+        execute(statement);
+    } catch (const Violation &violation) {
+      // Going on finds the tunables that are declared further down.
+      if (declarations.violation.empty())
+        declarations.violation =
+            fmt::format("{}:{}: {}", frame().at->file, frame().at->line, violation.what());
+      frames.truncate(openFrames);
+      frame().atTopLevel = true; // It may have been left inside a comprehension.
+      frame().locals.clear();
+    }
+}
+
+void Evaluator::import(const Node &statement) {
+  moveTo(statement);
+  if (statement.kind == Node::Include) {
+    include(statement.text);
+    return;
+  }
+  Module &module = moduleOf(statement.text);
+  if (statement.kind == Node::Import) {
+    bindModule(statement.children, module);
+    return;
+  }
+  for (const Node &name : statement.children) {
+    moveTo(name);
+    const auto found = module.names.find(name[0].text);
+    if (found == module.names.end())
+      reject("{} has no {} to import", module.name, name[0].text);
+    Object value = found->second;
+    spendOn(value);
+    names()[name.text] = std::move(value);
+  }
+}
+
+void Evaluator::bindModule(llvm::ArrayRef<Node> dottedName, Module &module) {
+  Scope *scope = &names();
+  for (const Node &folder : dottedName.drop_back()) {
+    spend(1);
+    Object &object = (*scope)[folder.text];
+    if (!object.get<Module *>())
+      object = &modulesWithoutFile.emplace_back(Module{"the folder " + folder.text});
+    scope = &(*object.get<Module *>())->names;
+  }
+  (*scope)[dottedName.back().text] = &module;
+}
+
+} // namespace moejit::compiler

@@ -1,0 +1,188 @@
+#include "runtime/variants/gemm_cost.h"
+
+#include <numeric>
+
+namespace moejit::runtime {
+namespace {
+
+/// Registers that a loop without scales has for accumulators, beyond the usual ones.
+constexpr double kUnscaledRegisters = 24;
+constexpr double kMostCopies = 128 * 12;
+// These are set by hand, from the instructions and a few timings: cycles of an SM per weight that is
+// dequantised, and per byte that it reads from shared memory, and widens if FP8 products are emulated.
+constexpr double kPerDequantizedFloat = 0.016, kPerDequantizedInteger = 0.010, kPerSharedByte = 1.0 / 128,
+                 kPerEmulatedByte = 0.03;
+// A step of dequantised weights ends with products that nothing overlaps, unless another block does.
+constexpr double kDequantizedTail = 480, kOverlappedTail = 60;
+// Nothing overlaps a step that quantises its own input: barriers and a reduction, and work for each value.
+constexpr double kPerQuantizedStep = 350, kPerQuantizedValue = 0.08;
+
+double perDequantized(const Layer &layer) {
+  const bool floats = layer.weights() == DType::E4M3 || layer.quantization == Quantization::Mxfp4W4A16;
+  return floats ? kPerDequantizedFloat : kPerDequantizedInteger;
+}
+
+double mostAccumulators(const Tiling &tiling) { return tiling.blocksPerSm > 1 ? 160 : 192; }
+
+std::int64_t activationGroupOf(const Problem &problem, const Tiling &tiling, bool isFirst) {
+  if (isFirst)
+    return std::gcd(problem.constants.inputGroup,
+                    static_cast<std::int64_t>(tiling.quantizes * tiling.blockK));
+  return tiling.hGroup > 0 ? static_cast<std::int64_t>(tiling.hGroup) : problem.constants.intermediateGroup;
+}
+
+} // namespace
+
+GemmCost::GemmCost(const Problem &problem, const Tiling &tiling, Activations activations, double weightRows,
+                   double blockK)
+    : problem(problem), tiling(tiling), activations(activations), isFirst(activations == Activations::Input),
+      quantizesInput(isFirst && tiling.quantizes > 0), dequantizes(problem.layer.widens()),
+      weightRows(weightRows), depth(isFirst ? problem.hidden : problem.intermediate), blockK(blockK),
+      weightGroup(dequantizes ? 0 : problem.layer.blockColumns),
+      activationGroup(activationGroupOf(problem, tiling, isFirst)),
+      group(real(std::gcd(weightGroup, activationGroup))), tall(tiling.swap > 0 ? weightRows : tiling.blockM),
+      wide(tiling.swap > 0 ? tiling.blockM : weightRows), splitsTall(divides(64 * tiling.warpgroups, tall)),
+      accumulators(weightRows * tiling.blockM / 128),
+      smallestPiece(tiling.swap == 0 ? 32 : 64 * (splitsTall ? tiling.warpgroups : 1)) {}
+
+bool GemmCost::mayRun() const {
+  const bool splitsWide = tiling.swap > 0 && !dequantizes && divides(64, tall) && divides(16, wide);
+  if ((!splitsTall && !splitsWide) || (group == 0 && tiling.overlap > 2) ||
+      !divides(real(problem.constants.chunk), blockK))
+    return false;
+  for (const double size : {real(weightGroup), real(activationGroup)})
+    if (size > 0 && blockK < depth && !divides(size, blockK) && !divides(blockK, size))
+      return false;
+  const double inFlight = group > 0 ? tiling.overlap * smallestPiece / weightRows : 0;
+  return accumulators * (1 + inFlight) < (mostAccumulators(tiling) + 1) * tiling.warpgroups &&
+         std::max(tiling.stages, 1.0) * operandBytesPerStage() * tiling.blocksPerSm <=
+             real(problem.layer.target->sharedBytesPerBlock(1));
+}
+
+bool GemmCost::isLongSum() const {
+  return problem.constants.longestSum > 0 && group == 0 && depth > real(problem.constants.longestSum);
+}
+
+/// The compiler or the assembler then widens both operands.
+bool GemmCost::isFp8Emulated() const {
+  return problem.layer.operands() == DType::E4M3 && !problem.layer.target->fp8Products;
+}
+
+double GemmCost::registerRoom() const {
+  // `mma.sync` takes its operands from registers, and the producers keep their share where none can be moved.
+  const compiler::Target &target = *problem.layer.target;
+  const double room = target.wgmma                                                 ? mostAccumulators(tiling)
+                      : tiling.blocksPerSm > 1                                     ? 48
+                      : tiling.warpgroups * tiling.teams > 1 && !target.copyEngine ? 80
+                                                                                   : 128;
+  return room - (dequantizes ? 32 : 0);
+}
+
+// A long sum leaves the tensor cores whole if there is room for a second one, and else at every step. Then,
+// like a product over a scale group, it goes in the largest pieces that fit.
+GemmCost::Pieces GemmCost::pieces() const {
+  const double room = (registerRoom() + (isLongSum() ? kUnscaledRegisters : 0)) * tiling.warpgroups;
+  if (group == 0 && !(isLongSum() && 2 * accumulators > room))
+    return {};
+  const auto most = static_cast<int>(weightRows / smallestPiece);
+  for (int count = 1; count <= most; ++count)
+    if (most % count == 0 && accumulators * (1 + tiling.overlap / count) <= room)
+      return {.count = real(count), .atEveryStep = true};
+  return {.count = real(most), .atEveryStep = true, .fit = false};
+}
+
+/// Threads copy the rows that TMA cannot address, and each copy's address takes registers of a producer.
+bool GemmCost::copiesTakeTooManyRegisters() const {
+  const double copyBytes =
+      real(std::gcd(weightRowBytes(), isFirst ? problem.layer.w1Alignment : problem.layer.w2Alignment));
+  const double stepBytes =
+      (weightRows * problem.weightBytes + tiling.blockM * problem.operandBytes) * std::min(blockK, depth);
+  return copyBytes < 16 &&
+         (tiling.blocksPerSm > 1 || accumulators * (group > 0 ? 2 : 1) > 128 * tiling.warpgroups ||
+          stepBytes * tiling.rings > kMostCopies * copyBytes);
+}
+
+bool GemmCost::maySpill() const {
+  double needed = accumulators;
+  if (problem.layer.quantizes() && isFirst && tiling.swap > 0) // The epilogue holds the tokens' scales.
+    needed += tiling.warpgroups * 8;
+  if (dequantizes) // The weights wait in registers until their step ends.
+    needed += weightRows * std::min(blockK, real(2 * problem.constants.chunk)) / 256;
+  if (!problem.layer.target->wgmma) // So do fragments, and the assembler runs several scale groups at once.
+    needed += tall / 64 * (isFp8Emulated() ? 12 : 4) + (group > 0 ? accumulators : 0);
+  // One instruction's accumulators must fit the 128 registers that a thread of two blocks starts with.
+  const bool exceedsStart = tiling.blocksPerSm > 1 && group == 0 && wide > 192;
+  return needed > registerRoom() * tiling.warpgroups || exceedsStart || !pieces().fit ||
+         copiesTakeTooManyRegisters();
+}
+
+double GemmCost::tensorCycles(double piecesPerProduct) const {
+  const double instructionColumns =
+      (splitsTall ? wide : wide / tiling.warpgroups) / (tiling.swap > 0 ? 1 : piecesPerProduct);
+  const double instructionsDeep = std::ceil(depth * problem.operandBytes / 32);
+  // A product of 64 rows by n columns takes n / 2 cycles, unless reading its operands takes longer.
+  if (problem.layer.target->wgmma)
+    return problem.costs.tensorFactor * tall / 64 * wide / instructionColumns * instructionsDeep *
+           std::max(instructionColumns / 2, (dequantizes ? 4 : 16) + instructionColumns / 4);
+  // Each warp reads its own rows, and all of its warpgroup's columns.
+  const double readBytes =
+      32 * (tall * wide / instructionColumns + 4 * wide * (splitsTall ? tiling.warpgroups : 1));
+  // With one warp to a scheduler, nothing hides a fragment's way from shared memory.
+  const double exposure = tiling.warpgroups * tiling.blocksPerSm > 1 ? 1 : 1.5;
+  return exposure * instructionsDeep *
+         std::max(32 * tall * wide / problem.flopsPerCycle * (isFp8Emulated() ? 2 : 1),
+                  readBytes * (isFp8Emulated() ? kPerEmulatedByte : kPerSharedByte));
+}
+
+double GemmCost::bytesPerColumn() const {
+  const double routes = activations == Activations::IntermediateInSharedMemory ? 0 : tiling.blockM;
+  return weightRows * problem.weightBytes +
+         routes * (quantizesInput ? sizeOf(problem.layer.activations) : problem.operandBytes);
+}
+
+double GemmCost::loadCycles() const {
+  const CostConstants &costs = problem.costs;
+  const double runBytes = std::min(blockK, depth) * problem.weightBytes;
+  // Where packed rows start inside a cache line, each of their short runs touches a line more.
+  const double straddling =
+      dequantizes && blockK < depth && weightRowBytes() % 128 != 0 ? 1 + 128 / runBytes : 1;
+  return loadedBytes() *
+             (costs.perLoadedByte * straddling + (divides(128, runBytes) ? 0 : costs.perNarrowByte)) +
+         (isFirst ? tiling.blockM * depth * problem.operandBytes * costs.perGatheredByte : 0);
+}
+
+double GemmCost::cycles() const {
+  const CostConstants &costs = problem.costs;
+  const Pieces cut = pieces();
+  const double overlap = problem.layer.target->wgmma ? tiling.overlap : 1; // `mma.sync` is never in flight.
+  const double tensor = tensorCycles(cut.count), steps = std::ceil(depth / blockK);
+  const double groups = group > 0         ? std::ceil(depth / std::min(group, blockK))
+                        : cut.atEveryStep ? steps
+                        : isLongSum()     ? std::ceil(depth / real(problem.constants.longestSum))
+                                          : 0;
+  const double drains = cut.atEveryStep ? std::max(steps, groups * cut.count / overlap)
+                        : overlap > 1   ? std::max(1.0, groups)
+                                        : steps;
+  double scaling = groups * accumulators *
+                   (costs.perScaling + (activationGroup > 0 && weightGroup > 0 ? costs.perSecondScale : 0));
+  if (dequantizes)
+    scaling += weightRows * depth * perDequantized(problem.layer) +
+               steps * (tiling.blocksPerSm > 1 ? kOverlappedTail : kDequantizedTail);
+  const double betweenProducts =
+      scaling * (overlap > 1 ? costs.overlapped : 1) + drains * costs.perDrain +
+      steps * (costs.perStep + (tiling.rings - 1) * costs.perSecondRing) +
+      (quantizesInput ? steps * kPerQuantizedStep + tiling.blockM * depth * kPerQuantizedValue : 0);
+  const double epilogue =
+      costs.perResult + accumulators * (isFirst ? costs.perIntermediateValue : costs.perOutputValue) *
+                            (tiling.swap > 0 ? costs.swapEpilogue : 1);
+
+  double serial = tensor + (betweenProducts + epilogue) * (tiling.warpgroups > 1 ? costs.twoWarpgroups : 1);
+  if (tiling.teams > 1) // Teams take turns at the steps, so only an item's last epilogue is hidden.
+    serial = std::max(tensor + betweenProducts + epilogue - epilogue / tiling.chunks * costs.twoTeams,
+                      epilogue / 2);
+  else if (tiling.blocksPerSm > 1)
+    serial = (tensor + betweenProducts + epilogue) * costs.twoBlocks;
+  return blend(blend(tensor, serial, 2 * costs.sharpness), loadCycles(), costs.sharpness);
+}
+
+} // namespace moejit::runtime

@@ -1,0 +1,140 @@
+#include "runtime/variants/tiled_estimator.h"
+
+namespace moejit::runtime {
+namespace {
+
+constexpr double kStagingBytes = 32768, kEpilogueBytes = 4096, kMostStages = 16;
+
+} // namespace
+
+TiledEstimator::TiledEstimator(const Problem &problem) : problem(problem) {
+  bind("BLOCK_M", tiling.blockM, Role::Registers);
+  bind("BLOCK_N", tiling.blockN, Role::Registers);
+  bind("BLOCK_K", tiling.blockK, Role::Registers);
+  bind("WARPGROUPS", tiling.warpgroups, Role::Registers);
+  bind("OVERLAP", tiling.overlap, Role::Registers);
+  bind("SORTED", tiling.sorted, Role::Major);
+  bind("H_GROUP", tiling.hGroup, Role::Major);
+  bind("SWAP", tiling.swap, Role::Major);
+  bind("TEAMS", tiling.teams, Role::Major);
+  bind("BLOCKS_PER_SM", tiling.blocksPerSm, Role::Major);
+  bind("CHUNKS", tiling.chunks, Role::Major);
+  bind("QUANTIZES", tiling.quantizes, Role::Major);
+  bind("STAGES", tiling.stages, Role::Minor);
+  bind("RINGS", tiling.rings, Role::Minor);
+  bind("GROUP_M", tiling.groupM, Role::Minor);
+  bind("STREAM", tiling.stream, Role::Minor);
+}
+
+bool TiledEstimator::tilingMayRun() const {
+  return tiling.blocksPerSm * tiling.teams * tiling.warpgroups <= 2 &&
+         (tiling.sorted > 0 || tiling.blockM <= (problem.constants.fewExperts ? 16 : 8));
+}
+
+GemmCost TiledEstimator::gateUpGemm() const {
+  return {problem, tiling, GemmCost::Activations::Input, problem.halves * tiling.blockN, tiling.blockK};
+}
+
+bool TiledEstimator::gateUpMayRun() const {
+  return tilingMayRun() && (tiling.quantizes == 0 || tiling.sorted == 0) &&
+         (tiling.hGroup == 0 || divides(tiling.hGroup, tiling.blockN)) && gateUpGemm().mayRun();
+}
+
+TiledEstimator::Work TiledEstimator::gateUpWork(double count) const {
+  const GemmCost gemm = gateUpGemm();
+  return {.itemsPerTile = std::ceil(problem.intermediate / tiling.blockN) / count,
+          .cyclesPerItem = gemm.cycles() * count,
+          .loadedBytesPerItem = gemm.loadedBytes() * count,
+          .stageBytes = gemm.stageBytes(),
+          .expertBytes = problem.hidden * problem.intermediate * problem.weightBytes * problem.halves,
+          .weightRows = problem.halves * tiling.blockN,
+          .depth = problem.hidden,
+          .resultColumns = problem.intermediate,
+          .fetchesBeforeWaiting =
+              tiling.sorted == 0 && tiling.quantizes == 0 && problem.constants.preparesInput,
+          .maySpill = gemm.maySpill()};
+}
+
+TiledEstimator::Tiles TiledEstimator::tiles() const {
+  const Layer &layer = problem.layer;
+  const double experts = real(layer.experts);
+  if (tiling.sorted == 0) {
+    auto expertsAmong = [&](double routes) {
+      return experts * (1 - std::pow(1 - 1 / real(layer.routedExperts()), routes));
+    };
+    const double window = problem.constants.fewExperts ? tiling.blockM : 1,
+                 all = problem.tokens * real(layer.topk);
+    const double fullWindows = std::ceil(all / window) - 1, inLast = expertsAmong(all - fullWindows * window);
+    return {std::max(problem.activeExperts, fullWindows * expertsAmong(window) + inLast),
+            fullWindows * window + (window > 1 ? inLast : 1)};
+  }
+  double &count = sortedTilesByBlockM[tiling.blockM];
+  if (count == 0) {
+    // An expert's load is close to normal, and it has one tile more for each multiple of BLOCK_M that it
+    // exceeds.
+    const double mean = problem.routes / experts;
+    count = problem.activeExperts;
+    for (int full = 1; full * tiling.blockM < problem.tokens; ++full)
+      count += experts * std::erfc((full * tiling.blockM + 0.5 - mean) / std::sqrt(2 * mean)) / 2;
+  }
+  return {count, count};
+}
+
+double TiledEstimator::memoryTime(const Work &work, double tileCount) const {
+  const CostConstants &costs = problem.costs;
+  const double runBytes =
+      problem.weightBytes * (tiling.blockK >= work.depth ? work.weightRows * work.depth : tiling.blockK);
+  double bytes = problem.activeExperts * work.expertBytes * (costs.readFactor + costs.shortRun / runBytes) +
+                 problem.routes * work.depth * problem.operandBytes +
+                 problem.routes * work.resultColumns * 2 * costs.writeFactor;
+  // Tiles of one expert share its weights only if they run together, or if L2 keeps them for long enough.
+  const double together =
+      std::max(tiling.groupM, problem.multiprocessors * tiling.blocksPerSm / work.itemsPerTile);
+  const double furtherTiles = tileCount / problem.activeExperts - 1;
+  const double missed = tiling.sorted == 0 ? 1
+                                           : work.expertBytes / (work.expertBytes + costs.cacheBytes) *
+                                                 std::min(1.0, costs.missFactor / together);
+  bytes += furtherTiles * problem.activeExperts * work.expertBytes * missed +
+           (tiling.groupM - 1) * 1e-3 * work.expertBytes;
+  return bytes / problem.bytesPerMicrosecond *
+         (1 + tiling.stream * (furtherTiles * costs.streamLoss - costs.streamGain));
+}
+
+Estimate TiledEstimator::estimateOf(const Work &work) const {
+  const CostConstants &costs = problem.costs;
+  const double multiprocessors = problem.multiprocessors;
+  const double reservedBytes =
+      std::min(tiling.blockM * tiling.blockN * 2 * tiling.teams, kStagingBytes / tiling.blocksPerSm) +
+      kEpilogueBytes * tiling.teams + work.residentBytes;
+  const double sharedBytes = real(problem.layer.target->sharedBytesPerBlock(1)) / tiling.blocksPerSm;
+  const double fitting = std::min(kMostStages, std::floor((sharedBytes - reservedBytes) / work.stageBytes));
+  const double stages = tiling.stages > 0 ? tiling.stages : std::max(fitting, 2.0);
+
+  // Places without an expert leave holes among the items, and some block may meet none of them.
+  const auto [tileCount, places] = tiles();
+  const double items = places * work.itemsPerTile;
+  const double stagesInUse = tiling.overlap > 1 && problem.layer.blockColumns == 0 ? 1 : 0.5;
+  const double bytesInFlight =
+      (stages - stagesInUse) * work.stageBytes * std::clamp(items / multiprocessors, 1.0, tiling.blocksPerSm);
+  const double itemTime = blend((work.cyclesPerItem + costs.perItem) / problem.cyclesPerMicrosecond,
+                                work.loadedBytesPerItem / bytesInFlight * costs.latency, costs.sharpness);
+  // The number of tiles varies with the routing, which blurs the number of waves.
+  const double spread =
+      std::abs(places - std::round(places)) > 0.01 ? 0.5 * work.itemsPerTile * std::sqrt(tileCount) : 0;
+  const double waves = (std::ceil((items + spread) / multiprocessors) + std::ceil(items / multiprocessors) +
+                        std::ceil(std::max(items - spread, 1.0) / multiprocessors)) /
+                       3;
+
+  // The helper launches are estimated from the shared tunables alone, so the one that QUANTIZES saves counts
+  // here.
+  const double start = costs.launch -
+                       (tiling.rings > 1 && work.fetchesBeforeWaiting ? costs.earlyWeights : 0) -
+                       tiling.quantizes * costs.quantizeLaunch;
+  // Without `wgmma`, overlapping gains nothing and only holds registers.
+  const bool overlapsInVain = tiling.overlap > 1 && !problem.layer.target->wgmma;
+  return {.microseconds = start + blend(waves * itemTime, memoryTime(work, tileCount), costs.sharpness) +
+                          costs.tail * itemTime,
+          .doubtful = work.maySpill || overlapsInVain || stages > fitting};
+}
+
+} // namespace moejit::runtime
