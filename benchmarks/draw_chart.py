@@ -1,4 +1,4 @@
-"""Draws the speed-ups of docs/performance.md as docs/speed.svg."""
+"""Draws the speed-ups on the H200, from published.json, as docs/speed.svg."""
 
 import math
 from html import escape
