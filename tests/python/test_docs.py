@@ -1,3 +1,4 @@
+import doctest
 import json
 import re
 import shlex
@@ -59,6 +60,20 @@ def test_a_command_runs_or_lacks_only_a_gpu(line, model):
     line = re.sub(r"--model [A-Z_]+", f"--model {model}", re.sub(r"[][]", "", line))
     result = subprocess.run(shlex.split(line), capture_output=True, text=True)
     assert result.returncode == 0 or "needs a GPU" in result.stderr, result.stderr
+
+
+TRANSCRIPTS = [text for page in PAGES for text in re.findall(r"^```console\n(.*?)^```", page.read_text(), re.M | re.S)]
+
+
+@pytest.mark.parametrize("transcript", TRANSCRIPTS, ids=lambda transcript: transcript.splitlines()[0])
+def test_a_command_prints_what_the_manual_shows(transcript, model, tmp_path, monkeypatch):
+    """In the output that the manual shows, "..." stands for text that it leaves out."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    for step in re.split(r"^\$ ", transcript.replace("\\\n", ""), flags=re.M)[1:]:
+        command, _, shown = step.partition("\n")
+        result = subprocess.run(shlex.split(command), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        assert result.returncode == 0, result.stdout
+        assert doctest.OutputChecker().check_output(shown, result.stdout, doctest.ELLIPSIS), result.stdout
 
 
 def test_the_example_of_a_template_runs(tmp_path, device):
