@@ -47,6 +47,10 @@ void visitUses(Value value, function_ref<void(Operation *)> visit) {
 } // namespace
 
 const Target &targetOf(Operation *op) {
+  if (isa<ModuleOp>(op)) {
+    const auto name = op->getAttrOfType<StringAttr>(kTargetAttr);
+    return name ? targetNamed(name.getValue()) : kHopper;
+  }
   KernelOp kernel = isa<KernelOp>(op) ? cast<KernelOp>(op) : op->getParentOfType<KernelOp>();
   return targetNamed(kernel.getTarget().value_or(kHopper.name));
 }
@@ -63,7 +67,10 @@ int64_t vectorWidth(WindowOp window) {
   return std::gcd(std::gcd(widest, rowLength), std::gcd(span, knownDivisor(window.getIndices().back())));
 }
 
-bool isTooNarrow(WindowOp window) { return vectorWidth(window) * elementBytes(window.getType()) < 4; }
+int64_t accessesPerThread(Value window, const Layout &layout, Value mask) {
+  const int64_t run = mask || layout.axes().empty() ? 1 : layout.run(layout.axes().size() - 1);
+  return layout.registerCount() / std::gcd(vectorWidth(window.getDefiningOp<WindowOp>()), run);
+}
 
 Layout copyLayout(WindowOp window, int64_t threads) {
   // Each row of a thread costs it an address, and a producer has few registers. So threads spread over one
@@ -104,14 +111,6 @@ bool isEvictedFirst(Value window) {
   const BlockArgument argument = argumentOf(window);
   return llvm::is_contained(cast<KernelOp>(argument.getOwner()->getParentOp()).getEvictFirst(),
                             argument.getArgNumber());
-}
-
-bool isGathered(RingOp ring) {
-  return llvm::any_of(ring->getUsers(), [](Operation *user) {
-    return isa<FillOp>(user) && llvm::any_of(user->getOperands().drop_front(), [](Value window) {
-             return !window.getDefiningOp<WindowOp>().getTma();
-           });
-  });
 }
 
 } // namespace moejit::compiler

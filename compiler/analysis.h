@@ -8,7 +8,11 @@ namespace moejit::compiler {
 /// The widest access of one thread, in bytes.
 inline constexpr int64_t kVectorBytes = 16;
 
-/// The architecture of a kernel, or of the kernel around an op. Hopper unless it names another.
+/// On a module whose kernels have been lowered, the name of their architecture.
+inline constexpr llvm::StringLiteral kTargetAttr = "tile.target";
+
+/// The architecture of a kernel, of the kernel around an op, or of a lowered module. Hopper unless that names
+/// another.
 const Target &targetOf(mlir::Operation *op);
 
 /// A power of two that divides an integer on every run.
@@ -17,8 +21,8 @@ int64_t knownDivisor(mlir::Value value);
 /// How many elements of a window's rows one aligned access can move.
 int64_t vectorWidth(tile::WindowOp window);
 
-/// Whether a window's accesses are narrower than any asynchronous copy.
-bool isTooNarrow(tile::WindowOp window);
+/// How many accesses a thread needs for its elements of a window, which it holds in `layout`.
+int64_t accessesPerThread(mlir::Value window, const tile::Layout &layout, mlir::Value mask = {});
 
 /// The layout in which a producer's threads copy a window.
 tile::Layout copyLayout(tile::WindowOp window, int64_t threads);
@@ -30,8 +34,5 @@ mlir::Operation *lastUse(mlir::Value shared);
 bool anyReader(mlir::Value shared, llvm::function_ref<bool(mlir::Operation *)> test);
 
 bool isEvictedFirst(mlir::Value window);
-
-/// Whether threads, rather than only the copy engine, fill any slot of a ring.
-bool isGathered(tile::RingOp ring);
 
 } // namespace moejit::compiler

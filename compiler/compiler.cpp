@@ -8,6 +8,8 @@
 #include "compiler/passes/passes.h"
 
 #include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassInstrumentation.h"
+#include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/BLAKE3.h"
@@ -31,22 +33,57 @@ struct Unit {
 
 tile::KernelOp kernelOf(ModuleOp module) { return *module.getOps<tile::KernelOp>().begin(); }
 
-void dump(const Options &options, size_t stage, std::string_view name, ModuleOp module) {
-  if (!options.dump)
-    return;
-  std::string text;
-  llvm::raw_string_ostream(text) << module;
-  options.dump(fmt::format("{}-{}.mlir", stage, name), text);
-}
+/// Numbers the stages of a compile, and hands the IR after each to `Options::dump`.
+class StageDump {
+public:
+  explicit StageDump(const Options &options) : options(options) {}
 
-void runPasses(ModuleOp module, const Target &target, const Options &options) {
+  void record(std::string_view stage, Operation *module) {
+    if (!options.dump)
+      return;
+    auto &[suffix, text] = recorded.emplace_back(fmt::format("{}-{}.mlir", stages++, stage), "");
+    llvm::raw_string_ostream(text) << *module;
+  }
+
+  /// Apart from `record`, because `Options::dump` may throw and MLIR's pass manager is built without
+  /// exceptions.
+  void deliver() {
+    for (const auto &[suffix, text] : std::exchange(recorded, {}))
+      options.dump(suffix, text);
+  }
+
+private:
+  const Options &options;
+  int stages = 0;
+  std::vector<std::pair<std::string, std::string>> recorded;
+};
+
+class RecordAfterEachPass final : public PassInstrumentation {
+public:
+  explicit RecordAfterEachPass(StageDump &dump) : dump(dump) {}
+
+  void runAfterPass(Pass *pass, Operation *kernel) override {
+    dump.record(pass->getArgument(), kernel->getParentOp());
+  }
+
+private:
+  StageDump &dump;
+};
+
+void runPasses(ModuleOp module, const Target &target, StageDump *dump = nullptr) {
   kernelOf(module).setTarget(StringRef(target.name));
   const ErrorCollector errors(module.getContext());
-  dump(options, 0, "source", module);
-  for (auto [i, pass] : llvm::enumerate(kPasses)) {
-    errors.check(pass.run(kernelOf(module)));
-    dump(options, i + 1, pass.name, module);
+  auto passes = PassManager::on<tile::KernelOp>(module.getContext());
+  addKernelPasses(passes);
+  passes.enableVerifier(false); // It runs once, below. `tile-opt` runs it after every pass.
+  if (dump) {
+    dump->record("source", module);
+    passes.addInstrumentation(std::make_unique<RecordAfterEachPass>(*dump));
   }
+  const LogicalResult result = passes.run(kernelOf(module));
+  if (dump)
+    dump->deliver();
+  errors.check(result);
   errors.check(verify(module));
 }
 
@@ -55,11 +92,13 @@ void runPasses(ModuleOp module, const Target &target, const Options &options) {
 Compiled compile(const Template &source, const Parameters &parameters, const Target &target,
                  const Options &options) {
   Unit unit(source, parameters, target);
-  runPasses(*unit.module, target, options);
+  StageDump dump(options);
+  runPasses(*unit.module, target, &dump);
   const ErrorCollector errors(&unit.context);
   FailureOr<Signature> signature = lowerToNvvm(kernelOf(*unit.module), options);
   errors.check(signature);
-  dump(options, kPasses.size() + 1, "lower-to-nvvm", *unit.module);
+  dump.record("lower-to-nvvm", *unit.module);
+  dump.deliver();
 
   std::string llvmIr;
   FailureOr<std::string> ptx = emitPtx(*unit.module, target, options.dump ? &llvmIr : nullptr);
@@ -70,7 +109,7 @@ Compiled compile(const Template &source, const Parameters &parameters, const Tar
 }
 
 void check(const Template &source, const Parameters &parameters, const Target &target) {
-  runPasses(*Unit(source, parameters, target).module, target, {});
+  runPasses(*Unit(source, parameters, target).module, target);
 }
 
 Signature declaredSignature(const Template &source, const Parameters &parameters, const Target &target) {
@@ -102,7 +141,7 @@ struct Interpreter::Program : Unit {
 
 Interpreter::Interpreter(const Template &source, const Parameters &parameters, const Target &target)
     : program(std::make_unique<Program>(source, parameters, target)) {
-  runPasses(*OwningOpRef<ModuleOp>(program->module->clone()), target, {});
+  runPasses(*OwningOpRef<ModuleOp>(program->module->clone()), target);
 }
 
 Interpreter::~Interpreter() = default;

@@ -24,17 +24,21 @@ std::string locate(mlir::Location location, std::string_view message) {
   return text.empty() ? std::string(message) : text;
 }
 
+std::string describe(const mlir::Diagnostic &diagnostic) {
+  // "'tile.dot' op needs ..." becomes "dot needs ...".
+  std::string message = diagnostic.str();
+  if (const size_t end = message.find("' op "); message.starts_with('\'') && end != std::string::npos)
+    message = message.replace(end, 4, "").substr(message.find('.') + 1);
+  std::string text = locate(diagnostic.getLocation(), message);
+  for (const mlir::Diagnostic &note : diagnostic.getNotes())
+    text += "\n" + locate(note.getLocation(), note.str());
+  return text;
+}
+
 ErrorCollector::ErrorCollector(mlir::MLIRContext *context)
     : handler(context, [this](mlir::Diagnostic &diagnostic) {
-        if (!text.empty() || diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error)
-          return;
-        // "'tile.dot' op needs ..." becomes "dot needs ...".
-        std::string message = diagnostic.str();
-        if (const size_t end = message.find("' op "); message.starts_with('\'') && end != std::string::npos)
-          message = message.replace(end, 4, "").substr(message.find('.') + 1);
-        text = locate(diagnostic.getLocation(), message);
-        for (const mlir::Diagnostic &note : diagnostic.getNotes())
-          text += "\n" + locate(note.getLocation(), note.str());
+        if (text.empty() && diagnostic.getSeverity() == mlir::DiagnosticSeverity::Error)
+          text = describe(diagnostic);
       }) {}
 
 void ErrorCollector::check(mlir::LogicalResult result) const {

@@ -10,6 +10,9 @@ namespace moejit::compiler {
 /// them.
 std::string locate(mlir::Location location, std::string_view message);
 
+/// A diagnostic and its notes, in the words of the template.
+std::string describe(const mlir::Diagnostic &diagnostic);
+
 /// While it lives, collects the context's errors in the words of the template.
 class ErrorCollector {
 public:

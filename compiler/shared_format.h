@@ -12,7 +12,7 @@ namespace moejit::compiler {
 /// 7 to 9 of an offset are XORed onto bits 4 to 6, so that a column of 16-byte chunks touches every bank.
 ///
 /// All axes but the last count rows. A slab is 128, 64 or 32 bytes wide, the widest that divides a row: the
-/// three patterns that the copy engine writes and the tensor cores read. Any other tile is plain row-major.
+/// three patterns that TMA writes and the tensor cores read. Any other tile is plain row-major.
 struct SharedFormat {
   explicit SharedFormat(mlir::Type type)
       : rows(tile::product(tile::shapeOf(type).drop_back())),

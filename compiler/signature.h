@@ -23,7 +23,7 @@ struct Signature {
     bool written = false;
   };
 
-  /// How the copy engine is to read boxes from an argument.
+  /// How TMA is to copy boxes of an argument.
   struct TensorMap {
     int argument = 0;
     std::vector<std::int64_t> box; ///< By axis.

@@ -7,19 +7,38 @@
 namespace moejit::compiler {
 
 /// A GPU architecture: all that the lowering, the search space and the cost model know of it.
+///
+/// The flags say what the hardware has. From those, lowering/mma picks a way to multiply and lowering/copy
+/// the ways to copy. A feature that every architecture has had since some capability defaults to that rule.
 struct Target {
   std::string_view name;
-  int capability; ///< Such as 90 for 9.0.
-  std::string_view chip;
-  int ptxVersion;
-  std::int64_t sharedKilobytesPerSm, threadsPerSm;
-  /// Has instructions for e4m3; and has products of them that the assembler need not emulate.
-  bool fp8, fp8Products;
-  /// Has TMA and what came with it: clusters, dependent launch, `setmaxnreg`, `stmatrix` and waits that
-  /// sleep.
-  bool copyEngine;
-  /// Multiplies with `wgmma`, rather than `mma.sync`.
-  bool wgmma;
+  int capability;        ///< Such as 90 for 9.0.
+  std::string_view chip; ///< As PTX's `.target` names it.
+  int ptxVersion;        ///< Such as 83 for 8.3.
+  std::int64_t sharedKilobytesPerSm;
+  std::int64_t threadsPerSm;
+
+  /// Has instructions that convert and multiply e4m3.
+  bool fp8 = capability >= 89;
+  /// Multiplies e4m3 in hardware. Otherwise the assembler or the lowering emulates those products.
+  bool fp8Products = false;
+  /// Has `wgmma`, by which a warpgroup multiplies asynchronously.
+  bool wgmma = false;
+  /// Has the Tensor Memory Accelerator, and barriers that count the bytes that it delivers.
+  bool tma = capability >= 90;
+  /// Has clusters of blocks, which can write to each other's shared memory.
+  bool clusters = capability >= 90;
+  /// Has programmatic dependent launch (PDL), by which a kernel starts before the previous one ends.
+  bool dependentLaunch = capability >= 90;
+  /// Has `setmaxnreg`, which moves registers from one warpgroup to another.
+  bool setmaxnreg = capability >= 90;
+  /// Has `stmatrix`, which stores 8x8 matrices from an accumulator's layout to shared memory.
+  bool stmatrix = capability >= 90;
+  /// Has `mbarrier.try_wait`, which puts a waiting thread to sleep.
+  bool tryWait = capability >= 90;
+  /// Has `elect.sync`, which picks one lane of a warp.
+  bool elect = capability >= 90;
+
   /// What the PTX is assembled for. Another chip, where one GPU runs the code path of another.
   std::string_view host = chip;
 
@@ -27,23 +46,48 @@ struct Target {
   constexpr std::int64_t sharedBytesPerBlock(std::int64_t blocksPerSm) const {
     return (sharedKilobytesPerSm * 1024 / blocksPerSm) - 1024;
   }
+
+  /// Whether this architecture has all the instructions and the shared memory that code for `other` uses.
+  constexpr bool canRunCodeOf(const Target &other) const {
+    for (const auto feature :
+         {&Target::fp8, &Target::wgmma, &Target::tma, &Target::clusters, &Target::dependentLaunch,
+          &Target::setmaxnreg, &Target::stmatrix, &Target::tryWait, &Target::elect})
+      if (other.*feature && !(this->*feature))
+        return false;
+    return sharedKilobytesPerSm >= other.sharedKilobytesPerSm;
+  }
 };
 
 // clang-format off
-inline constexpr std::array<Target, 8> kTargets{{
-    // name          chip     PTX  KB threads  fp8 products  TMA    wgmma
-  {"sm_80",   80, "sm_80",   83, 164, 2048, false, false, false, false},
-  {"sm_86",   86, "sm_86",   83, 100, 1536, false, false, false, false},
-  {"sm_89",   89, "sm_89",   84, 100, 1536, true,  true,  false, false},
-  {"sm_90a",  90, "sm_90a",  83, 228, 2048, true,  true,  true,  true},
-  {"sm_100", 100, "sm_100a", 86, 228, 2048, true,  false, true,  false},
-  {"sm_103", 103, "sm_103a", 88, 228, 2048, true,  false, true,  false},
-  {"sm_120", 120, "sm_120a", 87, 100, 1536, true,  true,  true,  false},
-  {"sm_121", 121, "sm_121a", 88, 100, 1536, true,  true,  true,  false},
-}};
+inline constexpr auto kTargets = std::to_array<Target>({
+    {.name = "sm_80", .capability = 80, .chip = "sm_80", .ptxVersion = 83,
+     .sharedKilobytesPerSm = 164, .threadsPerSm = 2048},
+
+    {.name = "sm_86", .capability = 86, .chip = "sm_86", .ptxVersion = 83,
+     .sharedKilobytesPerSm = 100, .threadsPerSm = 1536},
+
+    {.name = "sm_89", .capability = 89, .chip = "sm_89", .ptxVersion = 84,
+     .sharedKilobytesPerSm = 100, .threadsPerSm = 1536, .fp8Products = true},
+
+    {.name = "sm_90a", .capability = 90, .chip = "sm_90a", .ptxVersion = 83,
+     .sharedKilobytesPerSm = 228, .threadsPerSm = 2048, .fp8Products = true, .wgmma = true},
+
+    {.name = "sm_100", .capability = 100, .chip = "sm_100a", .ptxVersion = 86,
+     .sharedKilobytesPerSm = 228, .threadsPerSm = 2048},
+
+    {.name = "sm_103", .capability = 103, .chip = "sm_103a", .ptxVersion = 88,
+     .sharedKilobytesPerSm = 228, .threadsPerSm = 2048},
+
+    {.name = "sm_120", .capability = 120, .chip = "sm_120a", .ptxVersion = 87,
+     .sharedKilobytesPerSm = 100, .threadsPerSm = 1536, .fp8Products = true},
+
+    {.name = "sm_121", .capability = 121, .chip = "sm_121a", .ptxVersion = 88,
+     .sharedKilobytesPerSm = 100, .threadsPerSm = 1536, .fp8Products = true},
+});
 // clang-format on
 
 inline constexpr const Target &kHopper = kTargets[3];
+static_assert(kHopper.name == "sm_90a");
 
 /// By its name or its chip's. Throws ArgumentError with the names that there are.
 const Target &targetNamed(std::string_view name);

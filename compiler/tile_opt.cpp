@@ -1,133 +1,190 @@
-// tile-opt: runs the compiler's stages one at a time, on a template or on MLIR text.
+// tile-opt: `mlir-opt` for the tile compiler. It takes a template (.tile) as well as MLIR.
 
 #include "compiler/analysis.h"
+#include "compiler/diagnostics.h"
 #include "compiler/frontend/evaluator.h"
 #include "compiler/lowering/lower_to_nvvm.h"
 #include "compiler/passes/passes.h"
 #include "moejit/error.h"
 
-#include "mlir/IR/Verifier.h"
-#include "mlir/Parser/Parser.h"
+#include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/Pass/PassManager.h"
 #include "mlir/Support/FileUtilities.h"
-#include "mlir/Support/ToolUtilities.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "mlir/Transforms/Passes.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
-#include "llvm/Support/SourceMgr.h"
-
-#include <CLI/CLI.hpp>
+#include "llvm/Support/ToolOutputFile.h"
 
 using namespace mlir;
 using namespace moejit;
 using namespace moejit::compiler;
+namespace cl = llvm::cl;
 
 namespace {
 
-struct Request {
-  std::string input, architecture;
-  std::vector<std::string> definitions;
-  std::array<bool, kPasses.size()> passes{};
-  bool allPasses = false, lower = false, ptx = false, split = false, verifyDiagnostics = false;
+/// What tile-opt adds to the flags of `mlir-opt`.
+struct Flags {
+  cl::OptionCategory category{"tile-opt options"};
+  cl::list<std::string> definitions{"D", cl::Prefix, cl::value_desc("NAME=VALUE"),
+                                    cl::desc("Set a template's parameter"), cl::cat(category)};
+  cl::opt<std::string> architecture{"arch", cl::desc("The GPU architecture, if not sm_90a"),
+                                    cl::cat(category)};
+  cl::opt<bool> emitPtx{"emit-ptx", cl::desc("End with lower-to-nvvm, and print PTX"), cl::cat(category)};
 };
 
-LogicalResult transform(ModuleOp module, const Request &request) {
-  const bool lowers = request.lower || request.ptx;
-  const Target *target = &kHopper;
-  for (tile::KernelOp kernel : llvm::make_early_inc_range(module.getOps<tile::KernelOp>())) {
-    if (!request.architecture.empty())
-      kernel.setTarget(StringRef(request.architecture));
-    target = &targetOf(kernel);
-    for (auto [pass, asked] : llvm::zip(kPasses, request.passes))
-      if ((asked || request.allPasses || lowers) && (failed(pass.run(kernel)) || failed(verify(kernel))))
-        return failure();
-    if (lowers && (failed(lowerToNvvm(kernel, Options())) || failed(verify(module))))
-      return failure();
+/// A pass, since `MlirOptMain` hands the module to nothing else.
+class PrintPtx final : public PassWrapper<PrintPtx, OperationPass<ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PrintPtx)
+
+  explicit PrintPtx(raw_ostream &output) : output(output) {}
+
+  StringRef getName() const override { return "PrintPtx"; }
+
+  void runOnOperation() override {
+    FailureOr<std::string> ptx;
+    if (succeeded(checkTarget(getOperation())))
+      ptx = emitPtx(getOperation(), targetOf(getOperation()));
+    if (failed(ptx))
+      signalPassFailure();
+    output << ptx.value_or("");
   }
-  if (!request.ptx) {
-    llvm::outs() << module << "\n";
-    return success();
-  }
-  const FailureOr<std::string> ptx = emitPtx(module, *target);
-  llvm::outs() << ptx.value_or("");
-  return ptx;
+
+private:
+  raw_ostream &output;
+};
+
+/// `--pass-pipeline` replaces all that a pass manager holds. So a pass that must come first goes in
+/// afterwards.
+LogicalResult prepend(PassManager &passes, std::unique_ptr<Pass> first) {
+  std::string others;
+  llvm::raw_string_ostream stream(others);
+  llvm::interleave(passes.getPasses(), stream, [&](Pass &pass) { pass.printAsTextualPipeline(stream); }, ",");
+  passes.clear();
+  passes.addNestedPass<tile::KernelOp>(std::move(first));
+  return parsePassPipeline(others, passes);
 }
 
-LogicalResult runTemplate(MLIRContext &context, StringRef text, const Request &request) {
-  Parameters parameters;
-  for (const StringRef definition : request.definitions)
-    parameters[definition.split('=').first.str()] = parseConstant(definition.split('=').second);
-  try {
-    const Template source(llvm::sys::path::filename(request.input).str(), text.str(),
-                          Template::folder(llvm::sys::path::parent_path(request.input).str()));
-    const OwningOpRef<ModuleOp> module =
-        Evaluator(source, parameters,
-                  request.architecture.empty() ? kHopper : targetNamed(request.architecture))
-            .build(context);
-    const ErrorCollector errors(&context);
-    errors.check(transform(*module, request));
+/// Prints errors as users of the library get them.
+void reportInTemplateWords(MLIRContext &context) {
+  context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler([](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() != DiagnosticSeverity::Error)
+      return failure();
+    llvm::outs() << "error: " << describe(diagnostic) << "\n";
     return success();
+  });
+}
+
+class Driver {
+public:
+  Driver(const Flags &flags, DialectRegistry &registry, StringRef input, raw_ostream &output)
+      : flags(flags), registry(registry), input(input), output(output) {}
+
+  LogicalResult run(std::unique_ptr<llvm::MemoryBuffer> buffer) {
+    if (isTemplate() && asked.shouldVerifyDiagnostics())
+      throw ArgumentError("--verify-diagnostics needs MLIR; a template's errors go to the standard output");
+    if (!isTemplate() && !flags.definitions.empty())
+      throw ArgumentError("-D needs a template, whose name ends in .tile");
+    if (flags.emitPtx && asked.shouldEmitBytecode())
+      throw ArgumentError("--emit-ptx and --emit-bytecode exclude each other");
+    if (!isTemplate())
+      return optimize(std::move(buffer), asked);
+
+    const StringRef marker =
+        asked.inputSplitMarker() == kDefaultSplitMarker ? "# -----" : asked.inputSplitMarker();
+    auto runPart = [&](std::unique_ptr<llvm::MemoryBuffer> part, raw_ostream &) {
+      return runTemplate(part->getBuffer());
+    };
+    return splitAndProcessBuffer(std::move(buffer), runPart, output, marker, asked.outputSplitMarker());
+  }
+
+private:
+  bool isTemplate() const { return input.ends_with(".tile"); }
+
+  const Target &target() const {
+    return flags.architecture.empty() ? kHopper : targetNamed(flags.architecture);
+  }
+
+  /// Runs the front end. Unlike text, bytecode keeps the order of each value's uses.
+  std::string bytecodeOf(StringRef text) const {
+    Parameters parameters;
+    for (const StringRef definition : flags.definitions)
+      parameters[definition.split('=').first.str()] = parseConstant(definition.split('=').second);
+    MLIRContext context(MLIRContext::Threading::DISABLED);
+    context.loadDialect<tile::TileDialect>();
+    context.printOpOnDiagnostic(false);
+    const Template source(llvm::sys::path::filename(input).str(), text.str(),
+                          Template::folder(llvm::sys::path::parent_path(input).str()));
+    const OwningOpRef<ModuleOp> module = Evaluator(source, parameters, target()).build(context);
+
+    std::string bytecode;
+    llvm::raw_string_ostream stream(bytecode);
+    const ErrorCollector errors(&context);
+    errors.check(writeBytecodeToFile(*module, stream));
+    return bytecode;
+  }
+
+  LogicalResult runTemplate(StringRef text) try {
+    return optimize(llvm::MemoryBuffer::getMemBufferCopy(bytecodeOf(text), input),
+                    MlirOptMainConfig(asked).splitInputFile(""));
   } catch (const Error &error) {
     llvm::outs() << "error: " << error.what() << "\n";
     return failure();
   }
-}
 
-LogicalResult run(std::unique_ptr<llvm::MemoryBuffer> buffer, const Request &request) {
-  MLIRContext context(MLIRContext::Threading::DISABLED);
-  context.loadDialect<tile::TileDialect>();
-  context.printOpOnDiagnostic(false);
-  if (request.input.ends_with(".tile"))
-    return runTemplate(context, buffer->getBuffer(), request);
-
-  llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(std::move(buffer), SMLoc());
-  auto parseAndTransform = [&] {
-    const auto module = parseSourceFile<ModuleOp>(sources, &context);
-    return module ? transform(*module, request) : failure();
-  };
-  if (!request.verifyDiagnostics) {
-    const SourceMgrDiagnosticHandler printer(sources, &context);
-    return parseAndTransform();
+  LogicalResult optimize(std::unique_ptr<llvm::MemoryBuffer> buffer, MlirOptMainConfig config) {
+    const SetTargetOptions options{std::string(target().name)};
+    config.setPassPipelineSetupFn([&](PassManager &passes) {
+      if (isTemplate())
+        reportInTemplateWords(*passes.getContext());
+      if (failed(asked.setupPassPipeline(passes)) ||
+          (!flags.architecture.empty() && failed(prepend(passes, createSetTarget(options)))))
+        return failure();
+      if (flags.emitPtx) {
+        passes.addPass(createLowerToNvvm());
+        passes.addPass(std::make_unique<PrintPtx>(output));
+      }
+      return success();
+    });
+    return MlirOptMain(flags.emitPtx ? llvm::nulls() : output, std::move(buffer), registry, config);
   }
-  SourceMgrDiagnosticVerifierHandler verifier(sources, &context);
-  std::ignore = parseAndTransform();
-  return verifier.verify();
-}
+
+  const Flags &flags;
+  DialectRegistry &registry;
+  StringRef input;
+  raw_ostream &output;
+  const MlirOptMainConfig asked = MlirOptMainConfig::createFromCLOptions();
+};
 
 } // namespace
 
 int main(int argc, char **argv) try {
-  Request request;
-  CLI::App app(
-      "Runs the tile compiler's stages on a template (.tile) or on MLIR text, and prints the result.");
-  app.add_option("input", request.input)->required()->check(CLI::ExistingFile);
-  app.add_option("-D", request.definitions, "NAME=VALUE for a template's parameter")->allow_extra_args(false);
-  app.add_option("--arch", request.architecture, "The GPU architecture, if not sm_90a");
-  for (auto [pass, asked] : llvm::zip(kPasses, request.passes))
-    app.add_flag("--" + pass.name.str(), asked)->group("Passes, which run in this order");
-  app.add_flag("--all-passes", request.allPasses, "Run every pass");
-  app.add_flag("--lower-to-nvvm", request.lower, "Run every pass, then lower");
-  app.add_flag("--emit-ptx", request.ptx, "Run every pass, lower, and print PTX");
-  app.add_flag("--split-input-file", request.split, "Take each part between '// -----' or '# -----' alone");
-  app.add_flag("--verify-diagnostics", request.verifyDiagnostics,
-               "Compare errors with MLIR's expected-error comments");
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError &error) {
-    std::ostringstream help;
-    const int status = app.exit(error, help);
-    llvm::outs() << help.str(); // Unlike std::cout, it fails the program if it cannot be written.
-    return status;
-  }
+  const llvm::InitLLVM process(argc, argv);
+  DialectRegistry registry;
+  registry.insert<tile::TileDialect, arith::ArithDialect, math::MathDialect, scf::SCFDialect>();
+  registerLoweringDialects(registry);
+  registerTransformsPasses();
+  registerCompilerPasses();
+  Flags flags;
+  const auto [input, output] = registerAndParseCLIOptions(
+      argc, argv, "Runs the tile compiler's passes on a template (.tile) or on MLIR, and prints the result.",
+      registry);
 
   std::string error;
-  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(request.input, &error);
-  if (!input)
+  std::unique_ptr<llvm::MemoryBuffer> buffer = openInputFile(input, &error);
+  const std::unique_ptr<llvm::ToolOutputFile> file = buffer ? openOutputFile(output, &error) : nullptr;
+  if (!file)
     throw Error(error);
-  const StringRef marker = !request.split ? "" : request.input.ends_with(".tile") ? "# -----" : "// -----";
-  auto handle = [&](std::unique_ptr<llvm::MemoryBuffer> part, raw_ostream &) {
-    return run(std::move(part), request);
-  };
-  return failed(splitAndProcessBuffer(std::move(input), handle, llvm::outs(), marker)) ? 1 : 0;
+  // Through one stream, results and errors keep their order.
+  raw_ostream &stream = output == "-" ? llvm::outs() : file->os();
+  if (failed(Driver(flags, registry, input, stream).run(std::move(buffer))))
+    return EXIT_FAILURE;
+  file->keep();
+  return EXIT_SUCCESS;
 } catch (const std::exception &error) {
   llvm::errs() << "error: " << error.what() << "\n";
-  return 1;
+  return EXIT_FAILURE;
 }

@@ -1,4 +1,4 @@
-add_library(moejit_dialect OBJECT dependence.cpp dialect.cpp layout.cpp verifiers.cpp)
+add_library(moejit_dialect OBJECT dependence.cpp dialect.cpp layout.cpp role_verifiers.cpp verifiers.cpp)
 
 function(generate output)
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)

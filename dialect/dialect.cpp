@@ -1,6 +1,7 @@
 #include "dialect/tile.h"
 
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FoldInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -27,6 +28,13 @@ bool storesThrough(Value value) {
     return isa<StoreOp, AtomicOp>(user) && use.getOperandNumber() == 0;
   });
 }
+
+/// No thread runs what stands outside the roles, so MLIR's folders may not hoist constants out of one.
+struct KeepConstantsInRoles final : DialectFoldInterface {
+  using DialectFoldInterface::DialectFoldInterface;
+
+  bool shouldMaterializeInto(Region *region) const override { return isa<RoleOp>(region->getParentOp()); }
+};
 
 } // namespace
 } // namespace moejit::tile
@@ -55,6 +63,7 @@ void TileDialect::initialize() {
 #define GET_OP_LIST
 #include "dialect/op.cpp.inc"
       >();
+  addInterfaces<KeepConstantsInRoles>();
 }
 
 Attribute LayoutAttr::parse(AsmParser &odsParser, Type /*odsType*/) {
@@ -136,5 +145,15 @@ BlockArgument argumentOf(Value value) {
 }
 
 bool isWritten(Value value) { return storesThrough(argumentOf(value)); }
+
+bool isInConsumer(Operation *op) {
+  auto role = op->getParentOfType<RoleOp>();
+  return role && role.isConsumer();
+}
+
+bool isInProducer(Operation *op) {
+  auto role = op->getParentOfType<RoleOp>();
+  return role && !role.isConsumer();
+}
 
 } // namespace moejit::tile

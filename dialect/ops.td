@@ -42,7 +42,7 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, SingleBlock, NoTermina
   let hasRegionVerifier = 1;
 }
 
-class Tile_GridOp<string mnemonic> : Tile_Op<mnemonic, [Pure]> {
+class Tile_GridOp<string mnemonic, list<Trait> traits = []> : Tile_Op<mnemonic, traits # [Pure]> {
   let results = (outs I32:$result);
   let assemblyFormat = "attr-dict";
 }
@@ -91,7 +91,7 @@ def Tile_WindowOp : Tile_Op<"window", [Pure]> {
     positions. Otherwise it is one position, which drops the axis, or a vector of positions.
 
     A negative position, and the part of a span past the end, name nothing: they read as zero and take
-    no store. `tma` marks a window that the copy engine fetches.
+    no store.
 
     ```mlir
     %w = tile.window %x[%rows, %k] spans [0, 64]
@@ -99,7 +99,7 @@ def Tile_WindowOp : Tile_Op<"window", [Pure]> {
     ```
   }];
   let arguments = (ins Tile_Global:$source, Variadic<AnyTypeOf<[I32, 1DTensorOf<[I32]>]>>:$indices,
-      DenseI64ArrayAttr:$spans, UnitAttr:$tma);
+      DenseI64ArrayAttr:$spans);
   let results = (outs Tile_Window:$result);
   let assemblyFormat = "$source `[` $indices `]` `spans` $spans attr-dict `:` functional-type(operands, results)";
   let extraClassDeclaration = [{
@@ -284,10 +284,17 @@ def Tile_ClusterSumOp : Tile_Op<"cluster_sum", [AllTypesMatch<["source", "result
 
 //===--- After specialisation ---===//
 
+def Tile_InConsumer : PredOpTrait<"it stands in the consumer role", CPred<"isInConsumer(&$_op)">>;
+def Tile_InProducer : PredOpTrait<"it stands in a producer role", CPred<"isInProducer(&$_op)">>;
+
 def Tile_RoleOp : Tile_Op<"role", [SingleBlock, NoTerminator, HasParent<"KernelOp">]> {
   let summary = "The part of a kernel that `threads` threads run together, from thread `first` on";
   let description = [{
-    The role that starts at thread 0 is the consumer; each team of the kernel runs a copy of it.
+    The role that starts at thread 0 is the consumer; each team of the kernel runs a copy of it. The
+    others are producers, which share the warpgroup after the last team.
+
+    A kernel that has roles holds only its rings, then the consumer, then the producers. Each ring is
+    filled by one producer, with the tiles that the consumer acquires from it, in the same order.
 
     `tile.role 128 threads from 256 { ... }`
   }];
@@ -297,58 +304,65 @@ def Tile_RoleOp : Tile_Op<"role", [SingleBlock, NoTerminator, HasParent<"KernelO
   let extraClassDeclaration = [{
     bool isConsumer() { return getFirst() == 0; }
   }];
+  let hasVerifier = 1;
 }
 
-def Tile_FillOp : Tile_Op<"fill"> {
+def Tile_FillOp : Tile_Op<"fill", [Tile_InProducer]> {
   let summary = "The producer's half of a fetch: waits for a free slot and starts the copies";
   let description = [{ `tile.fill %ring[%w] : !tile.window<64x64xbf16>` }];
   let arguments = (ins Tile_Ring:$ring, Variadic<Tile_Window>:$windows);
   let assemblyFormat = "$ring `[` $windows `]` attr-dict `:` qualified(type($windows))";
+  let hasVerifier = 1;
 }
 
-def Tile_AcquireOp : Tile_Op<"acquire"> {
+def Tile_AcquireOp : Tile_Op<"acquire", [Tile_InConsumer]> {
   let summary = "The consumer's half of a fetch: waits for the next slot to fill";
   let description = [{
-    `fence` marks a slot in which threads, not the copy engine, wrote an operand of a product.
+    `fence` marks a slot in which threads wrote a tile that the tensor cores read by themselves.
 
     `%slot, %a = tile.acquire %ring : !tile.shared<64x64xbf16>`
   }];
   let arguments = (ins Tile_Ring:$ring, UnitAttr:$fence);
   let results = (outs Tile_Slot:$slot, Variadic<Tile_Shared>:$tiles);
   let assemblyFormat = "$ring attr-dict `:` qualified(type($tiles))";
+  let hasVerifier = 1;
 }
 
-def Tile_ReleaseOp : Tile_Op<"release"> {
+def Tile_ReleaseOp : Tile_Op<"release", [Tile_InConsumer]> {
   let summary = "Hands a slot back to the producer";
   let description = [{ `tile.release %slot` }];
   let arguments = (ins Tile_Slot:$slot);
   let assemblyFormat = "$slot attr-dict";
 }
 
-def Tile_NoSlotOp : Tile_Op<"no_slot", [Pure]> {
+def Tile_NoSlotOp : Tile_Op<"no_slot", [Pure, Tile_InConsumer]> {
   let summary = "A slot whose release does nothing: the one before a loop's first";
   let results = (outs Tile_Slot:$slot);
   let assemblyFormat = "attr-dict";
 }
 
-def Tile_DrainOp : Tile_Op<"drain", [AllTypesMatch<["source", "result"]>]> {
+def Tile_DrainOp : Tile_Op<"drain", [AllTypesMatch<["source", "result"]>, Tile_InConsumer]> {
   let summary = "Waits for a product, leaving the `pending` later ones in flight";
   let description = [{ `%done = tile.drain %c pending 1 : tensor<64x8xf32>` }];
-  let arguments = (ins Tile_Registers:$source, I64Attr:$pending);
-  let results = (outs Tile_Registers:$result);
+  let arguments = (ins 2DTensorOf<[F32, I32]>:$source, ConfinedAttr<I64Attr, [IntNonNegative]>:$pending);
+  let results = (outs 2DTensorOf<[F32, I32]>:$result);
   let assemblyFormat = "$source `pending` $pending attr-dict `:` type($result)";
 }
 
-def Tile_TeamOp : Tile_GridOp<"team"> {
+def Tile_TeamOp : Tile_GridOp<"team", [Tile_InConsumer]> {
   let summary = "The index of this team of consumers";
 }
 
-def Tile_TakeTurnOp : Tile_Op<"take_turn"> {
-  let summary = "Waits until the previous team has acquired its slots, and goes on where it stopped";
+class Tile_TurnOp<string mnemonic> : Tile_Op<mnemonic, [Tile_InConsumer]> {
   let assemblyFormat = "attr-dict";
+  let hasVerifier = 1;
 }
 
-def Tile_PassTurnOp : Tile_Op<"pass_turn"> {
+def Tile_TakeTurnOp : Tile_TurnOp<"take_turn"> {
+  let summary = "Waits until the previous team has acquired its slots, and goes on where it stopped";
+  let description = [{ A `tile.pass_turn` in the same block ends the turn. }];
+}
+
+def Tile_PassTurnOp : Tile_TurnOp<"pass_turn"> {
   let summary = "Lets the next team acquire slots";
-  let assemblyFormat = "attr-dict";
 }

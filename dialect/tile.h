@@ -56,4 +56,8 @@ mlir::BlockArgument argumentOf(mlir::Value value);
 /// Whether the kernel stores to the argument behind a global tensor or a window.
 bool isWritten(mlir::Value value);
 
+/// Which role runs an op. Before `specialize-roles`, neither does.
+bool isInConsumer(mlir::Operation *op);
+bool isInProducer(mlir::Operation *op);
+
 } // namespace moejit::tile

@@ -1,4 +1,5 @@
 #include "dialect/dependence.h"
+#include "dialect/role_verifiers.h"
 #include "dialect/tile.h"
 
 using namespace mlir;
@@ -99,6 +100,8 @@ LogicalResult KernelOp::verifyRegions() {
   if (walk([&](Operation *op) {
         return wrap(isa<scf::ForOp, scf::IfOp>(op) ? verifyCarriesRegisters(op) : success());
       }).wasInterrupted())
+    return failure();
+  if (!getOps<RoleOp>().empty() && failed(verifyRoles(*this)))
     return failure();
 
   const bool startsEarly = walk([](AwaitOp) { return WalkResult::interrupt(); }).wasInterrupted();

@@ -9,7 +9,7 @@ Scope namesOf(const Target &target) {
   return {{"name", std::string(target.name)},
           {"capability", int64_t{target.capability}},
           {"shared_bytes", target.sharedBytesPerBlock(1)},
-          {"tma", target.copyEngine},
+          {"tma", target.tma},
           {"wgmma", target.wgmma},
           {"fp8_tensor_cores", target.fp8Products}};
 }

@@ -1,6 +1,7 @@
 // Ops in which threads or blocks exchange values.
 
 #include "compiler/lowering/lowering.h"
+#include "compiler/lowering/team_barriers.h"
 
 using namespace mlir;
 using namespace moejit::tile;
@@ -30,7 +31,7 @@ void RoleLowering::lower(ReduceOp op) {
     if ((bits & lanes) != 0)
       for (Value &total : partial)
         total = combine(op.getCombiner(), total, emit.shuffleXor(total, lanes));
-  if (bits >= kWarp)
+  if (hasTeamBarrier(op))
     reduceAcrossWarps(op, partial);
   registers[op] = std::move(partial);
 }
@@ -78,7 +79,7 @@ void RoleLowering::lower(ClusterSumOp op) {
   const Registers own = registers.at(op.getSource());
   const int64_t blocks = state.signature.cluster, registerBytes = 4 * threads;
   const int64_t tileBytes = registerBytes * std::ssize(own);
-  if (blocks == 1) {
+  if (!hasTeamBarrier(op)) {
     registers[op] = own;
     return;
   }

@@ -91,11 +91,19 @@ void optimise(llvm::Module &module, llvm::TargetMachine &machine) {
 
 } // namespace
 
+void registerLoweringDialects(mlir::DialectRegistry &registry) {
+  registry.insert<mlir::cf::ControlFlowDialect>();
+  // Each translation brings its dialect along.
+  mlir::registerBuiltinDialectTranslation(registry);
+  mlir::registerLLVMDialectTranslation(registry);
+  mlir::registerNVVMDialectTranslation(registry);
+}
+
 mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module, const Target &target, std::string *llvmIr) {
   mlir::MLIRContext &context = *module.getContext();
-  mlir::registerBuiltinDialectTranslation(context);
-  mlir::registerLLVMDialectTranslation(context);
-  mlir::registerNVVMDialectTranslation(context);
+  mlir::DialectRegistry registry;
+  registerLoweringDialects(registry);
+  context.appendDialectRegistry(registry);
   mlir::IRRewriter rewriter(&context);
   mlir::DominanceInfo dominance;
   mlir::eliminateCommonSubExpressions(rewriter, dominance, module);

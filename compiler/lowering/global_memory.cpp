@@ -8,7 +8,6 @@ using namespace moejit::tile;
 
 namespace moejit::compiler {
 
-/// Calls `visit` for each run of this thread's registers that one access can move.
 void RoleLowering::visitGlobal(Value windowValue, const Layout &layout, Value mask, GlobalVisitor visit) {
   auto window = windowValue.getDefiningOp<WindowOp>();
   const BlockArgument argument = argumentOf(window);
@@ -73,16 +72,6 @@ void RoleLowering::lower(LoadOp op) {
                                               isEvictedFirst(op.getWindow())));
               });
   registers[op] = std::move(loaded);
-}
-
-void RoleLowering::lower(StoreOp op) {
-  const Layout layout = layoutOf(op.getValue());
-  const ArrayRef<Value> elements = registers.at(op.getValue());
-  const Value first = isFirstCopy(layout);
-  visitGlobal(op.getWindow(), layout, op.getMask(),
-              [&](int64_t i, int64_t count, Value pointer, Value valid) {
-                emit.storeGlobal(pointer, elements.slice(i, count), emit.both(valid, first));
-              });
 }
 
 } // namespace moejit::compiler

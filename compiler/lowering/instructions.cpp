@@ -20,22 +20,15 @@ const char *constraintOf(Type type) {
   return bits == 1 ? "b" : bits == 16 ? "h" : bits == 32 ? "r" : "l";
 }
 
-/// "{$first, ...}"
-std::string operandList(size_t first, size_t count) {
-  return fmt::format("{{${}}}", fmt::join(llvm::to_vector(llvm::seq(first, first + count)), ", $"));
-}
-
-const char *operandType(Type element) {
-  return element.isBF16() ? "bf16" : element.isF16() ? "f16" : element.isInteger() ? "s8" : "e4m3";
-}
-
-const char *sumType(Type element) { return element.isInteger() ? "s32" : "f32"; }
-
 std::string accessType(size_t bits) {
   return bits > 32 ? fmt::format("v{}.b32", bits / 32) : fmt::format("b{}", bits);
 }
 
 } // namespace
+
+std::string operandList(size_t first, size_t count) {
+  return fmt::format("{{${}}}", fmt::join(llvm::to_vector(llvm::seq(first, first + count)), ", $"));
+}
 
 Registers Instructions::ptx(StringRef text, ArrayRef<Value> operands, ArrayRef<Type> results, size_t tied,
                             bool pure) {
@@ -104,8 +97,8 @@ Value Instructions::shuffleXor(Value value, int64_t lanes) {
 }
 
 Value Instructions::elect() {
-  return target.copyEngine ? NVVM::ElectSyncOp::create(*this, getI1Type(), Value())
-                           : equals(NVVM::LaneIdOp::create(*this, getI32Type()), 0);
+  return target.elect ? NVVM::ElectSyncOp::create(*this, getI1Type(), Value())
+                      : equals(NVVM::LaneIdOp::create(*this, getI32Type()), 0);
 }
 
 void Instructions::syncWarp() { NVVM::SyncWarpOp::create(*this, i32(-1)); }
@@ -123,17 +116,17 @@ void Instructions::setRegisterLimit(int64_t registers, bool raise) {
 }
 
 void Instructions::awaitPreviousLaunch() {
-  if (target.copyEngine)
+  if (target.dependentLaunch)
     NVVM::GriddepcontrolOp::create(*this, NVVM::GridDepActionKind::wait);
 }
 
 void Instructions::orderWithOtherLaunches(Value predicate) {
-  if (target.copyEngine)
+  if (target.dependentLaunch)
     ptx("@$0 fence.sc.gpu;", orTrue(predicate));
 }
 
 void Instructions::allowNextLaunch() {
-  if (target.copyEngine)
+  if (target.dependentLaunch)
     NVVM::GriddepcontrolOp::create(*this, NVVM::GridDepActionKind::launch_dependents);
 }
 
@@ -142,7 +135,7 @@ void Instructions::initBarrier(Offset barrier, int64_t arrivals) {
 }
 
 void Instructions::publishBarriers() {
-  if (target.copyEngine)
+  if (target.clusters)
     NVVM::FenceMbarrierInitOp::create(*this);
 }
 
@@ -170,11 +163,10 @@ void Instructions::arriveAfterCopies(Offset barrier, bool andStores) {
 
 void Instructions::wait(Offset barrier, Value parity, bool watchdog, bool acrossCluster) {
   const std::string attempt =
-      target.copyEngine
-          ? fmt::format("mbarrier.try_wait.parity.acquire.{}.shared::cta.b64 done, [$0], $1;",
-                        acrossCluster ? "cluster" : "cta")
-          // Without the nap, a waiting warp would take issue slots from those that work.
-          : "mbarrier.test_wait.parity.shared::cta.b64 done, [$0], $1; @!done nanosleep.u32 20;";
+      target.tryWait ? fmt::format("mbarrier.try_wait.parity.acquire.{}.shared::cta.b64 done, [$0], $1;",
+                                   acrossCluster ? "cluster" : "cta")
+                     // Without the nap, a waiting warp would take issue slots from those that work.
+                     : "mbarrier.test_wait.parity.shared::cta.b64 done, [$0], $1; @!done nanosleep.u32 20;";
   const std::string text =
       watchdog ? fmt::format("{{ .reg .pred done, late; .reg .b64 start, now; mov.u64 start, %globaltimer;\n"
                              "again: mov.u64 now, %globaltimer; sub.u64 now, now, start;\n"
@@ -216,30 +208,7 @@ Value Instructions::atomic(tile::Combiner combiner, Value pointer, Value value, 
       {i32(0), pointer, value, orTrue(predicate)}, getI32Type(), 1)[0];
 }
 
-void Instructions::copyAsync(Offset to, Value from, int64_t bytes, Value predicate) {
-  // Only 16-byte copies can bypass L1.
-  ptx(fmt::format(
-          "{{ .reg .pred skip; not.pred skip, $2; cp.async.{}.shared.global [$0 + {}], [$1], {}, skip; }}",
-          bytes == 16 ? "cg" : "ca", to.constant, bytes),
-      {to.base, from, orTrue(predicate)});
-}
-
-void Instructions::awaitCopies() { ptx("cp.async.wait_all;", {}); }
-
 void Instructions::prefetchTensorMap(Value map) { ptx("prefetch.tensormap [$0];", map); }
-
-void Instructions::copyBox(Offset to, Value map, ArrayRef<Value> coordinates, Offset barrier,
-                           bool evictFirst) {
-  Registers operands{flatten(to), map, flatten(barrier)};
-  llvm::append_range(operands, coordinates);
-  const auto [hint, policy] = addEvictFirst(operands, evictFirst);
-  // The form that names the block's own memory came with PTX 8.6.
-  ptx(fmt::format("cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes{} [$0], [$1, "
-                  "{}], [$2]{};",
-                  coordinates.size(), target.ptxVersion >= 86 ? "cta" : "cluster", hint,
-                  operandList(3, coordinates.size()), policy),
-      operands);
-}
 
 void Instructions::storeAtPeer(Offset address, Value value, Offset barrier, Value rank) {
   ptx("{ .reg .b32 to, done; mapa.shared::cluster.u32 to, $0, $3; mapa.shared::cluster.u32 done, $2, $3;\n"
@@ -292,74 +261,6 @@ Value Instructions::callPure(StringRef intrinsic, ArrayRef<Value> operands) {
 
 Value Instructions::toInteger(Value value, Type type) {
   return LLVM::CallIntrinsicOp::create(*this, type, getStringAttr("llvm.fptosi.sat"), value).getResult(0);
-}
-
-Registers Instructions::pin(ArrayRef<Value> values) {
-  return values.empty() ? Registers()
-                        : ptx("", values, llvm::to_vector(ValueRange(values).getTypes()), values.size());
-}
-
-Value Instructions::copy(Value value) { return ptx("mov.b32 $0, $1;", value, value.getType())[0]; }
-
-void Instructions::mmaFence() { NVVM::WgmmaFenceAlignedOp::create(*this); }
-
-Registers Instructions::mma(Type element, int64_t columns, ArrayRef<MmaStep> steps, ArrayRef<Value> initial,
-                            bool overwrites) {
-  const bool wide = element.getIntOrFloatBitWidth() == 16;
-  const size_t results = columns / 2;
-  const std::string opcode =
-      fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3} {4}", columns, wide ? 16 : 32,
-                  sumType(element), operandType(element), operandList(0, results));
-  Registers operands(initial);
-  auto nextOperand = [&] { return results + operands.size() - initial.size(); };
-  std::string accumulates = overwrites ? "0" : "1", text;
-  if (overwrites && !initial.empty()) {
-    // False, but the assembler must not know, or it would take other registers.
-    accumulates = fmt::format("${}", nextOperand());
-    operands.push_back(
-        ptx("{ .reg .b32 z; mov.u32 z, %nctaid.z; setp.gt.u32 $0, z, 1; }", {}, getI1Type(), 0, true)[0]);
-  }
-  for (const MmaStep &step : steps) {
-    const size_t first = nextOperand(), count = step.left.size();
-    // Last come the signs of floats and, for 16-bit ones in shared memory, whether each is transposed.
-    const char *transposes = count == 1 ? ", 0, 0" : ", 0";
-    text += fmt::format("{}, {}, ${}, {}{}{};\n", opcode,
-                        count == 1 ? fmt::format("${}", first) : operandList(first, count), first + count,
-                        std::exchange(accumulates, "1"), element.isInteger() ? "" : ", 1, 1",
-                        wide ? transposes : "");
-    operands.append(step.left);
-    operands.push_back(step.right);
-  }
-  return ptx(text, operands, SmallVector<Type>(results, tile::sumOf(element)), initial.size());
-}
-
-void Instructions::mmaCommit() { NVVM::WgmmaGroupSyncAlignedOp::create(*this); }
-
-Registers Instructions::mmaWait(ArrayRef<Value> accumulators, int64_t pending) {
-  if (!target.wgmma)
-    return Registers(accumulators);
-  // NVVM's wait takes no operands, so LLVM would move uses of the accumulators above it.
-  return ptx(fmt::format("wgmma.wait_group.sync.aligned {};", pending), accumulators,
-             SmallVector<Type>(accumulators.size(), accumulators[0].getType()), accumulators.size());
-}
-
-Registers Instructions::warpMma(Type element, ArrayRef<Value> left, ArrayRef<Value> right,
-                                ArrayRef<Value> sums) {
-  Registers operands(sums);
-  if (isa<Float8E4M3FNType>(element) && !target.fp8) {
-    // Widening reorders K, but alike in both operands.
-    for (const size_t half : {0, 1}) {
-      const auto upper = widenE4m3(*this, left[2 * half]), lower = widenE4m3(*this, left[(2 * half) + 1]);
-      operands = warpMma(getF16Type(), {upper[0], lower[0], upper[1], lower[1]},
-                         widenE4m3(*this, right[half]), operands);
-    }
-    return operands;
-  }
-  llvm::append_range(operands, llvm::concat<const Value>(left, right));
-  return ptx(fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{2}.{1} {3}, {4}, {5}, {3};",
-                         256 / element.getIntOrFloatBitWidth(), sumType(element), operandType(element),
-                         operandList(0, 4), operandList(4, 4), operandList(8, 2)),
-             operands, SmallVector<Type>(4, tile::sumOf(element)), 4);
 }
 
 } // namespace moejit::compiler

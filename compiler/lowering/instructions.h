@@ -5,7 +5,12 @@
 
 namespace moejit::compiler {
 
-/// The GPU's own instructions: an NVVM op where that dialect has a fitting one, else inline PTX.
+/// "{$first, ...}": operands of inline PTX as a vector.
+std::string operandList(size_t first, size_t count);
+
+/// The GPU's own instructions: an NVVM op where that dialect has a fitting one, else inline PTX. Those that
+/// only one way to multiply or to copy uses are in that way's file.
+///
 /// A null predicate is true. What only orders asynchronous work is left out on a target that has none.
 class Instructions : public Emitter {
 public:
@@ -38,7 +43,7 @@ public:
   void arrive(Offset barrier, Value predicate);
   void arriveExpecting(Offset barrier, int64_t bytes);
   void arriveAtPeer(Offset barrier, Value rank);
-  /// Arrives once this thread's `copyAsync`s so far have landed, and its stores too if it says so.
+  /// Arrives once this thread's `cp.async` copies so far have landed, and its stores too if it says so.
   void arriveAfterCopies(Offset barrier, bool andStores);
   /// With `watchdog`, traps rather than wait for seconds.
   void wait(Offset barrier, Value parity, bool watchdog, bool acrossCluster = false);
@@ -47,17 +52,12 @@ public:
   Registers loadGlobal(Value pointer, mlir::Type element, int64_t count, Value predicate, bool evictFirst);
   void storeGlobal(Value pointer, llvm::ArrayRef<Value> elements, Value predicate);
   Value atomic(tile::Combiner combiner, Value pointer, Value value, Value predicate);
-  /// Writes zeros where the predicate is false.
-  void copyAsync(Offset to, Value from, int64_t bytes, Value predicate);
-  void awaitCopies();
   void prefetchTensorMap(Value map);
-  /// `coordinates` go from the last axis to the first.
-  void copyBox(Offset to, Value map, llvm::ArrayRef<Value> coordinates, Offset barrier, bool evictFirst);
   void storeAtPeer(Offset address, Value value, Offset barrier, Value rank);
   /// Stores 8x8 matrices of 16-bit elements, one per word. Each lane gives the address of one row.
   void storeMatrices(Offset row, llvm::ArrayRef<Value> words, bool transposed);
   Registers loadMatrices(Offset row, int64_t count);
-  /// Orders threads' accesses to shared memory before those of the tensor cores and the copy engine.
+  /// Orders threads' accesses to shared memory before those of the tensor cores and TMA.
   void fenceAsyncProxy();
 
   // Arithmetic.
@@ -71,27 +71,7 @@ public:
   /// Saturates, and turns NaN into 0.
   Value toInteger(Value value, mlir::Type type);
 
-  // Tensor cores.
-  /// One instruction's operands. The left one is a descriptor or four registers, the right a descriptor.
-  struct MmaStep {
-    Registers left;
-    Value right;
-  };
-  /// Keeps the compiler from moving the making of `values` past this point.
-  Registers pin(llvm::ArrayRef<Value> values);
-  /// The value in a register of its own.
-  Value copy(Value value);
-  void mmaFence();
-  /// Starts a 64 by `columns` product over some steps of K. It adds to `initial`, unless it `overwrites` it.
-  Registers mma(mlir::Type element, int64_t columns, llvm::ArrayRef<MmaStep> steps,
-                llvm::ArrayRef<Value> initial, bool overwrites);
-  void mmaCommit();
-  Registers mmaWait(llvm::ArrayRef<Value> accumulators, int64_t pending);
-  /// One warp adds a 16 by 8 product over 32 bytes of K to `sums`.
-  Registers warpMma(mlir::Type element, llvm::ArrayRef<Value> left, llvm::ArrayRef<Value> right,
-                    llvm::ArrayRef<Value> sums);
-
-private:
+  // Inline PTX.
   /// Operands are numbered from $0, the results first. The first `tied` operands start out in the results.
   Registers ptx(llvm::StringRef text, llvm::ArrayRef<Value> operands, llvm::ArrayRef<mlir::Type> results = {},
                 size_t tied = 0, bool pure = false);

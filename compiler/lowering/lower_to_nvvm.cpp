@@ -2,6 +2,7 @@
 
 #include "compiler/analysis.h"
 #include "compiler/dtypes.h"
+#include "compiler/lowering/copy/strategy.h"
 #include "compiler/lowering/lowering.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -13,6 +14,26 @@ namespace moejit::compiler {
 namespace {
 
 constexpr int64_t kRegistersPerSm = 65536, kMostRegisters = 232;
+
+/// The way in which a window is fetched or stored to. Null if it is only loaded.
+const CopyStrategy *copyStrategyOf(OpOperand &window) {
+  if (auto store = dyn_cast<StoreOp>(window.getOwner()))
+    return &storeStrategyOf(store);
+  return isa<FillOp>(window.getOwner()) ? fetchStrategyOf(window.get()) : nullptr;
+}
+
+void addTensorMaps(KernelOp kernel, Signature &signature) {
+  kernel.walk([&](WindowOp window) {
+    for (OpOperand &use : window->getUses()) {
+      const CopyStrategy *way = copyStrategyOf(use);
+      const auto map = way ? way->tensorMapOf(window) : std::nullopt;
+      if (map && !llvm::is_contained(signature.tensorMaps, *map)) {
+        signature.tensorMaps.push_back(*map);
+        signature.arguments[map->argument].alignment = kVectorBytes;
+      }
+    }
+  });
+}
 
 void addParameters(Instructions &emit, KernelState &state, LLVM::LLVMFuncOp function) {
   Block *entry = emit.createBlock(&function.getBody());
@@ -83,7 +104,8 @@ bool copiesPiecemeal(KernelOp kernel) {
       .walk([](WindowOp window) {
         const int64_t width = vectorWidth(window);
         const bool many = llvm::any_of(window->getUsers(), llvm::IsaPred<FillOp>) &&
-                          !elementOf(window).isF32() && !isTooNarrow(window) &&
+                          fetchStrategyOf(window)->completion() == Completion::ThreadCopies &&
+                          !elementOf(window).isF32() &&
                           width * elementBytes(window.getType()) < kVectorBytes &&
                           product(shapeOf(window)) > kFewPieces * width;
         return many ? WalkResult::interrupt() : WalkResult::advance();
@@ -100,7 +122,7 @@ std::optional<std::pair<int64_t, int64_t>> registerLimits(KernelState &state) {
                            : llvm::any_of(state.kernel.getOps<RingOp>(), isGathered) ? state.gatherRegisters
                                                                                      : 40;
   const int64_t consumer = std::min(kMostRegisters, ((atEntry * groups) - producer) / (groups - 1) / 8 * 8);
-  return consumer > atEntry && targetOf(state.kernel).copyEngine
+  return consumer > atEntry && targetOf(state.kernel).setmaxnreg
              ? std::optional(std::pair(producer, consumer))
              : std::nullopt;
 }
@@ -161,11 +183,8 @@ FailureOr<Signature> lowerToNvvm(KernelOp kernel, const Options &options) {
   signature.sharedBytes = static_cast<int>(kernel.getSharedBytes());
   signature.threads = static_cast<int>(kWarpgroup * ((kernel.getWarpgroups() * kernel.getTeams()) +
                                                      (kernel.getOps<RingOp>().empty() ? 0 : 1)));
-  kernel.walk([&](AwaitOp) { signature.startsEarly = targetOf(kernel).copyEngine; });
-  kernel.walk([&](WindowOp window) {
-    if (window.getTma() && !llvm::is_contained(signature.tensorMaps, tensorMapOf(window)))
-      signature.tensorMaps.push_back(tensorMapOf(window));
-  });
+  kernel.walk([&](AwaitOp) { signature.startsEarly = targetOf(kernel).dependentLaunch; });
+  addTensorMaps(kernel, signature);
 
   Instructions emit(kernel, targetOf(kernel));
   declareFunction(emit, state);

@@ -8,6 +8,10 @@ namespace moejit::compiler {
 /// The part of a signature that needs no lowering: the name, the arguments and the cluster size.
 Signature declaredSignature(tile::KernelOp kernel);
 
+/// Adds what `lowerToNvvm` and `emitPtx` need. They load it themselves, but a pass must declare it
+/// beforehand.
+void registerLoweringDialects(mlir::DialectRegistry &registry);
+
 /// Needs shared memory allocated. Replaces the kernel with an `llvm.func` for its target, whose body is one
 /// thread's program in the `arith`, `scf`, LLVM and NVVM dialects. With `watchdog`, a wait that hangs traps
 /// instead.

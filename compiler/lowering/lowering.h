@@ -6,9 +6,6 @@
 
 namespace moejit::compiler {
 
-/// One product instruction gives a warpgroup this many rows, over this many bytes of K.
-inline constexpr int64_t kMmaRows = 64, kMmaDepthBytes = 32;
-
 /// What all roles of a kernel share while it is lowered.
 struct KernelState {
   /// A tensor's address, and by axis its extent and its stride in bytes.
@@ -30,60 +27,97 @@ struct KernelState {
   Offset address(mlir::Operation *op, llvm::StringRef attribute) const {
     return {sharedBase, op->getAttrOfType<mlir::IntegerAttr>(attribute).getInt()};
   }
+
+  /// The kernel's parameter that holds one of the signature's tensor maps.
+  mlir::Value parameterOf(const Signature::TensorMap &map) const {
+    return tensorMaps[llvm::find(signature.tensorMaps, map) - signature.tensorMaps.begin()];
+  }
 };
 
 /// Sets up the barriers of the rings and of the block. One thread runs it.
 void initBarriers(Instructions &emit, KernelState &state);
 
-Signature::TensorMap tensorMapOf(tile::WindowOp window);
-
-/// Turns a role's ops on tiles into one thread's ops on its own elements.
-class RoleLowering {
-public:
-  /// `warp` counts from the start of the block, and is known to be uniform.
-  RoleLowering(Instructions &emit, KernelState &state, tile::RoleOp role, mlir::Value threadInBlock,
-               mlir::Value warp);
-
-  mlir::LogicalResult run();
-
-private:
-  using Value = mlir::Value;
-  using Layout = tile::Layout;
-  using Position = llvm::ArrayRef<int64_t>;
-
-  /// A row or a byte of a row in a shared tile.
+/// Where a shared tile, or part of one, lies.
+struct SharedView {
+  /// A row, or a byte of a row.
   struct Coordinate {
     Offset offset;
     uint64_t bits = 0; ///< Those that may be set in `offset.base`.
   };
-  /// A shared tile, or part of one.
-  struct View {
-    Offset start;
-    SharedFormat format;
-    tile::Shape rowSteps; ///< By axis; 0 for the last.
-    Coordinate row, byte;
-  };
+
+  Offset start;
+  SharedFormat format;
+  tile::Shape rowSteps; ///< By axis; 0 for the last.
+  Coordinate row, byte;
+};
+
+/// Turns a role's ops on tiles into one thread's ops on its own elements. It hands products, fetches and
+/// stores to the strategies in mma/ and copy/, which build on its public members.
+class RoleLowering {
+public:
+  using Value = mlir::Value;
+  using Layout = tile::Layout;
+  using Position = llvm::ArrayRef<int64_t>;
+  using GlobalVisitor =
+      llvm::function_ref<void(int64_t firstRegister, int64_t count, Value pointer, Value valid)>;
+
+  /// `warp` counts from the start of the block, and is known to be uniform.
+  RoleLowering(Instructions &emit, KernelState &state, tile::RoleOp role, Value threadInBlock, Value warp);
+
+  mlir::LogicalResult run();
+
+  // role.cpp: the thread's place and its registers.
+  bool isConsumer() { return role.isConsumer(); }
+  /// The registers of several values, one after the other.
+  Registers gather(mlir::ValueRange sources);
+  /// Whether this thread is the first of those that hold the same elements. Null if it is the only one.
+  Value isFirstCopy(const Layout &layout);
+  /// A barrier of this team, or of this producer.
+  void syncRole();
+
+  // global_memory.cpp
+  /// Calls `visit` for each run of this thread's registers that one access can move.
+  void visitGlobal(Value window, const Layout &layout, Value mask, GlobalVisitor visit);
+
+  // shared_memory.cpp
+  /// This team's copy of the shared memory that `allocate-shared` gave an op.
+  Offset buffer(mlir::Operation *op);
+  SharedView wholeView(Offset start, mlir::Type type);
+  SharedView shifted(SharedView view, unsigned axis, int64_t elementBytes, SharedView::Coordinate by);
+  /// The view shifted to this thread's first element.
+  SharedView threadView(SharedView view, const Layout &layout, int64_t elementBytes);
+  /// An offset from the tile's start, before the XOR. Its two parts never carry into each other inside the
+  /// swizzle pattern.
+  Offset unswizzled(const SharedView &view, int64_t row, int64_t byte);
+  Offset addressOf(const SharedView &view, Position position, int64_t elementBytes);
+  /// Writes this thread's elements of a tile in registers to shared memory, with no barrier.
+  void writeShared(const SharedView &view, Value tile);
+
+  Instructions &emit;
+  KernelState &state;
+  int64_t threads;
+  Value thread, warp, team;                   ///< The first two count from the start of the team.
+  llvm::DenseMap<Value, Registers> registers; ///< A slot has one: the address of its "empty" barrier, or 0.
+  llvm::DenseMap<Value, SharedView> views;
+
+private:
   /// Where a role stands in a ring: two variables.
   struct Cursor {
     Value slot, phase;
   };
-  using GlobalVisitor =
-      llvm::function_ref<void(int64_t firstRegister, int64_t count, Value pointer, Value valid)>;
 
-  // role.cpp: dispatch, control flow, and the thread's place.
+  // role.cpp: dispatch and control flow.
   mlir::LogicalResult lowerBlock(mlir::Block &block);
   mlir::LogicalResult lowerOp(mlir::Operation *op);
+  mlir::LogicalResult lowerDot(tile::DotOp op);
+  void lower(tile::DrainOp op);
   mlir::LogicalResult lowerLoop(mlir::scf::ForOp loop);
   mlir::LogicalResult lowerBranch(mlir::scf::IfOp branch);
   mlir::LogicalResult lowerBodies(mlir::Operation *from, mlir::Operation *to);
-  Registers gather(mlir::ValueRange sources);
   void scatter(mlir::ValueRange targets, mlir::ValueRange flat);
   Value scalar(Value value) { return registers.at(value)[0]; }
   /// What this thread adds to its registers' positions along an axis.
   Value threadPosition(const Layout &layout, unsigned axis);
-  /// Whether this thread is the first of those that hold the same elements. Null if it is the only one.
-  Value isFirstCopy(const Layout &layout);
-  void syncRole();
 
   // dependent_launch.cpp
   void beginLaunch();
@@ -107,18 +141,10 @@ private:
   void reduceAcrossWarps(tile::ReduceOp op, Registers &partial);
 
   // global_memory.cpp
-  void visitGlobal(Value window, const Layout &layout, Value mask, GlobalVisitor visit);
   void lower(tile::LoadOp op);
-  void lower(tile::StoreOp op);
 
   // shared_memory.cpp
-  Offset buffer(mlir::Operation *op);
-  View wholeView(Offset start, mlir::Type type);
-  View shifted(View view, unsigned axis, int64_t elementBytes, Coordinate by);
-  View threadView(View view, const Layout &layout, int64_t elementBytes);
-  Offset unswizzled(const View &view, int64_t row, int64_t byte);
-  Offset addressOf(const View &view, Position position, int64_t elementBytes);
-  bool stageMatrices(const View &view, const Layout &layout, const Registers &elements);
+  bool stageMatrices(const SharedView &view, const Layout &layout, const Registers &elements);
   void lower(tile::StageOp op);
   void lower(tile::ReadOp op);
   void lower(tile::ViewOp op);
@@ -130,31 +156,15 @@ private:
     Value phase;
   };
   Slot nextSlot(Value ring);
-  void copyBoxes(tile::WindowOp window, Offset to, Offset barrier);
-  void copyByThreads(tile::WindowOp window, Offset to);
   void lower(tile::FillOp op);
   void lower(tile::AcquireOp op);
   void lower(tile::ReleaseOp op);
   void lower(tile::TakeTurnOp op);
   void lower(tile::PassTurnOp op);
 
-  // products.cpp
-  mlir::LogicalResult lowerDot(tile::DotOp op);
-  Registers leftFragment(tile::DotOp op, int64_t row, int64_t byte);
-  Value descriptor(const View &view, int64_t row, int64_t byte);
-  void multiplyByWarpgroups(tile::DotOp op);
-
-  // warp_products.cpp
-  void multiplyByWarps(tile::DotOp op);
-
-  Instructions &emit;
-  KernelState &state;
   tile::RoleOp role;
-  int64_t threads;
-  Value thread, warp, team; ///< The first two count from the start of the team.
+  int64_t barriers = 0; ///< How often `syncRole` has been emitted.
   Value turnPhase, clusterPhase, handedOver;
-  llvm::DenseMap<Value, Registers> registers; ///< A slot has one: the address of its "empty" barrier, or 0.
-  llvm::DenseMap<Value, View> views;
   llvm::MapVector<Value, Cursor> cursors;
 };
 

@@ -2,7 +2,9 @@
 // has let go. Each role counts slots and phases for itself and never resets them.
 
 #include "compiler/analysis.h"
+#include "compiler/lowering/copy/strategy.h"
 #include "compiler/lowering/lowering.h"
+#include "compiler/lowering/mma/strategy.h"
 
 using namespace mlir;
 using namespace moejit::tile;
@@ -12,16 +14,24 @@ namespace {
 
 constexpr int64_t kBarrierBytes = 8;
 
-/// One elected thread announces the copy engine's bytes. Where threads copy, each of them arrives too, at
-/// every fill, since a barrier's count is fixed.
+/// Whether "full" barriers count bytes. Then all do, even those of a ring that only threads fill.
+bool countsBytes(const Target &target) {
+  return llvm::any_of(fetchStrategies(target),
+                      [](const FetchStrategy *way) { return way->completion() == Completion::ByteCount; });
+}
+
+/// One elected thread announces the bytes to count. Where threads copy, each of them arrives too, at every
+/// fill, since a barrier's count is fixed.
 int64_t fillArrivals(RingOp ring) {
   Operation *fill = *llvm::find_if(ring->getUsers(), llvm::IsaPred<FillOp>);
-  return (targetOf(ring).copyEngine ? 1 : 0) +
+  return (countsBytes(targetOf(ring)) ? 1 : 0) +
          (isGathered(ring) ? fill->getParentOfType<RoleOp>().getThreadsAttr().getInt() : 0);
 }
 
 bool isReadByThreads(Value tile) {
-  return anyReader(tile, [](Operation *reader) { return !isa<DotOp>(reader) || !targetOf(reader).wgmma; });
+  return anyReader(tile, [](Operation *reader) {
+    return !isa<DotOp>(reader) || !mmaStrategyOf(reader).readsThroughAsyncProxy();
+  });
 }
 
 /// Whether some fetch puts a tile that threads read between these bytes of a slot.
@@ -33,6 +43,21 @@ bool threadsRead(RingOp ring, int64_t begin, int64_t end) {
         return true;
   }
   return false;
+}
+
+/// One window of a fill.
+struct Copy {
+  WindowOp window;
+  const FetchStrategy *way;
+  int64_t offset; ///< In the slot.
+};
+
+SmallVector<Copy> copiesOf(FillOp fill, Completion completion) {
+  SmallVector<Copy> copies;
+  for (auto [window, offset] : llvm::zip(fill.getWindows(), slotOffsets(fill.getWindows().getTypes())))
+    if (const FetchStrategy *way = fetchStrategyOf(window); way->completion() == completion)
+      copies.push_back({window.getDefiningOp<WindowOp>(), way, offset});
+  return copies;
 }
 
 } // namespace
@@ -60,16 +85,6 @@ void initBarriers(Instructions &emit, KernelState &state) {
   emit.publishBarriers();
 }
 
-Signature::TensorMap tensorMapOf(WindowOp window) {
-  const SharedFormat format(window.getType());
-  Signature::TensorMap map{
-      static_cast<int>(argumentOf(window).getArgNumber()), {}, format.swizzled ? format.slabWidth : 0};
-  for (const int64_t span : window.getSpans())
-    map.box.push_back(std::max<int64_t>(span, 1));
-  map.box.back() = format.slabWidth / elementBytes(window.getType());
-  return map;
-}
-
 RoleLowering::Slot RoleLowering::nextSlot(Value ringValue) {
   auto ring = ringValue.getDefiningOp<RingOp>();
   const int64_t slots = ring.getSlotsAttr().getInt();
@@ -88,55 +103,21 @@ RoleLowering::Slot RoleLowering::nextSlot(Value ringValue) {
           phase};
 }
 
-void RoleLowering::copyBoxes(WindowOp window, Offset to, Offset barrier) {
-  const Signature::TensorMap map = tensorMapOf(window);
-  const auto &maps = state.signature.tensorMaps;
-  state.signature.arguments[map.argument].alignment = kVectorBytes;
-  const SharedFormat format(window.getType());
-  Registers coordinates = gather(window.getIndices());
-  std::ranges::reverse(coordinates);
-  for (int64_t offset = 0; offset < format.bytes(); offset += format.slabBytes()) {
-    emit.copyBox(to + offset, state.tensorMaps[llvm::find(maps, map) - maps.begin()], coordinates, barrier,
-                 isEvictedFirst(window));
-    coordinates[0] = emit.add(coordinates[0], map.box.back());
-  }
-}
-
-void RoleLowering::copyByThreads(WindowOp window, Offset to) {
-  const Layout layout = copyLayout(window, threads);
-  const int64_t bytes = elementBytes(window.getType());
-  const SmallVector<Shape> positions = layout.registerPositions();
-  emit.when(isFirstCopy(layout), [&] {
-    const View own = threadView(wholeView(to, window.getType()), layout, bytes);
-    SmallVector<std::pair<Offset, Registers>> loaded;
-    visitGlobal(window, layout, nullptr, [&](int64_t i, int64_t count, Value pointer, Value valid) {
-      const Offset address = addressOf(own, positions[i], bytes);
-      if (isTooNarrow(window))
-        loaded.emplace_back(
-            address, emit.loadGlobal(pointer, emit.registerType(window.getType()), count, valid, false));
-      else
-        emit.copyAsync(address, pointer, count * bytes, valid);
-    });
-    // All loads are in flight before the first store waits for one.
-    for (const auto &[address, elements] : loaded)
-      emit.storeShared(address, elements);
-  });
-}
-
 void RoleLowering::lower(FillOp op) {
   const Slot slot = nextSlot(op.getRing());
-  const SmallVector<int64_t> offsets = slotOffsets(op.getWindows().getTypes());
-  const auto windows =
-      llvm::map_to_vector(op.getWindows(), [](Value value) { return value.getDefiningOp<WindowOp>(); });
   auto ring = op.getRing().getDefiningOp<RingOp>();
-  int64_t boxBytes = 0;
+  auto start = [&](ArrayRef<Copy> copies) {
+    for (const Copy &copy : copies)
+      copy.way->fetch(*this, copy.window, slot.start + copy.offset, slot.full);
+  };
+  const SmallVector<Copy> counted = copiesOf(op, Completion::ByteCount);
+  int64_t countedBytes = 0;
   bool overwritesReads = false;
-  for (auto [value, offset] : llvm::zip(windows, offsets))
-    if (WindowOp window = value; window.getTma()) {
-      const int64_t bytes = SharedFormat(window.getType()).bytes();
-      boxBytes += bytes;
-      overwritesReads |= threadsRead(ring, offset, offset + bytes);
-    }
+  for (Copy copy : counted) {
+    const int64_t bytes = SharedFormat(copy.window.getType()).bytes();
+    countedBytes += bytes;
+    overwritesReads |= threadsRead(ring, copy.offset, copy.offset + bytes);
+  }
 
   // On a fresh barrier the phase before the first counts as complete, so the first round does not wait. Only
   // a warp that arrives may wait: nothing keeps another from falling two phases behind, and then it would
@@ -144,24 +125,21 @@ void RoleLowering::lower(FillOp op) {
   const bool gathered = isGathered(ring);
   emit.when(gathered || threads == kWarp ? Value() : emit.equals(warp, 0),
             [&] { emit.wait(slot.empty, emit.bitXor(slot.phase, emit.i32(1)), state.watchdog); });
-  if (emit.target.copyEngine)
+  if (countsBytes(emit.target))
     emit.when(emit.equals(warp, 0), [&] {
       emit.when(emit.elect(), [&] {
-        // A release does not wait for the warp's loads from the slot, and the copy engine can overtake them.
+        // A release does not wait for the warp's loads from the slot, and TMA can overtake them.
         if (overwritesReads)
           emit.fenceAsyncProxy();
-        emit.arriveExpecting(slot.full, boxBytes);
-        for (auto [value, offset] : llvm::zip(windows, offsets))
-          if (WindowOp window = value; window.getTma())
-            copyBoxes(window, slot.start + offset, slot.full);
+        emit.arriveExpecting(slot.full, countedBytes);
+        start(counted);
       });
     });
-  for (const bool narrow : {false, true}) // The narrow ones hold the producer up.
-    for (auto [value, offset] : llvm::zip(windows, offsets))
-      if (WindowOp window = value; !window.getTma() && isTooNarrow(window) == narrow)
-        copyByThreads(window, slot.start + offset);
+  start(copiesOf(op, Completion::ThreadCopies));
+  const SmallVector<Copy> stored = copiesOf(op, Completion::ThreadStores);
+  start(stored); // Last, since they hold the producer up.
   if (gathered)
-    emit.arriveAfterCopies(slot.full, /*andStores=*/llvm::any_of(windows, isTooNarrow));
+    emit.arriveAfterCopies(slot.full, /*andStores=*/!stored.empty());
 }
 
 void RoleLowering::lower(AcquireOp op) {

@@ -1,5 +1,8 @@
-#include "compiler/analysis.h"
+#include "compiler/lowering/copy/strategy.h"
 #include "compiler/lowering/lowering.h"
+#include "compiler/lowering/mma/operands.h"
+#include "compiler/lowering/mma/strategy.h"
+#include "compiler/lowering/team_barriers.h"
 #include "compiler/ordering/attributes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -17,7 +20,7 @@ constexpr int64_t kFirstTeamBarrier = 1, kFirstProducerBarrier = 4, kAllTeamsBar
 
 RoleLowering::RoleLowering(Instructions &emit, KernelState &state, RoleOp role, Value threadInBlock,
                            Value warp)
-    : emit(emit), state(state), role(role), threads(role.getThreadsAttr().getInt()) {
+    : emit(emit), state(state), threads(role.getThreadsAttr().getInt()), role(role) {
   const int64_t first = role.getFirstAttr().getInt();
   thread = emit.rem(emit.add(threadInBlock, -first), threads);
   this->warp = emit.rem(emit.add(warp, -first / kWarp), threads / kWarp);
@@ -40,9 +43,10 @@ LogicalResult RoleLowering::run() {
   if (failed(lowerBlock(*role.getBody())))
     return failure();
   endLaunch();
-  // A thread must not exit while its copies are in flight.
-  if (!role.isConsumer() && llvm::any_of(state.kernel.getOps<RingOp>(), isGathered))
-    emit.awaitCopies();
+  for (const CopyStrategy *way : fetchStrategies(emit.target))
+    way->finishRole(*this);
+  for (const CopyStrategy *way : storeStrategies(emit.target))
+    way->finishRole(*this);
   return success();
 }
 
@@ -53,8 +57,12 @@ LogicalResult RoleLowering::lowerBlock(Block &block) {
       emit.sync(emit.i32(kAllTeamsBarrier), threads * static_cast<int64_t>(state.kernel.getTeams()));
     if (op.hasAttr(kAfterTeamAttr))
       syncRole();
+    const int64_t barriersBefore = barriers;
     if (failed(lowerOp(&op)))
       return failure();
+    if (barriers == barriersBefore && hasTeamBarrier(&op))
+      return op.emitOpError(
+          "lacks the barrier that order-accesses counted on; this is a bug in the compiler");
   }
   return success();
 }
@@ -64,17 +72,14 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
   const bool clustered = state.signature.cluster > 1;
   auto define = [&](Value value) { registers[op->getResult(0)] = {value}; };
   llvm::TypeSwitch<Operation *>(op)
-      .Case<IotaOp, SplitBitsOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, StoreOp, StageOp, ReadOp, ViewOp,
+      .Case<IotaOp, SplitBitsOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, DrainOp, StageOp, ReadOp, ViewOp,
             FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp>([&](auto known) { lower(known); })
       .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { lowerRearrangement(op); })
       .Case([&](ReshapeOp reshape) {
         inShared(reshape) ? lowerSharedReshape(reshape) : lowerRearrangement(op);
       })
       .Case([&](DotOp dot) { result = lowerDot(dot); })
-      .Case([&](DrainOp drain) {
-        Registers done = emit.mmaWait(registers.at(drain.getSource()), drain.getPendingAttr().getInt());
-        registers[drain] = std::move(done);
-      })
+      .Case([&](StoreOp store) { storeStrategyOf(store).store(*this, store); })
       .Case([&](scf::ForOp loop) { result = lowerLoop(loop); })
       .Case([&](scf::IfOp branch) { result = lowerBranch(branch); })
       .Case([&](scf::YieldOp yield) { scf::YieldOp::create(emit, gather(yield.getOperands())); })
@@ -87,6 +92,19 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
       .Case([&](TeamOp) { define(team); })
       .Default([&](Operation *) { result = lowerElementwise(op); });
   return result;
+}
+
+LogicalResult RoleLowering::lowerDot(DotOp op) {
+  if (failed(checkOperands(*this, op)))
+    return failure();
+  Registers sums = mmaStrategyOf(op).multiply(*this, op);
+  registers[op] = std::move(sums);
+  return success();
+}
+
+void RoleLowering::lower(DrainOp op) {
+  Registers sums = mmaStrategyOf(op).drain(*this, op);
+  registers[op] = std::move(sums);
 }
 
 Registers RoleLowering::gather(ValueRange sources) {
@@ -153,6 +171,7 @@ Value RoleLowering::isFirstCopy(const Layout &layout) {
 void RoleLowering::syncRole() {
   const int64_t producer = kFirstProducerBarrier + (role.getFirstAttr().getInt() % kWarpgroup / kWarp);
   emit.sync(role.isConsumer() ? emit.add(team, kFirstTeamBarrier) : emit.i32(producer), threads);
+  ++barriers;
 }
 
 } // namespace moejit::compiler

@@ -1,11 +1,14 @@
 #include "compiler/analysis.h"
 #include "compiler/lowering/lowering.h"
+#include "compiler/lowering/mma/strategy.h"
 
 using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
 namespace {
+
+using Coordinate = SharedView::Coordinate;
 
 /// The bits that may be set in a sum, given those of its terms.
 uint64_t bitsOfSum(uint64_t a, uint64_t b) {
@@ -49,12 +52,12 @@ static Shape rowStepsOf(ArrayRef<int64_t> shape) {
   return steps;
 }
 
-RoleLowering::View RoleLowering::wholeView(Offset start, Type type) {
+SharedView RoleLowering::wholeView(Offset start, Type type) {
   const Coordinate origin{{emit.i32(0)}};
   return {start, SharedFormat(type), rowStepsOf(shapeOf(type)), origin, origin};
 }
 
-RoleLowering::View RoleLowering::shifted(View view, unsigned axis, int64_t elementBytes, Coordinate by) {
+SharedView RoleLowering::shifted(SharedView view, unsigned axis, int64_t elementBytes, Coordinate by) {
   const bool isLast = view.rowSteps[axis] == 0;
   const int64_t step = isLast ? elementBytes : view.rowSteps[axis];
   Coordinate &moved = isLast ? view.byte : view.row;
@@ -64,15 +67,13 @@ RoleLowering::View RoleLowering::shifted(View view, unsigned axis, int64_t eleme
   return view;
 }
 
-RoleLowering::View RoleLowering::threadView(View view, const Layout &layout, int64_t elementBytes) {
+SharedView RoleLowering::threadView(SharedView view, const Layout &layout, int64_t elementBytes) {
   for (unsigned axis = 0; axis < layout.axes().size(); ++axis)
     view = shifted(view, axis, elementBytes, {{threadPosition(layout, axis)}, positionBits(layout, axis)});
   return view;
 }
 
-/// An offset from the tile's start, before the XOR. Its two parts never carry into each other inside the
-/// swizzle pattern.
-Offset RoleLowering::unswizzled(const View &view, int64_t row, int64_t byte) {
+Offset RoleLowering::unswizzled(const SharedView &view, int64_t row, int64_t byte) {
   const SharedFormat &format = view.format;
   auto split = [&](const Coordinate &coordinate, int64_t more, int64_t period) {
     const Offset offset = coordinate.offset + more;
@@ -89,7 +90,7 @@ Offset RoleLowering::unswizzled(const View &view, int64_t row, int64_t byte) {
           (b.constant / width * format.slabBytes()) + (r.constant * width) + (b.constant % width)};
 }
 
-Offset RoleLowering::addressOf(const View &view, Position position, int64_t elementBytes) {
+Offset RoleLowering::addressOf(const SharedView &view, Position position, int64_t elementBytes) {
   const int64_t row = std::inner_product(position.begin(), position.end(), view.rowSteps.begin(), int64_t{0});
   Offset offset = unswizzled(view, row, position.back() * elementBytes);
   // XOR distributes over the two parts, so a thread needs at most 8 base addresses for a whole tile.
@@ -102,7 +103,7 @@ Offset RoleLowering::addressOf(const View &view, Position position, int64_t elem
 }
 
 /// Stores a 16-bit accumulator, or its transpose, as whole 8x8 matrices. False for any other tile.
-bool RoleLowering::stageMatrices(const View &view, const Layout &layout, const Registers &elements) {
+bool RoleLowering::stageMatrices(const SharedView &view, const Layout &layout, const Registers &elements) {
   const auto axes = layout.axes();
   auto isMatrix = [&](unsigned paired) {
     return startsWith(axes[paired], {{2}, {4, 1}}) && startsWith(axes[1 - paired], {{8, 4}});
@@ -133,7 +134,7 @@ bool RoleLowering::stageMatrices(const View &view, const Layout &layout, const R
   }
 
   const Layout rows(corners);
-  View own = view;
+  SharedView own = view;
   for (const unsigned axis : {0, 1})
     own = shifted(own, axis, 2, {{threadPosition(rows, axis)}, positionBits(rows, axis)});
   for (const Shape &corner : rows.registerPositions()) {
@@ -157,23 +158,28 @@ static int64_t sharedWidth(const Layout &layout, const SharedFormat &format, uin
   return std::gcd(layout.run(layout.axes().size() - 1), alignment / bytes);
 }
 
+void RoleLowering::writeShared(const SharedView &view, Value tile) {
+  const Layout layout = layoutOf(tile);
+  const Registers &elements = registers.at(tile);
+  if (emit.target.stmatrix && stageMatrices(view, layout, elements))
+    return;
+  emit.when(isFirstCopy(layout), [&] {
+    const int64_t bytes = elementBytes(tile.getType());
+    const SharedView own = threadView(view, layout, bytes);
+    const int64_t width = sharedWidth(layout, view.format, 0, bytes);
+    const SmallVector<Shape> positions = layout.registerPositions();
+    for (int64_t i = 0; i < std::ssize(positions); i += width)
+      emit.storeShared(addressOf(own, positions[i], bytes), ArrayRef(elements).slice(i, width));
+  });
+}
+
 void RoleLowering::lower(StageOp op) {
-  const Layout layout = layoutOf(op.getSource());
-  const Registers &elements = registers.at(op.getSource());
-  const int64_t bytes = elementBytes(op.getType());
-  const View view = wholeView(buffer(op), op.getType());
+  const SharedView view = wholeView(buffer(op), op.getType());
   views.insert({op, view});
 
   syncRole(); // The buffer's previous tile may still be read.
-  if (!emit.target.copyEngine || !stageMatrices(view, layout, elements))
-    emit.when(isFirstCopy(layout), [&] {
-      const View own = threadView(view, layout, bytes);
-      const int64_t width = sharedWidth(layout, view.format, 0, bytes);
-      const SmallVector<Shape> positions = layout.registerPositions();
-      for (int64_t i = 0; i < std::ssize(positions); i += width)
-        emit.storeShared(addressOf(own, positions[i], bytes), ArrayRef(elements).slice(i, width));
-    });
-  if (emit.target.wgmma && !llvm::all_of(op->getUsers(), llvm::IsaPred<ReadOp>))
+  writeShared(view, op.getSource());
+  if (mmaStrategyOf(op).readsThroughAsyncProxy() && !llvm::all_of(op->getUsers(), llvm::IsaPred<ReadOp>))
     emit.fenceAsyncProxy();
   syncRole();
 }
@@ -181,8 +187,8 @@ void RoleLowering::lower(StageOp op) {
 void RoleLowering::lower(ReadOp op) {
   const Layout layout = layoutOf(op);
   const int64_t bytes = elementBytes(op.getType());
-  const View &view = views.at(op.getSource());
-  const View own = threadView(view, layout, bytes);
+  const SharedView &view = views.at(op.getSource());
+  const SharedView own = threadView(view, layout, bytes);
   const int64_t width = sharedWidth(layout, view.format, view.byte.bits | view.byte.offset.constant, bytes);
   const SmallVector<Shape> positions = layout.registerPositions();
   Registers loaded;
@@ -193,7 +199,7 @@ void RoleLowering::lower(ReadOp op) {
 }
 
 void RoleLowering::lower(ViewOp op) {
-  View view = views.at(op.getSource());
+  SharedView view = views.at(op.getSource());
   for (auto [axis, offset] : llvm::enumerate(op.getOffsets())) {
     const std::optional<int64_t> constant = getConstantIntValue(offset);
     const Coordinate by = constant
@@ -205,7 +211,7 @@ void RoleLowering::lower(ViewOp op) {
 }
 
 void RoleLowering::lowerSharedReshape(ReshapeOp op) {
-  const View view = wholeView(views.at(op.getSource()).start, op.getType());
+  const SharedView view = wholeView(views.at(op.getSource()).start, op.getType());
   views.insert({op, view});
 }
 

@@ -1,6 +1,7 @@
 // Shared memory holds, in order: each role's buffers, the slots of the rings, and the barriers.
 
 #include "compiler/analysis.h"
+#include "compiler/lowering/copy/strategy.h"
 #include "compiler/passes/passes.h"
 #include "compiler/shared_format.h"
 
@@ -8,6 +9,10 @@ using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
+
+#define GEN_PASS_DEF_ALLOCATESHARED
+#include "compiler/passes.h.inc"
+
 namespace {
 
 /// What "as many as fit" stops at. More only lengthens the set-up.
@@ -18,11 +23,6 @@ int64_t alignUp(int64_t bytes, int64_t alignment) { return (bytes + alignment - 
 
 void setBytes(Operation *op, StringRef name, int64_t bytes) {
   op->setAttr(name, Builder(op).getI64IntegerAttr(bytes));
-}
-
-bool lacksLayout(Type type) {
-  auto tile = dyn_cast<RankedTensorType>(type);
-  return tile && !tile.getEncoding();
 }
 
 int64_t bufferBytes(Operation *op) {
@@ -37,6 +37,18 @@ int64_t bufferBytes(Operation *op) {
            static_cast<int64_t>(op->getParentOfType<RoleOp>().getThreads() *
                                 op->getParentOfType<KernelOp>().getCluster());
   return isa<AtomicOp>(op) ? 4 : 0;
+}
+
+/// A store may read its buffer in the background, so it shares that with no other op. Gives the bytes taken.
+int64_t placeStoreBuffers(RoleOp role, int64_t base) {
+  int64_t taken = 0;
+  role.walk([&](StoreOp store) {
+    if (const int64_t bytes = storeStrategyOf(store).bufferBytes(store); bytes > 0) {
+      setBytes(store, kOffsetAttr, base + taken);
+      taken += alignUp(bytes, kSlotAlignment);
+    }
+  });
+  return taken;
 }
 
 /// First fit among the buffers that are live. Reuse is safe, as every writer starts with a barrier.
@@ -115,19 +127,15 @@ FailureOr<RingSize> smallestSize(RingOp ring) {
   return size;
 }
 
-} // namespace
+struct AllocateShared final : impl::AllocateSharedBase<AllocateShared> {
+  LogicalResult runOnKernel(KernelOp kernel) override;
+};
 
-LogicalResult allocateShared(KernelOp kernel) {
-  if (kernel
-          .walk([](Operation *op) {
-            return llvm::any_of(op->getResultTypes(), lacksLayout) ? WalkResult::interrupt()
-                                                                   : WalkResult::advance();
-          })
-          .wasInterrupted())
-    return kernel.emitError("allocate-shared needs the layouts that assign-layouts gives");
+LogicalResult AllocateShared::runOnKernel(KernelOp kernel) {
   int64_t next = 0;
   for (RoleOp role : kernel.getOps<RoleOp>()) {
-    const int64_t bytes = placeBuffers(role, next);
+    int64_t bytes = placeBuffers(role, next);
+    bytes += placeStoreBuffers(role, next + bytes);
     setBytes(role, kTeamStrideAttr, bytes);
     next += bytes * static_cast<int64_t>(role.isConsumer() ? kernel.getTeams() : 1);
   }
@@ -164,4 +172,5 @@ LogicalResult allocateShared(KernelOp kernel) {
   return success();
 }
 
+} // namespace
 } // namespace moejit::compiler

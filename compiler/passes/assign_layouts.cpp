@@ -15,6 +15,10 @@ using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
+
+#define GEN_PASS_DEF_ASSIGNLAYOUTS
+#include "compiler/passes.h.inc"
+
 namespace {
 
 /// Past this many, a tile would only spill, and take minutes to compile.
@@ -302,11 +306,14 @@ private:
   bool valid = true;
 };
 
-} // namespace
+struct AssignLayouts final : impl::AssignLayoutsBase<AssignLayouts> {
+  LogicalResult runOnKernel(KernelOp kernel) override;
+};
 
-LogicalResult assignLayouts(KernelOp kernel) {
+LogicalResult AssignLayouts::runOnKernel(KernelOp kernel) {
   return success(
       llvm::all_of(kernel.getOps<RoleOp>(), [](RoleOp role) { return succeeded(Assignment(role).run()); }));
 }
 
+} // namespace
 } // namespace moejit::compiler

@@ -1,30 +1,31 @@
 #include "compiler/analysis.h"
+#include "compiler/lowering/copy/strategy.h"
 #include "compiler/passes/passes.h"
-#include "compiler/shared_format.h"
 
 using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
+
+#define GEN_PASS_DEF_CHOOSECOPIES
+#include "compiler/passes.h.inc"
+
 namespace {
 
-constexpr int64_t kLongestBox = 256;
+struct ChooseCopies final : impl::ChooseCopiesBase<ChooseCopies> {
+  LogicalResult runOnKernel(KernelOp kernel) override;
+};
 
-bool fitsTensorMap(WindowOp window) {
-  const int64_t bytes = elementBytes(window.getType());
-  return targetOf(window).copyEngine && llvm::none_of(window.getIndices(), inRegisters) &&
-         vectorWidth(window) * bytes == kVectorBytes &&
-         SharedFormat(window.getType()).slabWidth / bytes <= kLongestBox &&
-         llvm::all_of(window.getSpans().drop_back(), [](int64_t span) { return span <= kLongestBox; });
-}
-
-} // namespace
-
-LogicalResult chooseCopies(KernelOp kernel) {
-  kernel.walk([](WindowOp window) {
-    window.setTma(llvm::any_of(window->getUsers(), llvm::IsaPred<FetchOp>) && fitsTensorMap(window));
+LogicalResult ChooseCopies::runOnKernel(KernelOp kernel) {
+  const auto ways = fetchStrategies(targetOf(kernel));
+  kernel.walk([&](WindowOp window) {
+    if (llvm::none_of(window->getUsers(), llvm::IsaPred<FetchOp>))
+      return;
+    const FetchStrategy *best = *llvm::find_if(ways, [&](auto *way) { return way->accepts(window); });
+    window->setAttr(kCopyAttr, StringAttr::get(kernel.getContext(), best->name()));
   });
   return success();
 }
 
+} // namespace
 } // namespace moejit::compiler

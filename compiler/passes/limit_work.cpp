@@ -2,8 +2,9 @@
 // weights below say how many of those each op is worth. They come from timing long runs of each kind.
 
 #include "compiler/analysis.h"
+#include "compiler/lowering/copy/strategy.h"
+#include "compiler/lowering/mma/strategy.h"
 #include "compiler/passes/passes.h"
-#include "compiler/shared_format.h"
 
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -12,6 +13,10 @@ using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
+
+#define GEN_PASS_DEF_LIMITWORK
+#include "compiler/passes.h.inc"
+
 namespace {
 
 constexpr int64_t kDefaultLimit = 1 << 16;
@@ -19,20 +24,11 @@ constexpr int64_t kAccess = 8, kWait = 24, kBranch = 64, kScalar = 8;
 
 int64_t elementsPerThread(Value value) { return layoutOf(value).registerCount(); }
 
-int64_t accessesOf(Value window, const Layout &layout, Value mask = {}) {
-  const int64_t run = mask || layout.axes().empty() ? 1 : layout.run(layout.axes().size() - 1);
-  return layout.registerCount() / std::gcd(vectorWidth(window.getDefiningOp<WindowOp>()), run);
-}
-
 int64_t copiesOf(FillOp fill) {
   const int64_t threads = fill->getParentOfType<RoleOp>().getThreadsAttr().getInt();
   int64_t copies = 0;
-  for (const Value value : fill.getWindows()) {
-    auto window = value.getDefiningOp<WindowOp>();
-    const SharedFormat format(window.getType());
-    copies += window.getTma() ? format.bytes() / format.slabBytes()
-                              : accessesOf(window, copyLayout(window, threads));
-  }
+  for (const Value window : fill.getWindows())
+    copies += fetchStrategyOf(window)->accessesOf(window.getDefiningOp<WindowOp>(), threads);
   return copies;
 }
 
@@ -69,18 +65,16 @@ int64_t instructionsOf(Operation *op) {
       .Case<arith::ConstantOp, BroadcastOp, ReshapeOp, TransposeOp, SliceOp, ConcatOp, WindowOp, DrainOp>(
           [&](auto) { return 1 + (elements / 16); })
       .Case([&](LoadOp load) {
-        return elements + (kAccess * accessesOf(load.getWindow(), layoutOf(load), load.getMask()));
+        return elements + (kAccess * accessesPerThread(load.getWindow(), layoutOf(load), load.getMask()));
       })
-      .Case([&](StoreOp store) {
-        return elements +
-               (kAccess * accessesOf(store.getWindow(), layoutOf(store.getValue()), store.getMask()));
-      })
+      .Case([&](StoreOp store) { return elements + (kAccess * storeStrategyOf(store).accessesOf(store)); })
       .Case([&](FillOp fill) { return kWait + (kAccess * copiesOf(fill)); })
       .Case<AcquireOp, AtomicOp>([](auto) { return kWait; })
       .Case([&](DotOp dot) {
-        const int64_t steps = shapeOf(dot.getLhs())[1] * elementBytes(dot.getLhs().getType()) / 32,
+        const int64_t steps =
+                          shapeOf(dot.getLhs())[1] * elementBytes(dot.getLhs().getType()) / kMmaDepthBytes,
                       sums = elementsPerThread(dot);
-        return (8 * sums) + (steps * (targetOf(op).wgmma ? kAccess : 2 * sums));
+        return (8 * sums) + (steps * mmaStrategyOf(op).instructionsPerStep(sums));
       })
       .Case([&](ReduceOp reduce) {
         const uint64_t acrossThreads = layoutOf(reduce.getSource()).threadBits(reduce.getAxis());
@@ -95,9 +89,11 @@ int64_t instructionsOf(Operation *op) {
       .Default([&](Operation *) { return std::max(kScalar, elements * weightPerElement(op)); });
 }
 
-} // namespace
+struct LimitWork final : impl::LimitWorkBase<LimitWork> {
+  LogicalResult runOnKernel(KernelOp kernel) override;
+};
 
-LogicalResult limitWork(KernelOp kernel) {
+LogicalResult LimitWork::runOnKernel(KernelOp kernel) {
   const auto raised = kernel->getAttrOfType<IntegerAttr>("max_instructions");
   const int64_t limit = raised ? raised.getInt() : kDefaultLimit;
   int64_t instructions = 0;
@@ -110,4 +106,5 @@ LogicalResult limitWork(KernelOp kernel) {
   return success();
 }
 
+} // namespace
 } // namespace moejit::compiler

@@ -1,6 +1,7 @@
 // Which thread touches an element differs from one access to the next. So two accesses that conflict keep the
 // program's order only if a barrier stands between them, on every path from the first to the second.
 
+#include "compiler/lowering/team_barriers.h"
 #include "compiler/ordering/attributes.h"
 #include "compiler/ordering/conflicts.h"
 #include "compiler/passes/passes.h"
@@ -9,18 +10,13 @@ using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
+
+#define GEN_PASS_DEF_ORDERACCESSES
+#include "compiler/passes.h.inc"
+
 namespace {
 
 void mark(Operation *op, StringRef attribute) { op->setAttr(attribute, UnitAttr::get(op->getContext())); }
-
-/// Whether the lowering of an op has a barrier of the whole team anyway. An atomic stands between two.
-bool hasBarrier(Operation *op) {
-  if (auto reduce = dyn_cast<ReduceOp>(op))
-    return layoutOf(reduce.getSource()).threadBits(reduce.getAxis()) >= kWarp;
-  if (isa<ClusterSumOp>(op))
-    return op->getParentOfType<KernelOp>().getCluster() > 1;
-  return isa<StageOp, AtomicOp, PassTurnOp>(op);
-}
 
 /// The accesses of a piece of code that no barrier parts from the code around it.
 struct Exposed {
@@ -48,7 +44,7 @@ Exposed orderWithinTeam(Conflicts &conflicts, Operation *op) {
     either.isOpen |= other.isOpen;
     return either;
   }
-  if (hasBarrier(op))
+  if (hasTeamBarrier(op))
     return {{}, {}, false};
   const Accesses own = conflicts.accessesIn(op);
   return {own, own};
@@ -137,9 +133,11 @@ void orderTeams(Conflicts &conflicts, Block &body) {
     finishRound(withTurns[i]);
 }
 
-} // namespace
+struct OrderAccesses final : impl::OrderAccessesBase<OrderAccesses> {
+  LogicalResult runOnKernel(KernelOp kernel) override;
+};
 
-LogicalResult orderAccesses(KernelOp kernel) {
+LogicalResult OrderAccesses::runOnKernel(KernelOp kernel) {
   Conflicts conflicts(kernel);
   // Producers write nothing, and read nothing that could conflict.
   for (RoleOp role : kernel.getOps<RoleOp>())
@@ -151,4 +149,5 @@ LogicalResult orderAccesses(KernelOp kernel) {
   return success();
 }
 
+} // namespace
 } // namespace moejit::compiler

@@ -3,7 +3,7 @@
 //
 // The assembler accepts a product in flight across a back edge only if nothing but the next one touches it.
 
-#include "compiler/analysis.h"
+#include "compiler/lowering/mma/strategy.h"
 #include "compiler/passes/passes.h"
 
 #include "mlir/IR/PatternMatch.h"
@@ -12,6 +12,10 @@ using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
+
+#define GEN_PASS_DEF_OVERLAPSTEPS
+#include "compiler/passes.h.inc"
+
 namespace {
 
 /// Past the transpositions that only rename registers.
@@ -65,14 +69,19 @@ void overlap(scf::ForOp loop, DrainOp drain) {
     ReleaseOp::create(rewriter, drain.getLoc(), slot);
 }
 
-} // namespace
+struct OverlapSteps final : impl::OverlapStepsBase<OverlapSteps> {
+  LogicalResult runOnKernel(KernelOp kernel) override;
+};
 
-LogicalResult overlapSteps(KernelOp kernel) {
+LogicalResult OverlapSteps::runOnKernel(KernelOp kernel) {
+  if (!mmaStrategyOf(kernel).isAsynchronous())
+    return success();
   kernel.walk([](scf::ForOp loop) {
-    if (const DrainOp drain = accumulation(loop); drain && targetOf(loop).wgmma)
+    if (const DrainOp drain = accumulation(loop))
       overlap(loop, drain);
   });
   return success();
 }
 
+} // namespace
 } // namespace moejit::compiler

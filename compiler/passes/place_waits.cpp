@@ -7,6 +7,10 @@ using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
+
+#define GEN_PASS_DEF_PLACEWAITS
+#include "compiler/passes.h.inc"
+
 namespace {
 
 /// Whether the product only goes on as the addend of another. The tensor cores keep those in order.
@@ -52,12 +56,15 @@ void releaseSlot(AcquireOp acquire) {
   ReleaseOp::create(builder, acquire.getLoc(), acquire.getSlot());
 }
 
-} // namespace
+struct PlaceWaits final : impl::PlaceWaitsBase<PlaceWaits> {
+  LogicalResult runOnKernel(KernelOp kernel) override;
+};
 
-LogicalResult placeWaits(KernelOp kernel) {
+LogicalResult PlaceWaits::runOnKernel(KernelOp kernel) {
   kernel.walk(drainProducts);
   kernel.walk(releaseSlot);
   return success();
 }
 
+} // namespace
 } // namespace moejit::compiler

@@ -2,6 +2,8 @@
 // so they meet the slots in the same order, and the ring stays full from one loop into the next.
 
 #include "compiler/analysis.h"
+#include "compiler/lowering/copy/strategy.h"
+#include "compiler/lowering/mma/strategy.h"
 #include "compiler/passes/passes.h"
 #include "dialect/dependence.h"
 
@@ -11,6 +13,10 @@ using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
+
+#define GEN_PASS_DEF_SPECIALIZEROLES
+#include "compiler/passes.h.inc"
+
 namespace {
 
 constexpr int64_t kMaxThreads = 1024, kMaxRings = 4;
@@ -20,7 +26,7 @@ struct Producer {
   void add(FetchOp fetch) {
     needed.requireForProducer(fetch);
     for (const Value window : fetch.getWindows())
-      gathers |= !window.getDefiningOp<WindowOp>().getTma();
+      gathers |= fetchStrategyOf(window)->isByThreads();
   }
 
   Dependence needed;
@@ -98,8 +104,8 @@ private:
     }
     bool fence = false;
     for (auto [window, tile] : llvm::zip(fetch.getWindows(), fetch.getTiles()))
-      fence |= !window.getDefiningOp<WindowOp>().getTma() && anyReader(tile, llvm::IsaPred<DotOp>) &&
-               targetOf(fetch).wgmma;
+      fence |= fetchStrategyOf(window)->isByThreads() && anyReader(tile, llvm::IsaPred<DotOp>) &&
+               mmaStrategyOf(fetch).readsThroughAsyncProxy();
     auto acquire = AcquireOp::create(builder, fetch.getLoc(), SlotType::get(fetch.getContext()),
                                      fetch.getResultTypes(), fetch.getRing(), fence);
     mapping.map(fetch.getTiles(), acquire.getTiles());
@@ -149,9 +155,11 @@ LogicalResult takeTurns(RoleOp consumer, int64_t teams) {
   return success();
 }
 
-} // namespace
+struct SpecializeRoles final : impl::SpecializeRolesBase<SpecializeRoles> {
+  LogicalResult runOnKernel(KernelOp kernel) override;
+};
 
-LogicalResult specializeRoles(KernelOp kernel) {
+LogicalResult SpecializeRoles::runOnKernel(KernelOp kernel) {
   Block &body = *kernel.getBody();
   const auto original = llvm::to_vector(llvm::make_pointer_range(body));
   auto addRole = [&](const Dependence &needed, int64_t threads, int64_t first) {
@@ -162,7 +170,7 @@ LogicalResult specializeRoles(KernelOp kernel) {
     return role;
   };
 
-  // The producers share one warpgroup. One thread drives the copy engine; gathers take what is left.
+  // The producers share one warpgroup. One thread drives TMA; gathers take what is left.
   llvm::MapVector<RingOp, Producer> producers;
   kernel.walk([&](FetchOp fetch) { producers[fetch.getRing().getDefiningOp<RingOp>().leader()].add(fetch); });
   const int64_t gathering = llvm::count_if(producers, [](const auto &entry) { return entry.second.gathers; });
@@ -177,7 +185,7 @@ LogicalResult specializeRoles(KernelOp kernel) {
     return kernel.emitError() << "a block has at most " << kMaxThreads << " threads and an SM "
                               << target.threadsPerSm << ", but this asks for " << kernel.getBlocksPerSm()
                               << " blocks of " << threads;
-  if (kernel.getCluster() > 1 && !target.copyEngine)
+  if (kernel.getCluster() > 1 && !target.clusters)
     return kernel.emitError() << StringRef(target.name) << " has no clusters, but this asks for "
                               << kernel.getCluster() << " blocks in each";
 
@@ -204,4 +212,5 @@ LogicalResult specializeRoles(KernelOp kernel) {
   return kernel.getTeams() > 1 ? takeTurns(consumer, static_cast<int64_t>(kernel.getTeams())) : success();
 }
 
+} // namespace
 } // namespace moejit::compiler

@@ -79,8 +79,7 @@ Gpu withForcedPath(Gpu gpu) {
   Target path = asked ? compiler::targetNamed(*asked) : own;
   if (path.name == own.name)
     return gpu;
-  if (path.wgmma || path.fp8 > own.fp8 || path.copyEngine > own.copyEngine ||
-      path.sharedKilobytesPerSm > own.sharedKilobytesPerSm)
+  if (!own.canRunCodeOf(path))
     refuse("MOEJIT_ARCH is {}, but {} is {} and lacks part of what that needs", *asked, gpu.name, own.name);
   path.host = own.chip;
   // PTX assembles for no earlier chip, and with a suffix for no other.

@@ -73,7 +73,7 @@ double GemmCost::registerRoom() const {
   const compiler::Target &target = *problem.layer.target;
   const double room = target.wgmma                                                 ? mostAccumulators(tiling)
                       : tiling.blocksPerSm > 1                                     ? 48
-                      : tiling.warpgroups * tiling.teams > 1 && !target.copyEngine ? 80
+                      : tiling.warpgroups * tiling.teams > 1 && !target.setmaxnreg ? 80
                                                                                    : 128;
   return room - (dequantizes ? 32 : 0);
 }

@@ -21,7 +21,7 @@ Signature signatureFor(const Layer &layer, std::int64_t blockM) {
   signature.name = "sort_routes";
   signature.threads = threadsFor(blockM);
   signature.sharedBytes = static_cast<int>(2 * layer.experts * sizeof(int));
-  signature.startsEarly = layer.target->copyEngine;
+  signature.startsEarly = layer.target->dependentLaunch;
   signature.arguments.push_back({"ids", layer.ids, {kAny}, {"routes"}, sizeOf(layer.ids), false});
   if (layer.globalExperts > 0)
     signature.arguments.push_back({"expert_map", DType::I32, {layer.globalExperts}, {""}, 4, false});
@@ -85,7 +85,7 @@ public:
                  {"BLOCK_M", options.blockM},
                  {"THREADS", std::int64_t{threadsFor(options.blockM)}},
                  {"Id", std::string(layer.ids == DType::I64 ? "long long" : "int")},
-                 {"DEPENDENT_LAUNCH", std::int64_t{layer.target->copyEngine}},
+                 {"DEPENDENT_LAUNCH", std::int64_t{layer.target->dependentLaunch}},
                  {"FOLLOWS_OWN_LAUNCH", std::int64_t{options.followsInputLaunch}}},
                 *layer.target),
         layer(layer), sortOptions(options) {}

@@ -22,8 +22,9 @@ tile.kernel "roles" ["x", "n"] attributes {teams = 2 : i64} {
     tile.pass_turn
     // CHECK: tile.read %{{.+}} : !tile.shared<64xf32> -> tensor<64xf32>
     %t = tile.read %a : !tile.shared<64xf32> -> tensor<64xf32>
-    // CHECK: tile.drain %{{.+}} pending 1 : tensor<64xf32>
-    %done = tile.drain %t pending 1 : tensor<64xf32>
+    %sums = tile.reshape %t : tensor<64xf32> -> tensor<8x8xf32>
+    // CHECK: tile.drain %{{.+}} pending 1 : tensor<8x8xf32>
+    %done = tile.drain %sums pending 1 : tensor<8x8xf32>
     // CHECK: tile.release %{{.+}}
     tile.release %slot
     // CHECK: tile.iota : tensor<64xi32, #tile.layout<[8:4, 2, 4:32]>>
@@ -31,8 +32,8 @@ tile.kernel "roles" ["x", "n"] attributes {teams = 2 : i64} {
   }
   // CHECK: tile.role 32 threads from 256 {
   tile.role 32 threads from 256 {
-    // CHECK: tile.window %{{.+}}[%{{.+}}] spans [64] {tma} : (!tile.global<?xf32>, i32) -> !tile.window<64xf32>
-    %w = tile.window %x[%n] spans [64] {tma} : (!tile.global<?xf32>, i32) -> !tile.window<64xf32>
+    // CHECK: tile.window %{{.+}}[%{{.+}}] spans [64] {tile.copy = "tma"} : (!tile.global<?xf32>, i32) -> !tile.window<64xf32>
+    %w = tile.window %x[%n] spans [64] {tile.copy = "tma"} : (!tile.global<?xf32>, i32) -> !tile.window<64xf32>
     // CHECK: tile.fill %{{.+}}[%{{.+}}] : !tile.window<64xf32>
     tile.fill %ring[%w] : !tile.window<64xf32>
   }

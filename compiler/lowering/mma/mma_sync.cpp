@@ -1,0 +1,109 @@
+// Products by `mma.sync`. Each warp loads its operands into registers and multiplies them at once. Its part
+// of an accumulator is laid out as under `wgmma`.
+
+#include "compiler/lowering/e4m3.h"
+#include "compiler/lowering/mma/operands.h"
+#include "compiler/lowering/mma/strategy.h"
+
+#include <fmt/format.h>
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+constexpr int64_t kWarpRows = 16, kColumns = 8, kHalfDepthBytes = 16;
+
+/// One warp adds a 16 by 8 product over 32 bytes of K to `sums`.
+Registers addProduct(Instructions &emit, Type element, ArrayRef<Value> left, ArrayRef<Value> right,
+                     ArrayRef<Value> sums) {
+  Registers operands(sums);
+  if (isa<Float8E4M3FNType>(element) && !emit.target.fp8) {
+    // Widening reorders K, but alike in both operands.
+    for (const size_t half : {0, 1}) {
+      const auto upper = widenE4m3(emit, left[2 * half]), lower = widenE4m3(emit, left[(2 * half) + 1]);
+      operands = addProduct(emit, emit.getF16Type(), {upper[0], lower[0], upper[1], lower[1]},
+                            widenE4m3(emit, right[half]), operands);
+    }
+    return operands;
+  }
+  llvm::append_range(operands, llvm::concat<const Value>(left, right));
+  return emit.ptx(fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{2}.{1} {3}, {4}, {5}, {3};",
+                              256 / element.getIntOrFloatBitWidth(), ptxSumType(element),
+                              ptxOperandType(element), operandList(0, 4), operandList(4, 4),
+                              operandList(8, 2)),
+                  operands, SmallVector<Type>(4, sumOf(element)), 4);
+}
+
+class MmaSync final : public MmaStrategy {
+public:
+  bool isAvailable(const Target & /*target*/) const override { return true; }
+  bool isAsynchronous() const override { return false; }
+  bool readsThroughAsyncProxy() const override { return false; }
+  int64_t instructionsPerStep(int64_t sums) const override { return 2 * sums; }
+  Registers multiply(RoleLowering &role, DotOp op) const override;
+  Registers drain(RoleLowering &role, DrainOp op) const override { return role.registers.at(op.getSource()); }
+};
+
+Registers MmaSync::multiply(RoleLowering &role, DotOp op) const {
+  Instructions &emit = role.emit;
+  const Value thread = role.thread, warp = role.warp;
+  const Layout layout = layoutOf(op);
+  const Type element = elementOf(op.getLhs());
+  const int64_t bytes = elementBytes(element), depthBytes = shapeOf(op.getLhs())[1] * bytes;
+  const int64_t rowStep = layout.period(0), down = rowStep / kMmaRows;
+  const int64_t columns = shapeOf(op)[1] / (role.threads / kWarpgroup / down);
+
+  // Each lane names one row of one of four matrices.
+  auto laneView = [&](Value operand, Value row, uint64_t rowBits, Value half) {
+    const SharedView view = role.shifted(role.views.at(operand), 0, bytes, {{row}, rowBits});
+    return role.shifted(view, 1, 1, {{emit.mul(emit.rem(half, 2), kHalfDepthBytes)}, kHalfDepthBytes});
+  };
+  auto left = [&](int64_t row, int64_t byte) {
+    if (!inShared(op.getLhs()))
+      return leftFragment(role, op, row, byte);
+    const Value own = emit.add(emit.mul(emit.rem(warp, 4 * down), kWarpRows), emit.rem(thread, kWarpRows));
+    const SharedView view = laneView(op.getLhs(), own, rowStep - 1, emit.div(thread, kWarpRows));
+    return emit.loadMatrices(role.addressOf(view, {row, byte}, 1), 4);
+  };
+  auto right = [&](int64_t column, int64_t byte, int64_t blocks) {
+    const Value first = emit.mul(emit.div(warp, 4 * down), columns);
+    const Value block = emit.mul(emit.rem(emit.div(thread, 2 * kColumns), blocks), kColumns);
+    const Value own = emit.add(emit.add(first, block), emit.rem(thread, kColumns));
+    const SharedView view = laneView(op.getRhs(), own, ~uint64_t{0}, emit.div(thread, kColumns));
+    return emit.loadMatrices(role.addressOf(view, {column, byte}, 1), 2 * blocks);
+  };
+
+  Registers result = op.getAddend() ? role.registers.at(op.getAddend())
+                                    : Registers(layout.registerCount(), emit.zero(elementOf(op)));
+  auto accumulate = [&](int64_t row, int64_t column, ArrayRef<Value> a, ArrayRef<Value> b) {
+    auto at = [&](int64_t i) -> Value & {
+      return result[layout.registerAt({row + (i / 2 * 8), column + (i % 2)})];
+    };
+    for (auto [i, sum] : llvm::enumerate(addProduct(emit, element, a, b, {at(0), at(1), at(2), at(3)})))
+      at(static_cast<int64_t>(i)) = sum;
+  };
+  for (int64_t byte = 0; byte < depthBytes; byte += kMmaDepthBytes) {
+    SmallVector<Registers> lefts;
+    for (int64_t row = 0; row < shapeOf(op)[0]; row += rowStep)
+      lefts.push_back(left(row, byte));
+    for (int64_t column = 0; column < columns; column += 2 * kColumns) {
+      const int64_t blocks = std::min<int64_t>(2, (columns - column) / kColumns);
+      const Registers rights = right(column, byte, blocks);
+      for (int64_t block = 0; block < blocks; ++block)
+        for (int64_t i = 0; i < std::ssize(lefts); ++i)
+          accumulate(i * rowStep, column + (block * kColumns), lefts[i],
+                     ArrayRef(rights).slice(2 * block, 2));
+    }
+  }
+  return result;
+}
+
+constexpr MmaSync kMmaSync;
+
+} // namespace
+
+const MmaStrategy &mmaSyncStrategy() { return kMmaSync; }
+
+} // namespace moejit::compiler

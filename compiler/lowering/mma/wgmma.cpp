@@ -1,0 +1,207 @@
+// Products by `wgmma`. A warpgroup starts one together, and the tensor cores read its operands from shared
+// memory by themselves, in the background.
+
+#include "compiler/lowering/mma/operands.h"
+#include "compiler/lowering/mma/strategy.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+#include <fmt/format.h>
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+constexpr int64_t kMaxColumns = 256;
+
+// The assembler (13.0 to 13.5 at least) overlooks that a product changes its registers in place: it merges
+// equal instructions that read them before and after, which gives wrong numbers. So registers that have been
+// read go into a product only as a copy, or where no later reader can be equal.
+
+template <typename Op>
+Op onlyUser(Value value) {
+  while (value.hasOneUse() && isa<TransposeOp>(*value.user_begin()))
+    value = value.user_begin()->getResult(0);
+  return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : nullptr;
+}
+
+/// Whether no other tile has the same elements, as those of a broadcast may.
+bool isUnique(Value value) {
+  Operation *source = value.getDefiningOp();
+  while (isa_and_present<TransposeOp, SliceOp>(source))
+    source = source->getOperand(0).getDefiningOp();
+  return value.hasOneUse() && (!source || isa<arith::AddFOp, ConcatOp, scf::ForOp>(source));
+}
+
+/// Whether the only reader of a product comes before `op`, and scales it into a total of its own.
+bool isSpentBefore(Value product, Operation *op) {
+  auto scaled = onlyUser<arith::MulFOp>(product);
+  auto sum = scaled ? onlyUser<arith::AddFOp>(scaled) : nullptr;
+  return sum && sum->getBlock() == op->getBlock() && sum->isBeforeInBlock(op) &&
+         isUnique(sum.getLhs() == scaled ? sum.getRhs() : sum.getLhs());
+}
+
+/// The product that was drained last, if `dot` can take over its registers. Left to itself, the assembler
+/// starts `dot` before the arithmetic on that product, which takes registers for both and overlaps nothing.
+Value spentProduct(DotOp dot) {
+  for (Operation *op = dot->getPrevNode(); op && !isa<DotOp>(op); op = op->getPrevNode())
+    if (auto drain = dyn_cast<DrainOp>(op))
+      return drain.getType() == dot.getType() && isSpentBefore(drain, dot) ? Value(drain) : Value();
+  return {};
+}
+
+bool isReadElsewhere(Value addend) {
+  while (addend.hasOneUse() && addend.getDefiningOp<TransposeOp>())
+    addend = addend.getDefiningOp()->getOperand(0);
+  return !addend.hasOneUse() && !addend.getDefiningOp<BroadcastOp>() &&
+         !addend.getDefiningOp<arith::ConstantOp>();
+}
+
+/// Keeps the compiler from moving the making of `values` past this point.
+Registers pin(Instructions &emit, ArrayRef<Value> values) {
+  return values.empty() ? Registers()
+                        : emit.ptx("", values, llvm::to_vector(ValueRange(values).getTypes()), values.size());
+}
+
+/// The value in a register of its own.
+Value copyOf(Instructions &emit, Value value) {
+  return emit.ptx("mov.b32 $0, $1;", value, value.getType())[0];
+}
+
+/// Tells the tensor cores where an operand lies in shared memory.
+Value descriptor(RoleLowering &role, const SharedView &view, int64_t row, int64_t byte) {
+  Instructions &emit = role.emit;
+  // The hardware applies the XOR itself. Fields count 16-byte units: the address, then at bit 32 the distance
+  // between groups of 8 rows. The top two bits name the slab's width.
+  const int64_t width = view.format.slabWidth;
+  const uint64_t mode = width == 128 ? 1 : width == 64 ? 2 : 3;
+  const auto fields =
+      static_cast<int64_t>(mode << 62 | static_cast<uint64_t>(8 * width / 16) << 32 | 1 << 16);
+  const Offset offset = role.unswizzled(view, row, byte);
+  const Value start = emit.div(emit.bitAnd(emit.add(view.start.base, offset.base), 0x3FFFF), 16);
+  // One wide addition is one instruction. Filling the two words apart takes three.
+  return arith::AddIOp::create(emit, arith::ExtUIOp::create(emit, emit.getI64Type(), start),
+                               emit.i64(fields + ((view.start.constant + offset.constant) / 16)));
+}
+
+/// One instruction's operands. The left one is a descriptor or four registers, the right a descriptor.
+struct Step {
+  Registers left;
+  Value right;
+};
+
+/// Starts a 64 by `columns` product over some steps of K. It adds to `initial`, unless it `overwrites` it.
+Registers startProduct(Instructions &emit, Type element, int64_t columns, ArrayRef<Step> steps,
+                       ArrayRef<Value> initial, bool overwrites) {
+  const bool wide = element.getIntOrFloatBitWidth() == 16;
+  const size_t results = columns / 2;
+  const std::string opcode =
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3} {4}", columns, wide ? 16 : 32,
+                  ptxSumType(element), ptxOperandType(element), operandList(0, results));
+  Registers operands(initial);
+  auto nextOperand = [&] { return results + operands.size() - initial.size(); };
+  std::string accumulates = overwrites ? "0" : "1", text;
+  if (overwrites && !initial.empty()) {
+    // False, but the assembler must not know, or it would take other registers.
+    accumulates = fmt::format("${}", nextOperand());
+    operands.push_back(emit.ptx("{ .reg .b32 z; mov.u32 z, %nctaid.z; setp.gt.u32 $0, z, 1; }", {},
+                                emit.getI1Type(), 0, true)[0]);
+  }
+  for (const Step &step : steps) {
+    const size_t first = nextOperand(), count = step.left.size();
+    // Last come the signs of floats and, for 16-bit ones in shared memory, whether each is transposed.
+    const char *transposes = count == 1 ? ", 0, 0" : ", 0";
+    text += fmt::format("{}, {}, ${}, {}{}{};\n", opcode,
+                        count == 1 ? fmt::format("${}", first) : operandList(first, count), first + count,
+                        std::exchange(accumulates, "1"), element.isInteger() ? "" : ", 1, 1",
+                        wide ? transposes : "");
+    operands.append(step.left);
+    operands.push_back(step.right);
+  }
+  return emit.ptx(text, operands, SmallVector<Type>(results, sumOf(element)), initial.size());
+}
+
+class Wgmma final : public MmaStrategy {
+public:
+  bool isAvailable(const Target &target) const override { return target.wgmma; }
+  bool isAsynchronous() const override { return true; }
+  bool readsThroughAsyncProxy() const override { return true; }
+  int64_t instructionsPerStep(int64_t /*sums*/) const override { return 8; }
+  Registers multiply(RoleLowering &role, DotOp op) const override;
+  Registers drain(RoleLowering &role, DrainOp op) const override;
+};
+
+Registers Wgmma::multiply(RoleLowering &role, DotOp op) const {
+  Instructions &emit = role.emit;
+  const Layout layout = layoutOf(op);
+  const Type element = elementOf(op.getLhs());
+  const int64_t bytes = elementBytes(element), depthBytes = shapeOf(op.getLhs())[1] * bytes;
+  // Descriptors live in uniform registers, so they start from the warp's index and not the thread's.
+  const ArrayRef<int64_t> shape = shapeOf(op);
+  const int64_t down = layout.period(0) / kMmaRows, columns = shape[1] / (role.threads / kWarpgroup / down);
+  const Value group = emit.div(role.warp, kWarpgroup / kWarp);
+  auto ownPart = [&](Value operand, Value index, int64_t rows) {
+    return role.shifted(role.views.at(operand), 0, bytes, {{emit.mul(index, rows)}, ~uint64_t{7}});
+  };
+  const SharedView right = ownPart(op.getRhs(), emit.div(group, down), columns);
+  auto leftOperand = [&](int64_t row, int64_t byte) -> Registers {
+    if (inShared(op.getLhs()))
+      return {descriptor(role, ownPart(op.getLhs(), emit.rem(group, down), kMmaRows), row, byte)};
+    return pin(emit, leftFragment(role, op, row, byte));
+  };
+
+  int64_t width = std::min(columns, kMaxColumns);
+  // Past 32 columns, the integer instructions come only in multiples of 16.
+  while (columns % width != 0 || (element.isInteger() && width > 32 && width % 16 != 0))
+    width -= 8;
+  struct Block {
+    SmallVector<Step> steps;
+    SmallVector<int64_t> indices; ///< Of the instruction's accumulators, among the tile's registers.
+  };
+  SmallVector<Block> blocks;
+  for (int64_t row = 0; row < shape[0]; row += kMmaRows * down)
+    for (int64_t column = 0; column < columns; column += width) {
+      Block &block = blocks.emplace_back();
+      for (int64_t byte = 0; byte < depthBytes; byte += kMmaDepthBytes)
+        block.steps.push_back({leftOperand(row, byte), descriptor(role, right, column, byte)});
+      for (int64_t i = 0; i < width / 2; ++i)
+        block.indices.push_back(layout.registerAt({row + (i / 2 % 2 * 8), column + (i / 4 * 8) + (i % 2)}));
+    }
+
+  // Ordinary writes to the instructions' registers must all come before the fence.
+  const Value reused = op.getAddend() ? Value(op.getAddend()) : spentProduct(op);
+  Registers addend = reused ? role.registers.at(reused) : Registers();
+  if (op.getAddend() && isReadElsewhere(reused))
+    for (Value &value : addend)
+      value = copyOf(emit, value);
+  addend = pin(emit, addend);
+  NVVM::WgmmaFenceAlignedOp::create(emit);
+  Registers result(layout.registerCount());
+  for (const Block &block : blocks) {
+    Registers initial;
+    if (!addend.empty())
+      initial = llvm::map_to_vector(block.indices, [&](int64_t i) { return addend[i]; });
+    for (auto [i, value] :
+         llvm::zip(block.indices, startProduct(emit, element, width, block.steps, initial, !op.getAddend())))
+      result[i] = value;
+  }
+  NVVM::WgmmaGroupSyncAlignedOp::create(emit);
+  return result;
+}
+
+Registers Wgmma::drain(RoleLowering &role, DrainOp op) const {
+  const Registers &sums = role.registers.at(op.getSource());
+  // NVVM's wait takes no operands, so LLVM would move uses of the accumulators above it.
+  return role.emit.ptx(fmt::format("wgmma.wait_group.sync.aligned {};", op.getPending()), sums,
+                       SmallVector<Type>(sums.size(), sums[0].getType()), sums.size());
+}
+
+constexpr Wgmma kWgmma;
+
+} // namespace
+
+const MmaStrategy &wgmmaStrategy() { return kWgmma; }
+
+} // namespace moejit::compiler

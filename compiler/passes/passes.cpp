@@ -1,0 +1,31 @@
+#include "compiler/passes/passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace moejit::compiler {
+namespace {
+
+#define GEN_PASS_REGISTRATION
+#include "compiler/passes.h.inc"
+
+} // namespace
+
+void addKernelPasses(OpPassManager &passes) {
+  passes.addPass(createChooseCopies());
+  passes.addPass(createSpecializeRoles());
+  passes.addPass(createAssignLayouts());
+  passes.addPass(createLimitWork());
+  passes.addPass(createPlaceWaits());
+  passes.addPass(createOverlapSteps());
+  passes.addPass(createOrderAccesses());
+  passes.addPass(createAllocateShared());
+}
+
+void registerCompilerPasses() {
+  registerTilePasses();
+  PassPipelineRegistration<>("all-passes", "Run every pass before the lowering", addKernelPasses);
+}
+
+} // namespace moejit::compiler

@@ -1,0 +1,99 @@
+include "mlir/Pass/PassBase.td"
+
+// A pass on one kernel. `needs` is the `Stage` (kernel_pass.h) that the kernel must have reached.
+class KernelPass<string name, string needs>
+    : PassBase<name, "::moejit::compiler::KernelPass<::moejit::compiler::Stage::" # needs # ">">;
+
+// The passes stand in the order in which `addKernelPasses` runs them.
+
+def ChooseCopies : KernelPass<"choose-copies", "Sequential"> {
+  let summary = "Choose how each fetched window is copied";
+  let description = [{
+    Each fetched window gets the best `FetchStrategy` that the target has and that accepts the window: TMA for
+    aligned ranges, `cp.async` for gathers, and plain loads for what is narrower than 4 bytes.
+
+    ```mlir
+    %w = tile.window %x[%m, %k] spans [64, 64] {tile.copy = "tma"} : ...
+    ```
+  }];
+}
+
+def SpecializeRoles : KernelPass<"specialize-roles", "CopiesChosen"> {
+  let summary = "Split the program into producers and a consumer (warp specialisation)";
+  let description = [{
+    Leaves the kernel's body as its rings, one consumer role and the producer roles that fill the rings. Each
+    role holds only the ops that its effects depend on. A `tile.fetch` becomes a `tile.fill` in a producer and
+    a `tile.acquire` in the consumer. With several teams, the items of persistent loops are dealt out to them.
+
+    Refuses a kernel with more rings, threads or blocks in a cluster than the target allows.
+  }];
+}
+
+def AssignLayouts : KernelPass<"assign-layouts", "Specialized"> {
+  let summary = "Decide which thread holds which element of each tile";
+  let description = [{
+    Gives every tile in registers a `#tile.layout` that its users accept, and stages the operands of products
+    that have to come from shared memory.
+
+    Two layouts that meet are an error, never a silent round trip through shared memory.
+  }];
+}
+
+def LimitWork : KernelPass<"limit-work", "LaidOut"> {
+  let summary = "Refuse a kernel that would take long to compile";
+  let description = [{
+    Estimates the instructions in one thread's code, and compares them with the kernel's `max_instructions`.
+    Changes nothing.
+  }];
+}
+
+def PlaceWaits : KernelPass<"place-waits", "LaidOut"> {
+  let summary = "Wait for products and release slots";
+  let description = [{
+    Drains each product just before its result is used, and releases each slot just after its last use. No
+    product is in flight across control flow.
+  }];
+}
+
+def OverlapSteps : KernelPass<"overlap-steps", "WaitsPlaced"> {
+  let summary = "Keep a product in flight from one step of a loop into the next";
+  let description = [{
+    In each loop that only adds products of rings marked `overlap` to a tile, lets one step's products run on
+    into the next step, which then releases their slots. Does nothing where the target's `MmaStrategy` is not
+    asynchronous.
+  }];
+}
+
+def OrderAccesses : KernelPass<"order-accesses", "LaidOut"> {
+  let summary = "Keep a block's accesses to global memory in the program's order";
+  let description = [{
+    Marks the ops that need a barrier before them with `tile.after_team` or `tile.after_all_teams`, and makes
+    teams take turns at what their items may share.
+  }];
+}
+
+def AllocateShared : KernelPass<"allocate-shared", "WaitsPlaced"> {
+  let summary = "Lay out shared memory";
+  let description = [{
+    Gives a `tile.offset` to everything in shared memory. A ring that asks for 0 slots gets as many as fit.
+
+    Refuses a kernel that needs more shared memory than the target has, or that would wait for a slot which it
+    holds itself.
+  }];
+}
+
+// `compile` does the work of the next two by plain calls. They are passes for the sake of `tile-opt`.
+
+def SetTarget : Pass<"set-target", "::moejit::tile::KernelOp"> {
+  let summary = "Name the GPU architecture to compile for";
+  let description = [{ Sets the kernel's `target`. A kernel that names none is compiled for sm_90a. }];
+  let options = [Option<"architecture", "arch", "std::string", /*default=*/"", "Such as sm_80">];
+}
+
+def LowerToNvvm : Pass<"lower-to-nvvm", "::mlir::ModuleOp"> {
+  let summary = "Lower each kernel to one thread's code, after all passes if it has no roles yet";
+  let description = [{
+    Replaces each kernel with an `llvm.func` whose body is in the `arith`, `scf`, LLVM and NVVM dialects. The
+    module's `tile.target` then names the architecture, which all its kernels must share.
+  }];
+}
