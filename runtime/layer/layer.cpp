@@ -12,53 +12,22 @@ using enum Quantization;
 
 constexpr std::int64_t kUnit = 8; // Of 4-bit weights in a word, and of rows in a product.
 
-/// In the order of `Quantization`.
-constexpr std::array<std::string_view, 7> kNames{"",           "fp8_w8a8",   "int8_w8a8",  "fp8_w8a16",
-                                                 "int8_w8a16", "int4_w4a16", "mxfp4_w4a16"};
-
-std::string codeOf(const Layer &layer) {
-  if (!layer.widens())
-    return "";
-  return layer.quantization == Int4W4A16    ? "u4"
-         : layer.quantization == Mxfp4W4A16 ? "e2m1"
-                                            : std::string(nameOf(layer.weights()));
-}
-
 Constant orNothing(std::optional<DType> dtype) { return dtype ? Constant(*dtype) : Constant(""); }
 
 } // namespace
 
-DType Layer::weights() const {
-  if (quantization == None)
-    return activations;
-  if (quantization == Fp8W8A8 || quantization == Fp8W8A16)
-    return DType::E4M3;
-  return unsignedWeights || weightBits() == 4 ? DType::U8 : DType::I8;
-}
-
-std::int64_t Layer::weightBits() const {
-  return quantization == None ? 16 : quantization == Int4W4A16 || quantization == Mxfp4W4A16 ? 4 : 8;
-}
-
 bool Layer::widens() const {
-  if (isW8A8(quantization))
+  if (format().quantizesActivations())
     return blockColumns != 0 && blockColumns != 32 && blockColumns != 64 && blockColumns != 128;
   return quantization != None;
 }
 
-Scaling scalingOf(Quantization quantization, bool inBlocks, bool perChannel) {
-  return quantization == None                  ? Scaling::None
-         : inBlocks                            ? Scaling::Block
-         : perChannel || !isW8A8(quantization) ? Scaling::Channel
-                                               : Scaling::Tensor;
-}
-
-std::string_view nameOf(Quantization quantization) { return kNames.at(static_cast<size_t>(quantization)); }
-
-std::optional<Quantization> quantizationNamed(std::string_view name) {
-  const auto *found = std::ranges::find(kNames, name);
-  return found == kNames.end() ? std::nullopt
-                               : std::optional(static_cast<Quantization>(found - kNames.begin()));
+Scaling scalingOf(const Format &format, bool inBlocks, bool perChannel) {
+  if (format.quantization == None)
+    return Scaling::None;
+  if (inBlocks)
+    return Scaling::Block;
+  return perChannel || !format.quantizesActivations() ? Scaling::Channel : Scaling::Tensor;
 }
 
 void checkLayer(const Layer &layer) {
@@ -79,7 +48,7 @@ void checkLayer(const Layer &layer) {
       (layer.blockRows < 1 || layer.blockColumns < 1 || layer.blockColumns % kUnit != 0))
     refuse("block_shape must be a positive number of rows and a multiple of {} columns, but is [{}, {}]",
            kUnit, layer.blockRows, layer.blockColumns);
-  if (layer.powerOfTwoScales && isW8A8(layer.quantization) && layer.widens())
+  if (layer.powerOfTwoScales && layer.format().quantizesActivations() && layer.widens())
     refuse("power_of_two_scales cannot go with blocks of {} columns, whose activations stay in 16 bits",
            layer.blockColumns);
   if (layer.powerOfTwoScales &&
@@ -99,7 +68,7 @@ Parameters parametersOf(const Layer &layer) {
           {"DTYPE", layer.activations},
           {"WEIGHT_TYPE", asSigned(layer.weights())},
           {"WEIGHT_BITS", layer.weightBits()},
-          {"ENCODING", codeOf(layer)},
+          {"ENCODING", std::string(layer.widens() ? layer.encoding() : "")},
           {"W1_ALIGNMENT", layer.w1Alignment},
           {"W2_ALIGNMENT", layer.w2Alignment},
           {"SCALE_ALIGNMENT", layer.scaleAlignment},

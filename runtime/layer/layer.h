@@ -4,6 +4,7 @@
 #include "moejit/moe.h"
 #include "moejit/parameters.h"
 #include "runtime/layer/activation.h"
+#include "runtime/layer/formats.h"
 
 namespace moejit::runtime {
 
@@ -44,16 +45,24 @@ struct Layer {
 
   auto operator<=>(const Layer &) const = default;
 
+  const Format &format() const { return formatFor(quantization); }
   /// The dtype of the caller's weights.
-  DType weights() const;
-  std::int64_t weightBits() const;
+  DType weights() const { return unsignedWeights ? DType::U8 : format().stored.value_or(activations); }
+  std::int64_t weightBits() const { return format().bits; }
+  /// The templates' name for what a weight's bits mean, such as "e2m1". Empty for unquantised weights.
+  std::string_view encoding() const {
+    return unsignedWeights ? format().unsignedEncoding : format().encoding;
+  }
+  bool takesZeroPoints() const { return format().zeroPoints && weights() == DType::U8; }
   /// Whether the weights become 16 bits wide before they are multiplied. So do those of W8A8 in blocks that
   /// do not suit the tensor cores.
   bool widens() const;
   /// Whether the activations become 8 bits wide.
   bool quantizes() const { return quantization != Quantization::None && !widens(); }
   /// The dtype that the tensor cores get.
-  DType operands() const { return quantizes() ? weights() : activations; }
+  DType operands() const {
+    return widens() ? activations : format().quantizedActivations.value_or(activations);
+  }
   std::int64_t weightsPerExpert() const { return (activation.halves + 1) * hidden * intermediate; }
   /// Whether its code is for another architecture than its GPU's.
   bool isForced() const { return target->host != compiler::targetNamed(target->name).chip; }
@@ -61,16 +70,13 @@ struct Layer {
   std::int64_t routedExperts() const { return globalExperts > 0 ? globalExperts : experts; }
 };
 
-Scaling scalingOf(Quantization quantization, bool inBlocks, bool perChannel);
+Scaling scalingOf(const Format &format, bool inBlocks, bool perChannel);
 
 /// vLLM's name, such as "fp8_w8a8". Empty for none.
-std::string_view nameOf(Quantization quantization);
-std::optional<Quantization> quantizationNamed(std::string_view name);
+inline std::string_view nameOf(Quantization quantization) { return formatFor(quantization).name; }
 using moejit::nameOf;
 
-constexpr bool isW8A8(Quantization quantization) {
-  return quantization == Quantization::Fp8W8A8 || quantization == Quantization::Int8W8A8;
-}
+inline bool isW8A8(Quantization quantization) { return formatFor(quantization).quantizesActivations(); }
 
 /// Throws ArgumentError unless the templates can run a layer of these sizes and formats.
 void checkLayer(const Layer &layer);

@@ -1,6 +1,7 @@
 #include "runtime/layer/validation.h"
 
-#include "runtime/layer/formats.h"
+#include "runtime/layer/call_tensors.h"
+#include "runtime/layer/scales.h"
 #include "runtime/support/expectations.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/tensors.h"
@@ -10,26 +11,8 @@
 namespace moejit::runtime {
 namespace {
 
-template <typename Visit>
-void forEachTensor(const MoeArguments &arguments, Visit visit) {
-  visit("hidden_states", arguments.hiddenStates);
-  visit("w1", arguments.w1);
-  visit("w2", arguments.w2);
-  visit("topk_ids", arguments.topkIds);
-  visit("out", arguments.out);
-  for (const auto &[name, tensor] : {std::pair("topk_weights", &arguments.topkWeights),
-                                     {"expert_map", &arguments.expertMap},
-                                     {"w1_bias", &arguments.w1Bias},
-                                     {"w2_bias", &arguments.w2Bias},
-                                     {"w1_scale", &arguments.w1Scale},
-                                     {"w2_scale", &arguments.w2Scale},
-                                     {"w1_zp", &arguments.w1Zp},
-                                     {"w2_zp", &arguments.w2Zp},
-                                     {"a1_scale", &arguments.a1Scale},
-                                     {"a2_scale", &arguments.a2Scale},
-                                     {"a1q_scale", &arguments.a1qScale}})
-    if (*tensor)
-      visit(name, **tensor);
+std::int64_t weightsPerElement(const Layer &layer) {
+  return 8L * sizeOf(layer.weights()) / layer.weightBits();
 }
 
 void checkRouting(const MoeArguments &arguments, const Layer &layer, std::int64_t tokens) {
@@ -58,10 +41,10 @@ std::int64_t alignmentToCompileFor(const Tensor &tensor) {
 
 void checkWeights(std::string_view name, const Tensor &weights, const Layer &layer, std::int64_t rows,
                   std::int64_t columns) {
-  // FP4 codes are no integers, so their bytes mean the same with a sign.
-  const bool signedCodes = layer.quantization == Quantization::Mxfp4W4A16 && weights.dtype == DType::I8;
-  expect(name, weights, signedCodes ? DType::I8 : layer.weights(),
-         {layer.experts, rows, columns * layer.weightBits() / 8 / sizeOf(layer.weights())});
+  // Packed floats are no integers, so their bytes mean the same with a sign.
+  const bool packedFloats = layer.format().floats && layer.weights() == DType::U8;
+  expect(name, weights, packedFloats && weights.dtype == DType::I8 ? DType::I8 : layer.weights(),
+         {layer.experts, rows, columns / weightsPerElement(layer)});
   expectAlignedRows(name, weights, 4); // No asynchronous copy is narrower.
 }
 
@@ -102,7 +85,7 @@ Layer layerOf(const MoeArguments &arguments) {
               .globalExperts = arguments.expertMap ? arguments.expertMap->shape[0] : 0,
               .batchInvariant = arguments.batchInvariant};
   readFormat(arguments, layer);
-  layer.intermediate = arguments.w2.shape[2] * (layer.weightBits() == 4 ? 2 : 1);
+  layer.intermediate = arguments.w2.shape[2] * weightsPerElement(layer);
   checkLayer(layer);
   const std::int64_t tokens = x.shape[0], rows = layer.activation.halves * layer.intermediate;
   checkWeights("w1", arguments.w1, layer, rows, layer.hidden);

@@ -45,10 +45,6 @@ std::string_view unmetNeedOf(const std::string &key, const Json &value) {
 
 } // namespace
 
-bool needsSplitK(Quantization quantization) {
-  return quantization == Quantization::Int4W4A16 || quantization == Quantization::Int8W8A16;
-}
-
 Server serverReading(const fs::path &path) {
   static const std::regex kSglangFolder(R"(triton(_\d+){3})");
   const fs::path folder = fs::absolute(path).lexically_normal().parent_path();

@@ -12,9 +12,6 @@ namespace moejit::runtime {
 /// it.
 inline constexpr auto kSplitK = "SPLIT_K";
 
-/// Whether vLLM may run a format in its kernel for grouped integers. A whole row may count as one group.
-bool needsSplitK(Quantization quantization);
-
 /// Whose table a file is. SGLang reads only folders that are named after a release of Triton.
 Server serverReading(const fs::path &path);
 

@@ -198,7 +198,7 @@ void updateTable(const fs::path &path, const Layer &layer, const std::map<std::i
       isPresent(sidecarPath) ? parseSidecar(readFile(sidecarPath), sidecarPath.string()) : Sidecar();
   if (entries.empty())
     return;
-  const bool withSplitK = serverReading(path) == Server::Vllm && needsSplitK(layer.quantization);
+  const bool withSplitK = serverReading(path) == Server::Vllm && layer.format().servers.vllmNeedsSplitK;
   if (hasOtherKeys(parseJson(text, path.string()), withSplitK))
     warn(fmt::format("{} loses its keys beyond the six that every server can load", path.string()));
   for (const auto &[tokens, tuned] : entries) {

@@ -6,15 +6,16 @@
 namespace moejit::runtime {
 
 TableName TableName::of(const Layer &layer, std::string device) {
-  // The servers name neither MXFP4 nor the groups of weights that meet 16-bit activations.
-  const bool blocks = isW8A8(layer.quantization) || layer.blockRows > 1;
+  const Format &format = layer.format();
+  // The servers do not name the groups of weights that meet 16-bit activations.
+  const bool blocks = format.quantizesActivations() || layer.blockRows > 1;
   return {layer.experts,
           layer.intermediate,
           std::move(device),
-          std::string(layer.quantization == Quantization::Mxfp4W4A16 ? "" : nameOf(layer.quantization)),
+          std::string(format.servers.namedBy == NamedBy::Neither ? "" : format.name),
           blocks ? layer.blockRows : 0,
           blocks ? layer.blockColumns : 0,
-          layer.scaling == Scaling::Channel && isW8A8(layer.quantization)};
+          layer.scaling == Scaling::Channel && format.quantizesActivations()};
 }
 
 std::optional<TableName> TableName::parse(const std::string &file) {
@@ -34,10 +35,13 @@ std::string TableName::file(Server server) const {
   std::string gpu = std::regex_replace(device, kSeparators, "_");
   if (!sglang && std::regex_search(gpu, kH200))
     gpu = "NVIDIA_H200";
-  // SGLang counts the bytes of a packed row.
-  const std::int64_t width = sglang && dtype == "int4_w4a16" ? intermediate / 2 : intermediate;
+  // A name that was parsed may have a dtype that moejit does not know.
+  const Format *known = formatNamed(dtype);
+  const Format &format = known ? *known : formatFor(Quantization::None);
+  const std::int64_t width =
+      sglang && format.servers.sglangCountsBytes ? intermediate * format.bits / 8 : intermediate;
   std::string name = fmt::format("E={},N={},device_name={}", experts, width, gpu);
-  if (!dtype.empty() && (sglang || dtype != "int8_w8a8"))
+  if (!dtype.empty() && (sglang || format.servers.namedBy != NamedBy::Sglang))
     name += ",dtype=" + dtype;
   if (blockRows > 0 && blockColumns > 0)
     name += fmt::format(",block_shape=[{},{}{}]", blockRows, sglang ? " " : "", blockColumns);

@@ -108,10 +108,10 @@ Verdict judge(const fs::path &path, bool askedFor) try {
   std::string detail = fmt::format("{} token counts", table.size());
   if (!name)
     return {"ok", detail + ", but no call looks for a file of this name"};
-  const std::optional<Quantization> quantization = quantizationNamed(name->dtype);
-  if (!quantization)
+  const Format *format = formatNamed(name->dtype);
+  if (!format)
     return {"skipped", fmt::format("valid, but no call looks for dtype={}", name->dtype)};
-  if (needsSplitK(*quantization) && serverReading(path) == Server::Vllm && lacksSplitK(body))
+  if (format->servers.vllmNeedsSplitK && serverReading(path) == Server::Vllm && lacksSplitK(body))
     detail += R"(; for weights in groups, vLLM's own kernel needs "SPLIT_K": 1 in every entry)";
   if (stored.sidecar)
     for (const std::string &note :

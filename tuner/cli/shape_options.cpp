@@ -17,6 +17,21 @@ std::string fileFor(const std::string &device) {
   return TableName{.device = device, .dtype = ""}.file(Server::Vllm);
 }
 
+std::vector<std::string> dtypeChoices() {
+  std::vector<std::string> names{"auto", "bf16", "bfloat16", "fp16", "float16"};
+  for (const Format &format : quantizedFormats())
+    names.emplace_back(format.name);
+  return names;
+}
+
+std::string groupSizeHelp() {
+  std::string help = "Columns of a row per scale";
+  for (const Format &format : quantizedFormats())
+    if (format.usualGroup > 0)
+      help += fmt::format("; {} for {} unless given", format.usualGroup, format.name);
+  return help;
+}
+
 } // namespace
 
 void ShapeOptions::addTo(CLI::App &command, int impliedRanks) {
@@ -68,17 +83,13 @@ void ShapeOptions::addFormatOptions(CLI::App &command) {
   CLI::App &group = *command.add_option_group(
       "Format", "Another --dtype, or any of the next four, replaces the model's whole format");
   group.add_option("--dtype", dtype, "The weights' format; auto is the model's, else bf16")
-      ->check(CLI::IsMember({"auto", "bf16", "bfloat16", "fp16", "float16", "fp8_w8a8", "fp8_w8a16",
-                             "int8_w8a8", "int8_w8a16", "int4_w4a16", "mxfp4_w4a16"}));
+      ->check(CLI::IsMember(dtypeChoices()));
   const std::array scalings{
       group.add_option("--block-shape", blockShape, "Rows and columns of weights per scale, such as 128,128")
           ->expected(2)
           ->delimiter(',')
           ->check(kPositive),
-      group
-          .add_option("--group-size", given.weights.groupSize,
-                      "Columns of a row per scale; 128 for int4_w4a16 unless given")
-          ->check(kPositive),
+      group.add_option("--group-size", given.weights.groupSize, groupSizeHelp())->check(kPositive),
       group.add_flag("--per-channel,--per-channel-quant", given.weights.perChannel,
                      "A scale per row of weights")};
   group.add_flag("--static-scales", given.weights.staticScales, "Activations have given scales")
@@ -145,19 +156,23 @@ void ShapeOptions::overrideFormat(Shard &shard) const {
   const bool scaled = flags.perChannel || flags.staticScales || flags.groupSize > 0 || !blockShape.empty();
   if (otherFormat || scaled) {
     weights = {.dtype = otherFormat ? asked : weights.dtype,
-               .groupSize = !scaled && asked == "int4_w4a16" ? 128 : flags.groupSize,
+               .groupSize = flags.groupSize,
                .perChannel = flags.perChannel,
                .staticScales = flags.staticScales};
+    if (!scaled)
+      weights.groupSize = weights.row().usualGroup;
     if (!blockShape.empty())
       weights.blockShape = {blockShape[0], blockShape[1]};
     shard.halfActivations = weights.isPlain() ? weights.dtype == "fp16" : shard.halfActivations;
   }
-  if (scaled && weights.dtype == "mxfp4_w4a16")
-    refuse("mxfp4_w4a16 always has groups of 32, so it takes no flag for its scales");
+  const Format &format = weights.row();
+  if (scaled && format.fixedGroup > 0)
+    refuse("{} always has groups of {}, so it takes no flag for its scales", format.name, format.fixedGroup);
   if (scaled && weights.isPlain())
     refuse("--block-shape, --group-size, --per-channel and --static-scales need a --dtype such as fp8_w8a8");
-  if (flags.staticScales && !weights.dtype.ends_with("w8a8"))
-    refuse("--static-scales needs --dtype fp8_w8a8 or int8_w8a8");
+  if (flags.staticScales && !format.quantizesActivations())
+    refuse("--static-scales needs --dtype {}",
+           formatsWhere([](const Format &other) { return other.quantizesActivations(); }));
   weights.zeroPoints |= flags.zeroPoints;
   shard.quantizedInput = given.quantizedInput;
   if (given.halfActivations && weights.isPlain())
@@ -206,7 +221,7 @@ std::vector<Shard> ShapeOptions::shards(const Gpu &gpu, Server server) const {
     else
       shard.divideWidth(ranks);
     shard.weights.powerOfTwoScales =
-        powerOfTwo.value_or(shard.weights.powerOfTwoScales && shard.format().quantizes());
+        powerOfTwo.value_or(shard.weights.powerOfTwoScales && shard.uncheckedLayer().quantizes());
   }
   return shards;
 }

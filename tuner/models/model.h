@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/layer/formats.h"
 #include "runtime/support/files.h"
 
 #include <array>
@@ -21,6 +22,11 @@ struct WeightFormat {
 
   bool operator==(const WeightFormat &) const = default;
   bool isPlain() const { return dtype == "bf16" || dtype == "fp16"; }
+  /// Its row of the table of formats. One that moejit cannot run gets the unquantised row.
+  const runtime::Format &row() const {
+    const runtime::Format *known = runtime::formatNamed(dtype);
+    return known ? *known : runtime::formatFor(Quantization::None);
+  }
 };
 
 /// What lies between an expert's two products.

@@ -44,8 +44,9 @@ void Shard::divideWidth(std::int64_t ranks) {
   refineBlocks(*this);
   // A group that a shard cuts through is repeated like a block.
   weights.groupSize = weights.groupSize > 0 ? std::gcd(weights.groupSize, intermediate) : 0;
-  if (weights.dtype == "mxfp4_w4a16")
-    intermediate = roundUp(intermediate, 32);
+  // A fixed group cannot shrink, so the shard is padded to whole groups.
+  if (const std::int64_t group = weights.row().fixedGroup; group > 0)
+    intermediate = roundUp(intermediate, group);
 }
 
 void Shard::divideExperts(std::int64_t ranks, std::int64_t ownRank) {
@@ -58,42 +59,45 @@ void Shard::divideExperts(std::int64_t ranks, std::int64_t ownRank) {
   experts = experts / ranks + (rank < experts % ranks ? 1 : 0);
 }
 
-Layer Shard::format() const {
+Layer Shard::uncheckedLayer() const {
+  const Format &format = weights.row();
   Layer layer{.experts = experts,
               .topk = topk,
               .hidden = hidden,
               .intermediate = intermediate,
               .activations = halfActivations ? DType::F16 : DType::BF16,
               .globalExperts = globalExperts,
-              .quantization = quantizationNamed(weights.dtype).value_or(Quantization::None)};
-  const bool w8a8 = isW8A8(layer.quantization), mxfp4 = layer.quantization == Quantization::Mxfp4W4A16;
-  const bool grouped =
-      mxfp4 || layer.quantization == Quantization::Int4W4A16 || weights.groupSize > 0 || weights.zeroPoints;
-  if (grouped && !weights.blockShape) {
+              .quantization = format.quantization};
+  const std::int64_t group = format.fixedGroup > 0 ? format.fixedGroup : weights.groupSize;
+  if ((group > 0 || format.usualGroup > 0 || weights.zeroPoints) && !weights.blockShape) {
     layer.blockRows = 1;
-    layer.blockColumns = mxfp4 ? 32 : weights.groupSize > 0 ? weights.groupSize : kWidestRow;
-    layer.scales = mxfp4 ? DType::U8 : w8a8 ? DType::F32 : layer.activations;
-    layer.unsignedWeights = layer.quantization == Quantization::Int8W8A16;
+    layer.blockColumns = group > 0 ? group : kWidestRow;
+    layer.scales =
+        format.fixedScaleType.value_or(format.quantizesActivations() ? DType::F32 : layer.activations);
+    layer.unsignedWeights = !format.unsignedEncoding.empty();
     layer.zeroPoints = weights.zeroPoints;
   } else if (weights.blockShape) {
     layer.blockRows = (*weights.blockShape)[0];
     layer.blockColumns = (*weights.blockShape)[1];
   }
-  layer.scaling = scalingOf(layer.quantization, layer.blockRows > 0, weights.perChannel);
+  layer.scaling = scalingOf(format, layer.blockRows > 0, weights.perChannel);
   return layer;
 }
 
-TableName Shard::tableName(const std::string &device) const { return TableName::of(format(), device); }
+TableName Shard::tableName(const std::string &device) const {
+  return TableName::of(uncheckedLayer(), device);
+}
 
 Layer Shard::layer(const Gpu &gpu) const {
-  Layer layer = format();
+  Layer layer = uncheckedLayer();
   if (!weights.isPlain() && layer.quantization == Quantization::None)
     refuse("moejit cannot run {} weights; --dtype takes the same shape in a format that it can",
            weights.dtype);
   if (topk > layer.routedExperts())
     refuse("--topk is {}, but there are {} experts", topk, layer.routedExperts());
-  if (weights.zeroPoints && layer.quantization != Quantization::Int4W4A16 && !layer.unsignedWeights)
-    refuse("zero points need int4_w4a16 or int8_w8a16 weights, but these are {}", weights.dtype);
+  if (weights.zeroPoints && !layer.takesZeroPoints())
+    refuse("zero points need {} weights, but these are {}",
+           formatsWhere([](const Format &format) { return format.zeroPoints; }), weights.dtype);
   layer.activation = activationOf(gate.activation, gate.alpha, gate.beta, gate.limit);
   layer.routerWeight = weightedInput   ? RouterWeight::None
                        : weightOnInput ? RouterWeight::OnInput

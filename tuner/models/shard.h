@@ -20,7 +20,7 @@ struct Shard : Model {
   void divideExperts(std::int64_t ranks, std::int64_t ownRank);
 
   /// Only the sizes and the weights' format, unchecked, so that a layer that cannot run has one too.
-  runtime::Layer format() const;
+  runtime::Layer uncheckedLayer() const;
   runtime::TableName tableName(const std::string &device) const;
   /// Throws ArgumentError for what moejit cannot run.
   runtime::Layer layer(const runtime::Gpu &gpu) const;

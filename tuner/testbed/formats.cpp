@@ -24,12 +24,34 @@ Layer inHalves(Layer layer) {
 }
 
 Layer offset(Layer layer, bool zeroPoints) {
-  layer.unsignedWeights = layer.quantization == Int8W8A16;
+  layer.unsignedWeights = !layer.format().unsignedEncoding.empty();
   layer.zeroPoints = zeroPoints;
   return layer;
 }
 
-const std::vector<std::pair<std::string, Layer>> kFormats{
+using Cases = std::vector<std::pair<std::string, Layer>>;
+
+/// A format with the scales that it usually has.
+Layer usualLayerOf(const runtime::Format &format) {
+  const auto group = static_cast<int>(std::max(format.fixedGroup, format.usualGroup));
+  if (group == 0)
+    return {.quantization = format.quantization, .scaling = Channel};
+  return blocks(format.quantization, 1, group, format.fixedScaleType.value_or(DType::BF16));
+}
+
+/// Adds each row of the table that no case has, with bf16 and with f16 activations.
+Cases withEveryFormat(Cases cases) {
+  for (const runtime::Format &format : runtime::quantizedFormats()) {
+    auto hasFormat = [&](const auto &named) { return named.second.quantization == format.quantization; };
+    if (std::ranges::any_of(cases, hasFormat))
+      continue;
+    cases.emplace_back(format.name, usualLayerOf(format));
+    cases.emplace_back(std::string(format.name) + "_f16", inHalves(usualLayerOf(format)));
+  }
+  return cases;
+}
+
+const Cases kFormats = withEveryFormat({
     {"bf16", {}},
     {"f16", inHalves({})},
     {"tensor", {.quantization = Fp8W8A8, .scaling = runtime::Scaling::Tensor}},
@@ -68,7 +90,7 @@ const std::vector<std::pair<std::string, Layer>> kFormats{
     {"int4_zero_points", inHalves(offset(blocks(Int4W4A16, 1, 8, DType::BF16), true))},
     {"mxfp4", blocks(Mxfp4W4A16, 1, 32, DType::U8)},
     {"mxfp4_f16", inHalves(blocks(Mxfp4W4A16, 1, 32, DType::U8))},
-};
+});
 
 } // namespace
 

@@ -1,8 +1,10 @@
 #include "tuner/testbed/random_matrices.h"
 
+#include "runtime/support/messages.h"
 #include "runtime/support/tensors.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace moejit::tuner {
 namespace {
@@ -12,7 +14,31 @@ using runtime::Layer;
 using runtime::Scaling;
 using enum Quantization;
 
-constexpr std::array<float, 16> kE2m1{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
+/// What the codes of an encoding of unsigned bytes mean. This is independent of the templates on purpose.
+struct Codebook {
+  std::vector<float> values; ///< By code.
+  float zero = 0;            ///< The value that stands for 0 without zero points.
+  float deviation = 0;       ///< Of the values, about `zero`.
+};
+
+std::vector<float> integersBelow(int count) {
+  std::vector<float> values(count);
+  std::iota(values.begin(), values.end(), 0.0F);
+  return values;
+}
+
+/// Null for weights that are the numbers of their dtype.
+const Codebook *codebookOf(const Layer &layer) {
+  static const std::map<std::string_view, Codebook> kCodebooks{
+      {"u8", {integersBelow(256), 128, 64}},
+      {"u4", {integersBelow(16), 8, 4.6F}},
+      {"e2m1", {{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6}, 0, 2.9F}}};
+  if (layer.weights() != DType::U8)
+    return nullptr;
+  if (!kCodebooks.contains(layer.encoding()))
+    runtime::refuse("the testbed has no codebook for the encoding {}", layer.encoding());
+  return &kCodebooks.at(layer.encoding());
+}
 
 /// A prime, so that neighbouring rows and experts never share their scales.
 constexpr std::int64_t kScalePeriod = 262147;
@@ -36,22 +62,24 @@ float deviationFor(std::int64_t columns, Data data) {
 
 /// Of the weights as they are stored, about their middle.
 float storedDeviation(const Layer &layer) {
-  return layer.quantization == Int4W4A16 ? 4.6F : layer.quantization == Mxfp4W4A16 ? 2.9F : 64;
+  const Codebook *codebook = codebookOf(layer);
+  return codebook ? codebook->deviation : 64;
 }
 
 float middleOf(const Layer &layer) {
-  return layer.quantization == Int4W4A16 ? 8.0F : layer.unsignedWeights ? 128.0F : 0.0F;
+  const Codebook *codebook = codebookOf(layer);
+  return codebook ? codebook->zero : 0;
 }
 
 Pattern patternFor(const Layer &layer, std::int64_t columns, Data data, Random &random) {
   // Rows of one sign differ in size, or all their sums would be alike, and would round alike.
   auto size = [&](std::int64_t index) { return 0.3F + 0.1F * static_cast<float>(index / columns % 7); };
   const bool oneSign = data == Data::OneSign;
-  if (layer.weights() == DType::U8)
+  if (const Codebook *codebook = codebookOf(layer))
     return {columns, [&](std::int64_t index) {
-              const auto code = static_cast<float>(random() % (1U << layer.weightBits()));
-              const float drawn = oneSign ? middleOf(layer) + std::floor(code / 2 * size(index)) : code;
-              return layer.quantization == Mxfp4W4A16 ? kE2m1.at(static_cast<size_t>(drawn)) : drawn;
+              const auto code = static_cast<float>(random() % codebook->values.size());
+              const float drawn = oneSign ? codebook->zero + std::floor(code / 2 * size(index)) : code;
+              return codebook->values.at(static_cast<size_t>(drawn));
             }};
   const float deviation = layer.quantization == None ? deviationFor(columns, data) : storedDeviation(layer);
   return {columns, [&](std::int64_t index) {
@@ -129,11 +157,10 @@ void RandomWeights::drawZeroPoints(Random &random) {
 }
 
 const Tensor &RandomWeights::copy(size_t index) {
-  const bool packed = layer.weightBits() == 4;
+  const Codebook *codebook = codebookOf(layer);
+  const bool packed = codebook && layer.weightBits() == 4;
   auto code = [&](float value) {
-    return layer.quantization == Int4W4A16
-               ? value
-               : static_cast<float>(std::ranges::find(kE2m1, value) - kE2m1.begin());
+    return static_cast<float>(std::ranges::find(codebook->values, value) - codebook->values.begin());
   };
   while (copies.size() <= index) {
     std::vector<float> bytes;
