@@ -3,6 +3,7 @@
 // A layer's time is close to a sum over its kernels. So in each family, each kernel runs through all its
 // settings while the other stays at one.
 
+#include "runtime/layer/layer_json.h"
 #include "runtime/support/output.h"
 #include "runtime/support/parallel.h"
 #include "runtime/variants/registry.h"
@@ -100,12 +101,11 @@ int main(int argc, char **argv) try {
   if (counts)
     return 0;
 
-  Journal journal(output, {{"layer", describe(parametersOf(workload.layer))},
-                           {"gpu", workload.gpu.name},
-                           {"only", restrictions}});
-  const std::unique_ptr<Device> rig = gpuDevice(workload.layer, 0, {}, 0);
-  rig->setTokens(tokens);
-  DeviceTimer(*rig, journal, tokens, {.threads = coreCount(), .turns = output}).measure(configs);
+  Journal journal(output,
+                  {{"layer", toJson(workload.layer)}, {"gpu", workload.gpu.name}, {"only", restrictions}});
+  const std::unique_ptr<Device> device = gpuDevice(workload.layer, 0, {}, 0);
+  device->setTokens(tokens);
+  DeviceTimer(*device, journal, tokens, {.threads = coreCount(), .lockFile = output}).measure(configs);
   return 0;
 } catch (const std::exception &error) {
   std::fprintf(stderr, "error: %s\n", error.what());

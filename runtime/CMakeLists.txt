@@ -10,6 +10,7 @@ moejit_embed(moejit tables ${PROJECT_SOURCE_DIR}/configs ${tables})
 
 target_link_libraries(moejit PRIVATE moejit_compiler moejit_dialect ${NVPTXCOMPILER_LIBRARY} cuda_headers
                                      nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(moejit SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 target_link_options(moejit PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # Threads may outlive the static objects, and the library has handlers for exit and fork. See support/exit_guard.h.
 target_link_options(moejit PRIVATE LINKER:--wrap=__cxa_atexit LINKER:-z,nodelete)

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 packages=(cmake ninja-build g++ xz-utils python3-dev python3-venv nlohmann-json3-dev libcli11-dev libdlpack-dev
-  libfmt-dev libgmock-dev libgtest-dev libzstd-dev zlib1g-dev)
+  libfmt-dev libgmock-dev libgtest-dev libzstd-dev rapidjson-dev zlib1g-dev)
 compilers=()
 if [[ -z ${MLIR_DIR:-} ]]; then
   packages+=(libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools clang-22 clang-format-22 clang-tidy-22)

@@ -1,4 +1,5 @@
-// An entry is a line that names its format, the digest of its content, and that content as CBOR.
+// An entry is a line that names its format, the digest of its content, and that content: a line of JSON, and
+// then the cubin.
 
 #include "runtime/jit/cache.h"
 
@@ -23,40 +24,14 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view kHeader = "moejit kernel 1\n";
-constexpr size_t kDigestLength = 64, kDeepest = 16, kMostItems = 100'000;
+constexpr std::string_view kHeader = "moejit kernel 2\n";
+constexpr size_t kDigestLength = 64;
 
-/// Takes one CBOR item from the front, and says if it is of the kinds and sizes that entries have. The
-/// library's reader would recurse without bound, and overflow where it turns floats into integers.
-bool skipItem(std::string_view &bytes, size_t &items, size_t depth = 0) {
-  enum Type : std::uint8_t { Unsigned, Negative, Bytes, Text, Array, Map, Tag, Simple };
-  if (bytes.empty() || depth > kDeepest || ++items > kMostItems)
-    return false;
-  const unsigned head = static_cast<unsigned char>(bytes[0]), type = head >> 5, code = head & 31;
-  const size_t width = code < 24 ? 0 : size_t{1} << (code - 24);
-  if (width > 8 || width >= bytes.size() || type == Tag || (type == Simple && width > 0))
-    return false;
-  std::uint64_t size = width == 0 ? code : 0;
-  for (const unsigned char byte : bytes.substr(1, width))
-    size = size << 8 | byte;
-  bytes.remove_prefix(1 + width);
-  if (type < Bytes || type > Map)
-    return true;
-  if (size > bytes.size())
-    return false;
-  if (type < Array) {
-    bytes.remove_prefix(size);
-    return true;
-  }
-  for (size *= type == Map ? 2 : 1; size > 0; --size)
-    if (!skipItem(bytes, items, depth + 1))
-      return false;
+/// An entry has no floats, and one that was converted to an integer could overflow.
+bool refuseFloats(int /*depth*/, json::parse_event_t /*event*/, const json &value) {
+  if (value.is_number_float())
+    throw Error("a cache entry has a float");
   return true;
-}
-
-bool isPlainCbor(std::string_view bytes) {
-  size_t items = 0;
-  return skipItem(bytes, items) && bytes.empty();
 }
 
 } // namespace
@@ -69,13 +44,12 @@ const std::string &toolchain() {
 
 std::optional<CacheEntry> parseCacheEntry(std::string_view bytes) try {
   const std::string_view content = bytes.substr(kHeader.size() + kDigestLength);
-  if (!bytes.starts_with(kHeader) ||
-      bytes.substr(kHeader.size(), kDigestLength) != compiler::digest(content) || !isPlainCbor(content))
+  if (!bytes.starts_with(kHeader) || bytes.substr(kHeader.size(), kDigestLength) != compiler::digest(content))
     return std::nullopt;
-  const json entry = json::from_cbor(content);
-  const auto &cubin = entry.at("cubin").get_binary();
+  const size_t cubin = content.find('\n') + 1;
+  const json entry = json::parse(content.substr(0, cubin), refuseFloats);
   return CacheEntry{
-      {{{cubin.begin(), cubin.end()}, entry.at("log")}, entry.at("signature"), entry.at("title")},
+      {{std::string(content.substr(cubin)), entry.at("log")}, entry.at("signature"), entry.at("title")},
       entry.at("toolchain"),
       entry.at("key")};
 } catch (const std::exception &) {
@@ -102,14 +76,13 @@ std::optional<Binary> findCached(const std::string &key) {
 
 void storeCached(const std::string &key, const Binary &binary) try {
   const fs::path folder = writableCacheFolder();
-  std::string content;
-  json::to_cbor({{"cubin", json::binary({binary.cubin.begin(), binary.cubin.end()})},
-                 {"log", binary.log},
-                 {"signature", binary.signature},
-                 {"title", binary.title},
-                 {"toolchain", toolchain()},
-                 {"key", key}},
-                content);
+  const json entry{{"log", binary.log},
+                   {"signature", binary.signature},
+                   {"title", binary.title},
+                   {"toolchain", toolchain()},
+                   {"key", key}};
+  const std::string content =
+      entry.dump(-1, ' ', false, json::error_handler_t::replace) + '\n' + binary.cubin;
   makeRoom(folder, content.size());
   const fs::path path = entryPath(folder, key);
   // A replacement would keep the owner and the mode that make the entry untrusted.

@@ -1,8 +1,8 @@
 #include "runtime/tables/store.h"
 
 #include "runtime/selection/projection.h"
-#include "runtime/selection/server_rules.h"
 #include "runtime/support/messages.h"
+#include "runtime/tables/server_rules.h"
 
 #include <unistd.h>
 
@@ -138,9 +138,7 @@ std::vector<StoredTable> findTables(const TableName &name) {
 bool hasMeasuredTables(const std::string &device) {
   auto isFor = [&](const std::string &file) {
     std::optional<TableName> name =
-        file.ends_with(kSidecarSuffix)
-            ? TableName::parse(file.substr(0, file.size() - kSidecarSuffix.size()) + ".json")
-            : std::nullopt;
+        file.ends_with(kSidecarSuffix) ? TableName::parse(tableOf(file)) : std::nullopt;
     if (!name)
       return false;
     const std::string own = name->file(Server::Vllm);
@@ -194,8 +192,9 @@ void updateTable(const fs::path &path, const Layer &layer, const std::map<std::i
 
   const std::string text = isPresent(path) ? readFile(path) : "{}";
   Table table = parseTable(text, path.string());
-  Sidecar sidecar =
-      isPresent(sidecarPath) ? parseSidecar(readFile(sidecarPath), sidecarPath.string()) : Sidecar();
+  Sidecar sidecar = isPresent(sidecarPath)
+                        ? parseSidecar(readFile(sidecarPath), sidecarPath.string(), path.string())
+                        : Sidecar();
   if (entries.empty())
     return;
   const bool withSplitK = serverReading(path) == Server::Vllm && layer.format().servers.vllmNeedsSplitK;
@@ -210,11 +209,11 @@ void updateTable(const fs::path &path, const Layer &layer, const std::map<std::i
       setEntry(table, tokens, projected);
       setEntry(sidecar.written, tokens, projected);
     }
-    sidecar.models[ModelKey::of(layer)][tokens] = tuned;
+    sidecar.set(layer, tokens, tuned);
   }
   // A new sidecar is as private as its table.
   const auto mode = static_cast<unsigned>(isPresent(path) ? fs::status(path).permissions() : fs::perms::all);
-  replaceFile(sidecarPath, toJson(sidecar).dump(1) + "\n", mode & 0666);
+  replaceFile(sidecarPath, dumpJson(toJson(sidecar), 1) + "\n", mode & 0666);
   replaceFile(path, mainFileOf(table, withSplitK).dump(4) + "\n");
 }
 

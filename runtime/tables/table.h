@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/tables/json_text.h"
+#include "runtime/support/json.h"
 
 namespace moejit::runtime {
 

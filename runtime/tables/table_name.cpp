@@ -52,4 +52,8 @@ std::string sidecarOf(std::string_view table) {
   return fmt::format("{}{}", table.substr(0, table.rfind(".json")), kSidecarSuffix);
 }
 
+std::string tableOf(std::string_view sidecar) {
+  return fmt::format("{}.json", sidecar.substr(0, sidecar.rfind(kSidecarSuffix)));
+}
+
 } // namespace moejit::runtime

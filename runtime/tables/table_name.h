@@ -27,5 +27,7 @@ inline constexpr std::string_view kSidecarSuffix = ".moejit.json";
 
 /// The name or path of the sidecar of a table.
 std::string sidecarOf(std::string_view table);
+/// The inverse of `sidecarOf`.
+std::string tableOf(std::string_view sidecar);
 
 } // namespace moejit::runtime

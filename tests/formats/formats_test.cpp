@@ -1,6 +1,5 @@
 // A sample of each format that users store. They never change: every later release must read them.
 
-#include "runtime/jit/cache.h"
 #include "runtime/selection/selector.h"
 #include "tests/support.h"
 #include "tuner/session/journal.h"
@@ -30,13 +29,6 @@ TEST(StoredFormats, Journal1GivesItsTimesFailuresAndResults) {
   EXPECT_EQ(journal.timeOf(8, "fused(BLOCK_M=24)"), 1.5);
   EXPECT_EQ(journal.failures().at("fused(BLOCK_M=8)"), "wrong");
   EXPECT_EQ(journal.results().at(8).defaultMicroseconds, 2.5);
-}
-
-TEST(StoredFormats, CacheEntry1CanBeListed) {
-  const std::optional<CacheEntry> entry = readCacheEntry(kSamples / "entry-1.kernel");
-  ASSERT_TRUE(entry);
-  EXPECT_EQ(entry->binary.signature.name, "combine");
-  EXPECT_TRUE(entry->binary.cubin.starts_with("\177ELF"));
 }
 
 } // namespace

@@ -7,7 +7,7 @@
 namespace moejit::tests {
 
 void fuzzCache(std::string_view bytes) {
-  if (!runtime::parseCacheEntry("moejit kernel 1\n" + compiler::digest(bytes) + std::string(bytes)))
+  if (!runtime::parseCacheEntry("moejit kernel 2\n" + compiler::digest(bytes) + std::string(bytes)))
     throw Error("the entry is damaged");
 }
 

@@ -27,8 +27,10 @@ std::string objectOf(int count, std::string_view value) {
 
 TEST(Limits, JsonIsBoundedInDepthValuesAndBytes) {
   EXPECT_TRUE(parseJson(std::string(100, '[') + std::string(100, ']'), "").is_array());
+  EXPECT_THAT([] { parseJson(std::string(1 << 24, '['), ""); }, isRefused("nest more than 100 deep"));
   EXPECT_THAT([] { parseJson(std::string(101, '['), ""); }, isRefused("nest more than 100 deep"));
-  EXPECT_THAT([] { parseJson(objectOf(2'000'000, "0"), ""); }, isRefused("more than 2000000 values"));
+  EXPECT_THAT([] { parseJson(objectOf(1'000'000, "0"), ""); },
+              isRefused("more than 2000000 keys and values"));
   EXPECT_THAT([] { parseJson(std::string((64 << 20) + 1, ' '), ""); }, isRefused("more than 64 MiB"));
 }
 
@@ -61,16 +63,15 @@ TEST(Limits, AModelIsARegularFileOfBoundedSize) {
   EXPECT_THAT([&] { tuner::readModel(folder / "huge"); }, isRefused("more than 64 MiB"));
 }
 
-TEST(Limits, ACacheEntryIsBoundedInDepth) {
-  // These open an array of one item, an array of any length, and a string in pieces.
-  for (const char head : {'\x81', '\x9f', '\x7f'})
-    EXPECT_THAT([&] { fuzzCache(std::string(1 << 20, head)); }, isRefused("damaged"));
+TEST(Limits, ACacheEntryMayNestWithoutOverflowingTheStack) {
+  const std::string deep = std::string(1 << 18, '[') + std::string(1 << 18, ']');
+  EXPECT_THAT([&] { fuzzCache(R"({"log": )" + deep + "}\n"); }, isRefused("damaged"));
 }
 
 TEST(Limits, ACacheEntryHasNoFloatForAnInteger) {
-  std::string entry = readFile(MOEJIT_SOURCE_DIR "/tests/fuzz/seeds/cache/entry.cbor");
+  std::string entry = readFile(MOEJIT_SOURCE_DIR "/tests/fuzz/seeds/cache/entry.txt");
   EXPECT_NO_THROW(fuzzCache(entry));
-  entry.replace(entry.find("cluster\x01") + 7, 1, "\xfa\x7f\x7f\xff\xff");
+  entry.replace(entry.find("128"), 3, "3e38");
   EXPECT_THAT([&] { fuzzCache(entry); }, isRefused("damaged"));
 }
 

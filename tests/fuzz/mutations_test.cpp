@@ -83,7 +83,7 @@ TEST(Mutations, OfModelsAreTakenOrRefused) {
 }
 
 TEST(Mutations, OfCacheEntriesAreTakenOrRefused) {
-  expectOnlyErrors(fuzzCache, seedsIn("tests/fuzz/seeds/cache", ".cbor"), 10'000);
+  expectOnlyErrors(fuzzCache, seedsIn("tests/fuzz/seeds/cache", ".txt"), 10'000);
 }
 
 } // namespace

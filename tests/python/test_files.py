@@ -224,7 +224,7 @@ def test_the_shipped_tables_lack_no_split_k():
         (PLAIN.encode() + b"\0", "zero byte"),
         (PLAIN.replace("16,", "16, // rows").encode(), ":3: vLLM and SGLang cannot load a comment"),
         (PLAIN.replace(": 1\n", ": 1,\n").encode(), "a trailing comma"),
-        (b'{"triton_version": "\xe9",' + PLAIN[1:].encode(), "this encoding"),
+        (b'{"triton_version": "\xe9",' + PLAIN[1:].encode(), ":1: a string is neither UTF-8 nor UTF-16"),
         (PLAIN.replace('"1"', '"1.0"').encode(), "a token count in digits"),
         (PLAIN.replace("16", "16.0").encode(), "BLOCK_SIZE_M to be a plain integer"),
         (PLAIN.replace("16", '"16"').encode(), "BLOCK_SIZE_M to be a plain integer"),

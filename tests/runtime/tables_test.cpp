@@ -35,6 +35,19 @@ TEST(Table, ReadsFilesAsPeopleSaveThem) {
     EXPECT_EQ(parseTable(text, "t.json"), kTable) << text;
 }
 
+TEST(Json, KeepsTextThatIsNotAscii) {
+  const std::u16string wide = u"\uFEFF{\"é\": \"专家 😀\"}";
+  for (const std::string &text :
+       {std::string(R"({"é": "专家 😀"})"), std::string(R"({"\u00e9": "\u4e13\u5bb6 \ud83d\ude00"})"),
+        std::string(reinterpret_cast<const char *>(wide.data()), 2 * wide.size())})
+    EXPECT_EQ(parseJson(text, "").at("é"), "专家 😀");
+}
+
+TEST(Json, ReadsNumbersExactlyAndPythonsWordsAsNull) {
+  EXPECT_EQ(parseJson("[0.30000000000000004, -9007199254740993, 1e-400, NaN, Infinity, -Infinity]", ""),
+            Json({0.30000000000000004, -9007199254740993, 0.0, nullptr, nullptr, nullptr}));
+}
+
 TEST(Table, NamesTheLineAndTheCause) {
   for (const auto &[text, message] : std::map<std::string, std::string>{
            {"", "t.json:1: the file is empty"},
@@ -45,6 +58,11 @@ TEST(Table, NamesTheLineAndTheCause) {
             "t.json:3: BLOCK_SIZE_M must be a positive integer, but is 64.5"},
            {"{\"8\": {\n\"num_warp\": 4}}", "t.json:2: the key \"num_warp\" is not known"},
            {"{\n\"8\": {\"BLOCK_SIZE_M\": 64}}", "t.json:2: the entry for 8 tokens lacks BLOCK_SIZE_N"},
+           {"{\n\"triton_version\": \"caf\xE9\"\n}", "t.json:2: a string is neither UTF-8 nor UTF-16"},
+           {R"({"\udc00": {}})", "t.json:1: a string has half of a surrogate pair"},
+           {"{\"8\":\nInf}", "t.json:2: Inf is not a number"},
+           {"{} /* unclosed", "t.json:1: not valid JSON"},
+           {toUtf16("{\n\n\"eight\": {}}", true), "t.json:3: \"eight\" must be"},
            {std::string(100000, '['), "nest more than"}})
     EXPECT_THAT([&] { parseTable(text, "t.json"); }, ThrowsMessage<ArgumentError>(HasSubstr(message)));
 }
@@ -173,9 +191,9 @@ TEST_F(Lookup, AnEditOverridesTheSidecarAndOutlivesOtherTuning) {
 
 TEST_F(Lookup, BrokenFilesGiveWayAndAreNotOverwritten) {
   save(layer, 8, "fused(BLOCK_M=24)");
-  replaceFile(sidecarOf(path.string()), R"({"format": 2})");
+  replaceFile(sidecarOf(path.string()), R"({"format": 3})");
   EXPECT_EQ(choose(layer, 8).config.front()("BLOCK_M"), 32);
-  EXPECT_THAT([&] { save(layer, 1, "fused()"); }, ThrowsMessage<ArgumentError>(HasSubstr("format 2")));
+  EXPECT_THAT([&] { save(layer, 1, "fused()"); }, ThrowsMessage<ArgumentError>(HasSubstr("format 3")));
   replaceFile(path, "{broken");
   EXPECT_EQ(choose(layer, 8).source, "cost model");
   EXPECT_THROW(save(layer, 1, "fused()"), ArgumentError);

@@ -1,4 +1,4 @@
-// A tuning run on a rig that goes wrong in every way.
+// A tuning run on a device that goes wrong in every way.
 
 #include "moejit/error.h"
 #include "runtime/selection/ranking.h"

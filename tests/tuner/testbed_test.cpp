@@ -26,13 +26,13 @@ TEST(Testbed, NoticesAProductThatSkipsItsLastStep) {
 // A search checks thousands.
 TEST(Device, KeepsOnlyTheKernelsOfItsLastConfig) {
   const Layer layer = makeLayer("bf16", 2, 1, 64, 64);
-  const auto rig = tuner::gpuDevice(layer, kCpu, {}, 0);
-  rig->setTokens(2);
+  const auto device = tuner::gpuDevice(layer, kCpu, {}, 0);
+  device->setTokens(2);
   std::vector<std::weak_ptr<Program>> programs;
   for (const char *text : {"gate_up(BLOCK_M=8) down()", "gate_up(BLOCK_M=16) down()"}) {
     const Config config = parseConfig(layer, text);
-    rig->compile(config);
-    rig->check(config);
+    device->compile(config);
+    device->check(config);
     programs.push_back(programOf(layer, config.front()));
   }
   EXPECT_TRUE(programs[0].expired());

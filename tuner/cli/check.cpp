@@ -1,6 +1,5 @@
-#include "runtime/selection/server_rules.h"
 #include "runtime/support/messages.h"
-#include "runtime/support/tensors.h"
+#include "runtime/tables/server_rules.h"
 #include "runtime/tables/store.h"
 #include "runtime/variants/config.h"
 #include "tuner/cli/commands.h"
@@ -39,18 +38,14 @@ bool lacksSplitK(const Json &body) {
                              [](const Json &entry) { return entry.is_object() && !entry.contains(kSplitK); });
 }
 
-Layer layerOf(const TableName &name, const ModelKey &model) {
-  Shard shard;
-  shard.experts = name.experts;
-  shard.globalExperts = model.globalExperts > name.experts ? model.globalExperts : 0;
-  shard.topk = model.topk;
-  shard.hidden = model.hidden;
-  shard.intermediate = name.intermediate;
-  shard.weights.dtype = name.dtype.empty() ? "bf16" : name.dtype;
-  shard.weights.staticScales = model.staticScales;
-  if (name.blockRows > 0)
-    shard.weights.blockShape = {name.blockRows, name.blockColumns};
-  return shard.layer(gpuNamed(name.device));
+/// The layer whose calls get a model's entries. A table may have been renamed for another GPU or width.
+Layer layerReading(const TableName &name, Layer layer) {
+  if (!layer.isForced())
+    layer.target = gpuNamed(name.device, *layer.target).target;
+  if (!layer.format().servers.sglangCountsBytes)
+    layer.intermediate = name.intermediate;
+  checkLayer(layer);
+  return layer;
 }
 
 /// What is wrong with a sidecar's configs, or has changed since they were tuned.
@@ -61,16 +56,9 @@ std::set<std::string> notesOn(const Sidecar &sidecar, const Table &table, const 
       notes.insert(
           fmt::format("the entry for {} tokens no longer matches the sidecar, and overrides it", tokens));
   for (const auto &[model, entries] : sidecar.models) {
-    // Traits do not say all that a layer is, so only a call can try those configs. SGLang's N may count
-    // bytes.
-    checkLayer({.experts = name.experts,
-                .topk = model.topk,
-                .hidden = model.hidden,
-                .intermediate = roundUp(name.intermediate, 8)});
-    const auto layer = model.traits.empty() ? std::optional(layerOf(name, model)) : std::nullopt;
+    const Layer layer = layerReading(name, model.layer);
     for (const auto &[tokens, tuned] : entries) {
-      if (const std::string reason = layer ? whyInvalid(*layer, parseConfig(*layer, tuned.config)) : "";
-          !reason.empty())
+      if (const std::string reason = whyInvalid(layer, parseConfig(layer, tuned.config)); !reason.empty())
         notes.insert(
             fmt::format("the config for {} tokens cannot run, so the nearest does: {}", tokens, reason));
       if (tuned.versions != currentVersions())

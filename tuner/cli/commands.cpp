@@ -8,8 +8,7 @@
 namespace moejit::tuner {
 
 void Command::print(const runtime::Json &result, std::string_view text) const {
-  const std::string output =
-      json ? result.dump(2, ' ', false, runtime::Json::error_handler_t::replace) + "\n" : std::string(text);
+  const std::string output = json ? runtime::dumpJson(result, 2) + "\n" : std::string(text);
   std::fwrite(output.data(), 1, output.size(), stdout);
   runtime::flushOutput();
 }

@@ -1,3 +1,4 @@
+#include "runtime/layer/layer_json.h"
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
 
@@ -6,7 +7,8 @@ namespace {
 
 using namespace runtime;
 
-Json toJson(const Shard &shard, const std::string &device) {
+/// A shard as the flags would give it, which also describes one that moejit cannot run.
+Json flagsOf(const Shard &shard, const std::string &device) {
   const TableName name = shard.tableName(device);
   const WeightFormat &weights = shard.weights;
   auto orNull = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
@@ -44,23 +46,30 @@ std::string toText(const Json &fields) {
   return text;
 }
 
+/// Adds the shard's layer, or null if it cannot run.
+Json toJson(const Shard &shard, const Gpu &gpu) {
+  Json fields = flagsOf(shard, gpu.name);
+  try {
+    fields["layer"] = runtime::toJson(shard.layer(gpu));
+  } catch (const Error &error) {
+    warn(fmt::format("this layer cannot run: {}", error.what()));
+    fields["layer"] = nullptr;
+  }
+  return fields;
+}
+
 class ShapeCommand final : public Command {
   void addOptions(CLI::App &app) override { options.addTo(app); }
 
   int run() override {
     const Gpu gpu = options.gpu();
     const std::vector<Shard> shards = options.shards(gpu);
-    try {
-      shards.front().layer(gpu);
-    } catch (const Error &error) {
-      warn(fmt::format("this layer cannot run: {}", error.what()));
-    }
-    Json result = toJson(shards.front(), gpu.name);
-    std::string text = toText(result);
-    result["other_ranks"] = shards.size() > 1 ? toJson(shards.back(), gpu.name) : Json();
+    Json result = toJson(shards.front(), gpu);
+    result["other_ranks"] = shards.size() > 1 ? toJson(shards.back(), gpu) : Json();
+    std::string text = toText(flagsOf(shards.front(), gpu.name));
     if (shards.size() > 1)
       text += fmt::format("\nThe ranks from {} on have one expert fewer:\n{}", shards.back().rank,
-                          toText(result["other_ranks"]));
+                          toText(flagsOf(shards.back(), gpu.name)));
     print(result, text);
     return 0;
   }

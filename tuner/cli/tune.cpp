@@ -1,6 +1,7 @@
 #include "runtime/cuda/driver.h"
 #include "runtime/jit/cache.h"
 #include "runtime/jit/sources.h"
+#include "runtime/layer/layer_json.h"
 #include "runtime/selection/selector.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/parallel.h"
@@ -23,7 +24,7 @@ const std::vector<std::int64_t> kDefaultTokens{1, 2, 4, 8, 16, 32, 64, 128, 256,
 /// In the cache, or without one beside the table.
 fs::path defaultJournal(const Tuning &tuning) {
   const std::string name =
-      fmt::format("{:.16}.jsonl", compiler::digest(tuning.identity.dump() + Json(tuning.tokens).dump() +
+      fmt::format("{:.16}.jsonl", compiler::digest(dumpJson(tuning.identity) + Json(tuning.tokens).dump() +
                                                    fs::absolute(tuning.table).lexically_normal().string()));
   try {
     if (const fs::path cache = writableCacheFolder(); access(cache.c_str(), W_OK) == 0)
@@ -107,14 +108,12 @@ private:
   }
 
   std::vector<Result> measure(Tuning &tuning, const Routing &routing) const {
-    tuning.identity = {
-        {"layer", describe(parametersOf(tuning.layer))},
-        {"gpu", tuning.gpu.name},
-        {"skew", routing.skew},
-        {"recorded", compiler::digest(Json(routing.recorded).dump())},
-        {"seed", batches.seed},
-        {"build", compiler::digest(toolchain() + builtInDigest() + tuning.layer.activation.source +
-                                   ModelKey::of(tuning.layer).traits)}};
+    tuning.identity = {{"layer", runtime::toJson(tuning.layer)},
+                       {"gpu", tuning.gpu.name},
+                       {"skew", routing.skew},
+                       {"recorded", compiler::digest(Json(routing.recorded).dump())},
+                       {"seed", batches.seed},
+                       {"build", compiler::digest(toolchain() + builtInDigest())}};
     tuning.journal = journal.empty() ? defaultJournal(tuning) : fs::path(journal);
     tuning.devices = static_cast<int>(devices.size());
     tuning.makeDevice = [&](int index) {

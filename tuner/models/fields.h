@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/support/files.h"
-#include "runtime/tables/json_text.h"
+#include "runtime/support/json.h"
 
 namespace moejit::tuner {
 

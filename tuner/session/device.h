@@ -5,7 +5,8 @@
 
 namespace moejit::tuner {
 
-/// A config that is refused or gives a wrong result. The rig is unharmed, unlike after any other exception.
+/// A config that is refused or gives a wrong result. The device is unharmed, unlike after any other
+/// exception.
 class Rejected : public std::runtime_error {
 public:
   using std::runtime_error::runtime_error;

@@ -20,7 +20,7 @@ constexpr double kHopeless = 1.1; ///< Times the best, for a config to get just 
 
 template <typename Action>
 auto DeviceTimer::guarded(const Config &config, Action action) {
-  const runtime::FileLock turn(limits.turns);
+  const runtime::FileLock lock(limits.lockFile);
   const CrashGuard crashGuard(journal, describe(config), limits.hangSeconds);
   try {
     return action();
@@ -33,9 +33,9 @@ auto DeviceTimer::guarded(const Config &config, Action action) {
 
 double DeviceTimer::measureCompiled(const Config &config) {
   return guarded(config, [&] {
-    rig.check(config);
-    const double first = rig.microseconds(config, 1);
-    return first > kHopeless * best ? first : rig.microseconds(config, kQuickReplays);
+    device.check(config);
+    const double first = device.microseconds(config, 1);
+    return first > kHopeless * best ? first : device.microseconds(config, kQuickReplays);
   });
 }
 
@@ -56,7 +56,7 @@ std::vector<double> DeviceTimer::measure(std::span<const Config> configs) {
       return;
     const CrashGuard crashGuard(journal, describe(configs[missing[job]]));
     setpriority(PRIO_PROCESS, gettid(), kCompilingNiceness); // The thread that holds the GPU goes first.
-    rig.compile(configs[missing[job]]);
+    device.compile(configs[missing[job]]);
   });
   for (size_t job = 0; job < missing.size(); ++job) {
     const Config &config = configs[missing[job]];
@@ -83,11 +83,11 @@ std::vector<double> DeviceTimer::measure(std::span<const Config> configs) {
 bool DeviceTimer::isOutOfTime() const { return passed >= kLeastMeasured && Clock::now() > limits.deadline; }
 
 double DeviceTimer::retime(const Config &config) {
-  return guarded(config, [&] { return rig.microseconds(config, kLongReplays); });
+  return guarded(config, [&] { return device.microseconds(config, kLongReplays); });
 }
 
 bool DeviceTimer::agree(const Config &config, const Config &other) {
-  return guarded(config, [&] { return rig.agree(config, other); });
+  return guarded(config, [&] { return device.agree(config, other); });
 }
 
 void DeviceTimer::reject(const Config &config) {

@@ -9,20 +9,20 @@ namespace moejit::tuner {
 
 using Clock = std::chrono::steady_clock;
 
-/// Measures on a rig what the journal lacks, while other threads compile what comes next. It belongs in a
+/// Measures on a device what the journal lacks, while other threads compile what comes next. It belongs in a
 /// worker.
 class DeviceTimer final : public Timer {
 public:
   struct Limits {
     int threads = 1;
     unsigned hangSeconds = 30;
-    runtime::fs::path turns; ///< The file at which the workers of one device take turns.
+    runtime::fs::path lockFile; ///< Locked by whichever of its workers is using the device.
     Clock::time_point deadline =
         Clock::time_point::max(); ///< After it, no more is measured than a few that work.
   };
 
-  DeviceTimer(Device &rig, Journal &journal, std::int64_t tokens, Limits limits)
-      : rig(rig), journal(journal), tokens(tokens), limits(std::move(limits)) {}
+  DeviceTimer(Device &device, Journal &journal, std::int64_t tokens, Limits limits)
+      : device(device), journal(journal), tokens(tokens), limits(std::move(limits)) {}
 
   std::vector<double> measure(std::span<const runtime::Config> configs) override;
   bool isOutOfTime() const override;
@@ -35,7 +35,7 @@ private:
   template <typename Action>
   auto guarded(const runtime::Config &config, Action action);
 
-  Device &rig;
+  Device &device;
   Journal &journal;
   std::int64_t tokens;
   Limits limits;

@@ -2,6 +2,7 @@
 
 #include "runtime/support/messages.h"
 #include "tuner/search/search.h"
+#include "tuner/session/journal_format1.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -11,27 +12,59 @@ namespace {
 
 using namespace runtime;
 
-constexpr int kFormat = 1;
+constexpr int kFormat = 2;
 
 /// A line starts with its break, so one that a kill cut short does not spoil the next.
-std::string lineOf(const Json &record) {
-  return "\n" + record.dump(-1, ' ', false, Json::error_handler_t::replace);
+std::string lineOf(const Json &record) { return "\n" + dumpJson(record); }
+
+/// Null for a line that is not whole.
+Json recordOf(const std::string &line) try { return parseJson(line, ""); } catch (const ArgumentError &) {
+  return nullptr;
+}
+
+void expectRun(const JournalFile &journal, const Json &identity, const fs::path &path) {
+  if (dumpJson(journal.run) == dumpJson(identity))
+    return;
+  try {
+    if (journal.format == 1 && isSameRunInFormat1(journal.run, identity))
+      return warn(
+          fmt::format("{} was measured with an earlier release, and does not say with which MOEJIT_ARCH; "
+                      "remove it to measure everything again",
+                      path.string()));
+  } catch (const std::exception &error) {
+    refuse("{} is not a journal of jit-tune: {}; remove it or name another", path.string(), error.what());
+  }
+  refuse("{} is not a journal of this layer, GPU, routing and build; remove it or name another",
+         path.string());
 }
 
 } // namespace
 
-Journal::Journal(const fs::path &path, const Json &identity) {
-  const Json header{{"format", kFormat}, {"run", identity}};
-  if (std::error_code ignored; !fs::exists(path, ignored) || fs::is_empty(path, ignored))
-    replaceFile(path, header.dump());
+JournalFile readJournal(const fs::path &path) {
   std::istringstream lines(readFile(path));
   std::string line;
-  if (std::getline(lines, line); Json::parse(line, nullptr, false) != header)
-    refuse("{} is not a journal of this layer, GPU, routing and build; remove it or name another",
-           path.string());
+  std::getline(lines, line);
+  const Json header = recordOf(line);
+  if (!header.contains("format") || !header.contains("run"))
+    refuse("{} is not a journal: its first line must have a format and a run", path.string());
+  JournalFile journal{integerOf(header.at("format")).value_or(0), header.at("run"), {}};
+  if (journal.format < 1 || journal.format > kFormat)
+    refuse("{}: this moejit reads journals of formats 1 to {}, but this has format {:.60}", path.string(),
+           kFormat, dumpJson(header.at("format")));
   while (std::getline(lines, line))
+    if (Json record = recordOf(line); record.is_object())
+      journal.records.push_back(std::move(record));
+  return journal;
+}
+
+Journal::Journal(const fs::path &path, const Json &identity) {
+  if (std::error_code ignored; !fs::exists(path, ignored) || fs::is_empty(path, ignored))
+    replaceFile(path, dumpJson({{"format", kFormat}, {"run", identity}}));
+  const JournalFile journal = readJournal(path);
+  expectRun(journal, identity, path);
+  for (const Json &record : journal.records)
     try {
-      remember(Json::parse(line));
+      remember(record);
     } catch (const Json::exception &) {
       continue;
     }

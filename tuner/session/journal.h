@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/support/files.h"
-#include "runtime/tables/json_text.h"
+#include "runtime/support/json.h"
 #include "tuner/session/device.h"
 
 namespace moejit::tuner {
@@ -16,10 +16,21 @@ struct Result {
   Load load;
 };
 
+/// What a journal of any format holds.
+struct JournalFile {
+  std::int64_t format = 0;
+  runtime::Json run;                  ///< All that the measurements depend on.
+  std::vector<runtime::Json> records; ///< The later lines, but for those that a kill cut short.
+};
+
+/// Throws ArgumentError.
+JournalFile readJournal(const runtime::fs::path &path);
+
 /// Processes may append to one journal together.
 class Journal {
 public:
   /// Opens or starts the journal of the run that `identity` describes. Refuses the journal of another.
+  /// One in format 1 is from an earlier build, and is taken with a warning if all else agrees.
   Journal(const runtime::fs::path &path, const runtime::Json &identity);
   Journal(const Journal &) = delete;
   Journal &operator=(const Journal &) = delete;

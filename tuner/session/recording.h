@@ -11,8 +11,8 @@ struct Recording {
   std::vector<std::pair<runtime::Config, double>> times; ///< In the order that they were taken.
 };
 
-/// For tools that study a finished run: every line must be whole.
-std::vector<Recording> readRecordings(const runtime::fs::path &journal);
+/// For tools that study a run. Throws ArgumentError.
+std::vector<Recording> readRecordings(const runtime::fs::path &path);
 
 /// Narrows a tunable to some choices, given like "BLOCK_M=8,16".
 void restrict(runtime::Workload &workload, const std::string &choices);

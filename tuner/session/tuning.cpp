@@ -24,15 +24,15 @@ void save(const Tuning &tuning, const Result &result) {
               {{result.tokens, {result.config, result.microseconds, before, true, currentVersions()}}});
 }
 
-Result tuneOne(const Tuning &tuning, Device &rig, std::int64_t tokens, const Config &incumbent,
+Result tuneOne(const Tuning &tuning, Device &device, std::int64_t tokens, const Config &incumbent,
                const DeviceTimer::Limits &limits) {
   Journal journal(tuning.journal, tuning.identity);
   std::vector<Config> hints;
   for (const auto &[other, result] : journal.results())
     if (other <= 4 * tokens && tokens <= 4 * other)
       hints.push_back(parseConfig(tuning.layer, result.config));
-  const Load load = (FileLock(limits.turns), rig.setTokens(tokens));
-  DeviceTimer timer(rig, journal, tokens, limits);
+  const Load load = (FileLock(limits.lockFile), device.setTokens(tokens));
+  DeviceTimer timer(device, journal, tokens, limits);
   const Outcome outcome = search({tuning.layer, tuning.gpu, tokens}, timer, incumbent, hints);
   const Result result{tokens, describe(outcome.config), outcome.microseconds, outcome.incumbentMicroseconds,
                       load};
@@ -41,11 +41,11 @@ Result tuneOne(const Tuning &tuning, Device &rig, std::int64_t tokens, const Con
 }
 
 /// A worker takes the next token count that is not done and that no other holds, the largest first.
-void work(const Tuning &tuning, int device, const fs::path &scratch, const Selector &selector,
+void work(const Tuning &tuning, int deviceIndex, const fs::path &scratch, const Selector &selector,
           Clock::time_point start) {
   DeviceTimer::Limits limits{.threads = std::max(coreCount() / tuning.devices, 1),
                              .hangSeconds = tuning.hangSeconds,
-                             .turns = scratch / fmt::format("device-{}", device)};
+                             .lockFile = scratch / fmt::format("device-{}", deviceIndex)};
   auto undone = [&] {
     const Journal journal(tuning.journal, tuning.identity);
     std::set<std::int64_t> counts(tuning.tokens.begin(), tuning.tokens.end());
@@ -53,13 +53,13 @@ void work(const Tuning &tuning, int device, const fs::path &scratch, const Selec
     return counts;
   };
   const size_t atStart = undone().size();
-  std::unique_ptr<Device> rig;
+  std::unique_ptr<Device> device;
   for (auto tokens = tuning.tokens.rbegin(); tokens != tuning.tokens.rend(); ++tokens) {
     const FileLock claim(scratch / fmt::format("tokens-{}", *tokens), kNoWait);
     if (!claim || !undone().contains(*tokens))
       continue;
-    if (!rig)
-      rig = (FileLock(limits.turns), tuning.makeDevice(device));
+    if (!device)
+      device = (FileLock(limits.lockFile), tuning.makeDevice(deviceIndex));
     const Config incumbent = selector.choose(selector.pointFor(*tokens)).config;
     if (tuning.budgetSeconds) {
       // Larger token counts have larger kernels to compile, so shares fall off. A little is kept for the
@@ -70,7 +70,7 @@ void work(const Tuning &tuning, int device, const fs::path &scratch, const Selec
       limits.deadline =
           Clock::now() + std::chrono::duration_cast<Clock::duration>(left * 1.75 / (rounds + 1));
     }
-    const Result result = tuneOne(tuning, *rig, *tokens, incumbent, limits);
+    const Result result = tuneOne(tuning, *device, *tokens, incumbent, limits);
     save(tuning, result);
     const size_t left = undone().size();
     const double before = result.defaultMicroseconds;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/support/files.h"
-#include "runtime/tables/json_text.h"
+#include "runtime/support/json.h"
 #include "runtime/tables/table_name.h"
 
 namespace moejit::runtime {

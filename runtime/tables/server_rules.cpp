@@ -1,4 +1,4 @@
-#include "runtime/selection/server_rules.h"
+#include "runtime/tables/server_rules.h"
 
 #include "runtime/support/messages.h"
 
@@ -8,29 +8,13 @@
 namespace moejit::runtime {
 namespace {
 
-/// The servers call Python's `json.load` on a file that they opened as UTF-8.
-void expectPlainJson(std::string text, const std::string &name) {
-  auto reject = [&](size_t offset, std::string_view cause) {
-    refuse("{}:{}: vLLM and SGLang cannot load {}; save the file as plain JSON in UTF-8", name,
-           1 + std::ranges::count(std::string_view(text).substr(0, offset), '\n'), cause);
-  };
-  // The library takes these two, and Python does not.
-  if (text.starts_with("\xEF\xBB\xBF"))
-    reject(0, "a byte-order mark");
-  if (const size_t zero = text.find('\0'); zero != std::string::npos)
-    reject(zero, "UTF-16, or a zero byte");
-  // And the other way round.
-  for (const std::string_view word : {"Infinity", "NaN"})
-    for (size_t at = 0; at = text.find(word, at), at != std::string::npos;)
-      text.replace(at, word.size(), word.size(), '1');
-  try {
-    std::ignore = nlohmann::json::parse(text);
-  } catch (const Json::parse_error &error) {
-    const size_t offset = std::min(error.byte, text.size()) - 1;
-    reject(offset, std::string_view("/#").find(text[offset]) != std::string::npos   ? "a comment"
-                   : std::string_view("}]").find(text[offset]) != std::string::npos ? "a trailing comma"
-                                                                                    : "this encoding");
-  }
+/// Which of the forms that `parseJson` takes, and Python does not, lies at an offset.
+std::string_view formAt(std::string_view bytes, size_t offset) {
+  if (bytes.starts_with("\xEF\xBB\xBF"))
+    return "a byte-order mark";
+  if (bytes.find('\0') != std::string_view::npos)
+    return "UTF-16, or a zero byte";
+  return bytes[offset] == '/' || bytes[offset] == '#' ? "a comment" : "a trailing comma";
 }
 
 /// What Triton needs a key's value to be, if it is not.
@@ -53,7 +37,10 @@ Server serverReading(const fs::path &path) {
 
 Json parsePlainJson(std::string_view bytes, const std::string &name) {
   Json body = parseJson(bytes, name);
-  expectPlainJson(std::string(bytes), name);
+  // The servers call Python's `json.load` on a file that they opened as UTF-8.
+  if (const std::optional<size_t> offset = whereJsonLoadFails(bytes))
+    refuse("{}:{}: vLLM and SGLang cannot load {}; save the file as plain JSON in UTF-8", name,
+           1 + std::ranges::count(bytes.substr(0, *offset), '\n'), formAt(bytes, *offset));
   return body;
 }
 
