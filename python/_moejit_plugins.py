@@ -18,7 +18,7 @@ def sglang() -> None:
 def _start(server: str, tested: list[str]) -> None:
     if os.environ.get("MOEJIT_SERVE", "") in ("", "off", "0", "false") and not os.environ.get("MOEJIT_RECORD_DIR"):
         return
-    from moejit import _serving
+    from moejit._serving import settings
 
-    if _serving.accepts_server(server, tested):
+    if settings.accepts_server(server, tested):
         importlib.import_module(f"moejit.{server}._plugin").install()

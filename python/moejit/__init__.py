@@ -2,13 +2,13 @@
 
 from moejit._core import ArgumentError, Error, TemplateError
 from moejit._core import version as __version__
-from moejit._experts import fused_experts, warmup
-from moejit._jit_tune import tune
-from moejit._kernel import Kernel
-from moejit._recorder import RoutingRecorder
-from moejit._routing import fused_moe, select_experts
-from moejit._search import search
-from moejit._shard import shard_experts
+from moejit._language.kernel import Kernel
+from moejit._ops.experts import fused_experts, warmup
+from moejit._ops.routing import fused_moe, select_experts
+from moejit._ops.sharding import shard_experts
+from moejit._tuning.jit_tune import tune
+from moejit._tuning.recorder import RoutingRecorder
+from moejit._tuning.search import search
 
 __all__ = [
     "ArgumentError",

@@ -12,9 +12,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from moejit import Error, _jit_tune
-from moejit._command_line import Parser, print_result
+from moejit import Error
 from moejit._core import replace_file
+from moejit._tuning import jit_tune
+from moejit._tuning.command_line import Parser, print_result
 
 TUNE_ONLY_FLAGS = ("tokens", "batch-size", "skew", "routing", "seed", "format", "budget", "estimate")
 
@@ -34,7 +35,7 @@ def shape_of(flags: list[str]) -> tuple[dict[str, Any], str]:
     for name in TUNE_ONLY_FLAGS:
         others.add_argument(f"--{name}", nargs="*")
     options, layer_flags = others.parse_known_args(flags)
-    return _jit_tune.run("shape", layer_flags), "sglang_file" if options.format == ["sglang"] else "file"
+    return jit_tune.run("shape", layer_flags), "sglang_file" if options.format == ["sglang"] else "file"
 
 
 def table_prefix(flags: list[str]) -> str:
@@ -57,7 +58,7 @@ def tune(layers: list[list[str]], files: dict[str, bytes]) -> tuple[dict[str, by
         write_folder(Path(name), files)
         for flags in layers:
             try:
-                _jit_tune.run("tune", [*flags, "--save-dir", name])
+                jit_tune.run("tune", [*flags, "--save-dir", name])
             except Error as error:
                 errors.append(f"{shlex.join(flags)}: {error}")
         return dict(read_folder(Path(name), "").items() - files.items()), errors

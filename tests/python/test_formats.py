@@ -17,7 +17,7 @@ from layers import (
 )
 
 import moejit
-from moejit import _jit_tune
+from moejit._tuning import jit_tune
 
 
 def short(value):
@@ -187,7 +187,7 @@ def test_jit_tune_cuts_the_same_shard(mode, flags, intermediate, rank_counts):
     layer = make_layer(mode, "cpu", 1, intermediate=intermediate)
     for ranks in rank_counts:
         sizes = f"--experts=4 --topk=2 --hidden=256 --intermediate={intermediate} --tp-size={ranks}"
-        shape = _jit_tune.run("shape", f"{sizes} {flags}".split())
+        shape = jit_tune.run("shape", f"{sizes} {flags}".split())
         shard = moejit.shard_experts(ranks - 1, ranks, **layer)
         blocks = [0, shape["group_size"]] if shape["group_size"] else shape["block_shape"]
         assert (shard["w1"].size(1) // 2, shard.get("block_shape")) == (shape["intermediate"], blocks), ranks

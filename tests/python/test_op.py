@@ -118,8 +118,8 @@ def test_opcheck(device):
 
 
 def test_a_plain_call_skips_the_op(monkeypatch):
-    monkeypatch.delattr("moejit._op.fused_experts")
-    monkeypatch.delattr("moejit._op.select_experts")
+    monkeypatch.delattr("moejit._ops.custom_ops.fused_experts")
+    monkeypatch.delattr("moejit._ops.custom_ops.select_experts")
     layer = small("bf16", "cpu")
     assert moejit.select_experts(torch.randn(3, 4), 2, True)[1].shape == (3, 2)
     expected = moejit.fused_experts(**layer)

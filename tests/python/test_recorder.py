@@ -5,8 +5,9 @@ import numpy
 import pytest
 import torch
 
-from moejit import ArgumentError, Error, _jit_tune
-from moejit._recorder import RoutingRecorder
+from moejit import ArgumentError, Error
+from moejit._tuning import jit_tune
+from moejit._tuning.recorder import RoutingRecorder
 
 
 def rows(first, end, device="cpu"):
@@ -79,9 +80,9 @@ def test_jit_tune_reads_the_file(tmp_path):
     recorder.record(rows(0, 2))
     recorder.save(tmp_path / "ids.npy")
     flags = f"--topk 2 --hidden 64 --intermediate 32 --tokens 2 --routing {tmp_path / 'ids.npy'}".split()
-    assert [row["tokens"] for row in _jit_tune.run("bench", ["--experts=4", *flags])["rows"]] == [2]
+    assert [row["tokens"] for row in jit_tune.run("bench", ["--experts=4", *flags])["rows"]] == [2]
     with pytest.raises(ArgumentError, match="names expert 3"):
-        _jit_tune.run("bench", ["--experts=3", *flags])
+        jit_tune.run("bench", ["--experts=3", *flags])
 
 
 def test_the_library_imports_nothing_of_the_plugins():

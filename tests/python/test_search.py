@@ -6,7 +6,7 @@ import time
 import pytest
 
 from moejit import ArgumentError, Error
-from moejit._search import search
+from moejit._tuning.search import search
 
 SPACE = {
     "rows": [16, 32, 64, 128, 256],

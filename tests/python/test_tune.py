@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from moejit import ArgumentError, Error
-from moejit._jit_tune import tune
+from moejit._tuning.jit_tune import tune
 
 ESTIMATE = {"estimate": True, "device_name": "NVIDIA H200", "tokens": [64, 256]}
 

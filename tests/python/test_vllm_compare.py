@@ -10,10 +10,11 @@ import torch
 from layers import exact
 
 import moejit
-from moejit import _fused_moe_file, _testbed
-from moejit._serving import Layer
-from moejit._won_ranges import layer_key, won_ranges
-from moejit.vllm import compare
+from moejit._serving.layer import Layer
+from moejit._serving.won_ranges import layer_key, won_ranges
+from moejit._tuning import timing
+from moejit._tuning.testbed import Shape, Testbed
+from moejit.vllm import _fused_moe_file, compare
 from moejit.vllm.__main__ import main
 
 LAYER = ["--experts=4", "--topk=2", "--hidden=128", "--intermediate=64"]
@@ -36,10 +37,10 @@ def rival(device, monkeypatch, tmp_path):
     rival = SimpleNamespace(
         fused_experts=fused_experts, FusedMoEQuantConfig=configs, MoEActivation=str, factor=1, wins=()
     )
-    rival.saved = lambda: won_ranges(_testbed.device_name(torch.device(device)), KEY)
+    rival.saved = lambda: won_ranges(timing.device_name(torch.device(device)), KEY)
     monkeypatch.setattr(_fused_moe_file, "installed", lambda: rival)
-    monkeypatch.setattr(_testbed, "gpu", lambda: torch.device(device))
-    monkeypatch.setattr(_testbed, "microseconds", made_up)
+    monkeypatch.setattr(timing, "gpu", lambda: torch.device(device))
+    monkeypatch.setattr(timing, "microseconds", made_up)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     return rival
 
@@ -74,8 +75,8 @@ def test_both_sides_get_the_same_fp8_layer(rival, capsys, tmp_path, flags):
 
 def test_the_layer_has_the_options_of_its_model_and_flags(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "llama4_text"}')
-    shape = _testbed.Shape.of([f"--model={tmp_path}", *LAYER, "--dtype=fp8_w8a8", "--fp16-activations"])
-    call = _testbed.Testbed(shape, torch.device("cpu")).calls(1)[0]
+    shape = Shape.of([f"--model={tmp_path}", *LAYER, "--dtype=fp8_w8a8", "--fp16-activations"])
+    call = Testbed(shape, torch.device("cpu")).calls(1)[0]
     assert call["apply_router_weight_on_input"]
     assert call["hidden_states"].dtype == torch.float16
 
@@ -87,7 +88,7 @@ def test_ranges_are_won_for_one_block_shape(rival, device, flag, blocks):
         layer = Layer(
             4, 2, 128, 64, torch.bfloat16, "fp8_w8a8", other, {}, False, False, max_tokens=8, global_experts=4
         )
-        won = won_ranges(_testbed.device_name(torch.device(device)), layer.key)
+        won = won_ranges(timing.device_name(torch.device(device)), layer.key)
         assert won == ([(1, 4)] if other == blocks else None)
 
 

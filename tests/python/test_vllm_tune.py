@@ -13,10 +13,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from moejit import _fused_moe_file, _testbed
-from moejit._triton_products import TritonProducts
-from moejit.vllm import tune
+from moejit._tuning import timing
+from moejit._tuning.testbed import Shape, Testbed
+from moejit.vllm import _fused_moe_file, tune
 from moejit.vllm.__main__ import main
+from moejit.vllm._triton_gemms import TritonGemms
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 LAYER = ["--experts=8", "--topk=2", "--hidden=64", "--intermediate=32", "--dtype=fp16"]
@@ -58,8 +59,8 @@ def run(tmp_path, monkeypatch, capsys):
         status = main(["tune", *layer, f"--fused-moe={file}", f"--save-dir={tmp_path / 'out'}", *flags])
         return status, *capsys.readouterr()
 
-    monkeypatch.setattr(_testbed, "gpu", lambda: DEVICE)
-    monkeypatch.setattr(_testbed, "microseconds", made_up)
+    monkeypatch.setattr(timing, "gpu", lambda: DEVICE)
+    monkeypatch.setattr(timing, "microseconds", made_up)
     monkeypatch.setattr(tune, "_THREADS", 1)  # The interpreter has global state.
     monkeypatch.setattr(tune, "_SEEDS", tune._SEEDS[1:2])  # It is slow, too.
     few = {name: [value] for name, value in CONFIG.items()} | {"BLOCK_SIZE_M": [16, 32], "num_stages": [4, 5]}
@@ -79,8 +80,8 @@ def run(tmp_path, monkeypatch, capsys):
 )
 @pytest.mark.parametrize("tokens", [1, 70], ids=["unsorted", "sorted"])
 def test_the_kernel_matches_the_reference(file, flags, tokens):
-    testbed = _testbed.Testbed(_testbed.Shape.of(LAYER[:-1] + flags.split()), DEVICE, skew=1)
-    assert TritonProducts(_fused_moe_file.load(file, DEVICE), testbed, tokens).are_right(CONFIG)
+    testbed = Testbed(Shape.of(LAYER[:-1] + flags.split()), DEVICE, skew=1)
+    assert TritonGemms(_fused_moe_file.load(file, DEVICE), testbed, tokens).are_right(CONFIG)
 
 
 def test_it_writes_a_table_that_vllm_reads_and_then_has_to_beat(file, run, tmp_path, monkeypatch):
@@ -107,13 +108,13 @@ def test_counts_that_were_not_tuned_keep_vllms_defaults(flags, file, run, tmp_pa
     assert run(file, "--tokens=1", "--budget=0", layer=layer)[0] == 0
 
     monkeypatch.setenv("VLLM_TUNED_CONFIG_FOLDER", str(tmp_path / "out"))
-    fused_moe, testbed = _fused_moe_file.load(file, DEVICE), _testbed.Testbed(_testbed.Shape.of(layer), DEVICE)
+    fused_moe, testbed = _fused_moe_file.load(file, DEVICE), Testbed(Shape.of(layer), DEVICE)
     dtype, blocks = "fp8_w8a8" if testbed.shape.fp8 else None, testbed.shape.block_shape
     table = fused_moe.get_moe_configs(8, 32, dtype, *(blocks or ()))
     assert tuple(table) == tune.TOKENS
     for tokens in tune.TOKENS[1:]:
         assert table[tokens] | {"SPLIT_K": 1} == fused_moe.get_default_config(tokens, 8, 32, 64, 2, dtype, blocks)
-    assert TritonProducts(fused_moe, testbed, 8).are_right(table[4096])
+    assert TritonGemms(fused_moe, testbed, 8).are_right(table[4096])
 
 
 def test_a_config_with_a_wrong_result_never_wins(file, run):

@@ -6,7 +6,7 @@ from array import array
 import pytest
 import torch
 
-from moejit._server_recording import ServerRecording
+from moejit._serving.recording import ServerRecording
 
 LAYERS = 3
 

@@ -9,10 +9,11 @@ import sys
 import pytest
 import torch
 
-from moejit import _serving
-from moejit._won_ranges import save_won_ranges, won_ranges
+from moejit._serving import policy, settings
+from moejit._serving.layer import Layer
+from moejit._serving.won_ranges import save_won_ranges, won_ranges
 
-LAYER = _serving.Layer(4, 2, 128, 64, torch.bfloat16, None, None, {"activation": "silu"}, False, False, 100, 4)
+LAYER = Layer(4, 2, 128, 64, torch.bfloat16, None, None, {"activation": "silu"}, False, False, 100, 4)
 
 
 def save(ranges):
@@ -36,10 +37,10 @@ assert not {"vllm", "sglang"} & sys.modules.keys()
 
 def test_a_misspelt_setting_stops_the_server(monkeypatch):
     monkeypatch.setenv("MOEJIT_SERVE", "true")
-    assert _serving.setting() == "on"
+    assert settings.setting() == "on"
     monkeypatch.setenv("MOEJIT_SERVE", "require")
     with pytest.raises(SystemExit, match="off, on, untuned, required"):
-        _serving.accepts_server("torch", [])
+        settings.accepts_server("torch", [])
 
 
 @pytest.mark.parametrize(
@@ -47,72 +48,72 @@ def test_a_misspelt_setting_stops_the_server(monkeypatch):
 )
 def test_only_tested_versions_are_served(version, accepted, monkeypatch, log):
     monkeypatch.setattr(importlib.metadata, "version", lambda _: version)
-    assert _serving.accepts_server("server", ["1.2.3"]) == accepted
+    assert settings.accepts_server("server", ["1.2.3"]) == accepted
     assert (f"supports server 1.2.3, not {version}" in log.text) != accepted
 
 
 def test_required_refuses_an_unknown_version(monkeypatch):
     monkeypatch.setenv("MOEJIT_SERVE", "required")
     with pytest.raises(SystemExit, match="supports torch 1"):
-        _serving.accepts_server("torch", ["1"])
+        settings.accepts_server("torch", ["1"])
 
 
 @pytest.mark.parametrize("setting", ["untuned", "required"])
 def test_a_gpu_without_tables_is_served_only_on_request(setting, monkeypatch, pretend_gpu):
     pretend_gpu("NVIDIA H20", (9, 0))
-    with pytest.raises(_serving.Declined, match="no table was measured on NVIDIA H20"):
-        _serving.choose(LAYER, can_alternate=True)
+    with pytest.raises(policy.Declined, match="no table was measured on NVIDIA H20"):
+        policy.choose(LAYER, can_alternate=True)
     monkeypatch.setenv("MOEJIT_SERVE", setting)
-    assert _serving.choose(LAYER, can_alternate=True) is None
+    assert policy.choose(LAYER, can_alternate=True) is None
 
 
 @pytest.mark.parametrize("capability", [(8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (10, 3), (12, 0), (12, 1)])
 def test_a_comparison_stands_in_for_a_table_for_its_layer_only(capability, pretend_gpu):
     pretend_gpu("NVIDIA X", capability)
     save_won_ranges("NVIDIA X", LAYER.key, [(1, 8)])
-    assert _serving.choose(LAYER, can_alternate=True) == [(1, 8)]
-    with pytest.raises(_serving.Declined, match="no table was measured"):
-        _serving.choose(dataclasses.replace(LAYER, topk=1), can_alternate=True)
+    assert policy.choose(LAYER, can_alternate=True) == [(1, 8)]
+    with pytest.raises(policy.Declined, match="no table was measured"):
+        policy.choose(dataclasses.replace(LAYER, topk=1), can_alternate=True)
 
 
 def test_unsupported_gpus(pretend_gpu, monkeypatch):
     monkeypatch.setenv("MOEJIT_SERVE", "untuned")
     pretend_gpu("Tesla T4", (7, 5))
-    with pytest.raises(_serving.Declined, match=r"capability 7\.5, not one of 8\.0, 8\.6"):
-        _serving.choose(LAYER, can_alternate=True)
+    with pytest.raises(policy.Declined, match=r"capability 7\.5, not one of 8\.0, 8\.6"):
+        policy.choose(LAYER, can_alternate=True)
     pretend_gpu("AMD Instinct MI250", (9, 0))
     monkeypatch.setattr(torch.version, "hip", "7.0")
-    with pytest.raises(_serving.Declined, match="not an NVIDIA GPU"):
-        _serving.choose(LAYER, can_alternate=True)
+    with pytest.raises(policy.Declined, match="not an NVIDIA GPU"):
+        policy.choose(LAYER, can_alternate=True)
 
 
 def test_the_library_gives_the_reason_for_a_bad_shape():
-    with pytest.raises(_serving.Declined, match="multiple"):
-        _serving.choose(dataclasses.replace(LAYER, intermediate=60), can_alternate=True)
+    with pytest.raises(policy.Declined, match="multiple"):
+        policy.choose(dataclasses.replace(LAYER, intermediate=60), can_alternate=True)
 
 
 @pytest.mark.parametrize("ranges", [[(1, 100)], [(51, 999), (1, 50)], [(0, 60), (5, 9), (40, 100)]])
 def test_a_layer_won_everywhere_needs_no_other_kernel(ranges):
     save(ranges)
-    assert _serving.choose(LAYER, can_alternate=False) is None
+    assert policy.choose(LAYER, can_alternate=False) is None
 
 
 @pytest.mark.parametrize("ranges", [[(2, 100)], [(1, 99)], [(1, 49), (51, 100)]])
 def test_a_layer_won_in_part(ranges, monkeypatch):
     save(ranges)
-    assert _serving.choose(LAYER, can_alternate=True) == ranges
-    with pytest.raises(_serving.Declined, match="cannot share"):
-        _serving.choose(LAYER, can_alternate=False)
-    with pytest.raises(_serving.Declined, match="batch invariance"):
-        _serving.choose(dataclasses.replace(LAYER, batch_invariant=True), can_alternate=True)
+    assert policy.choose(LAYER, can_alternate=True) == ranges
+    with pytest.raises(policy.Declined, match="cannot share"):
+        policy.choose(LAYER, can_alternate=False)
+    with pytest.raises(policy.Declined, match="batch invariance"):
+        policy.choose(dataclasses.replace(LAYER, batch_invariant=True), can_alternate=True)
     monkeypatch.setenv("MOEJIT_SERVE", "required")
-    assert _serving.choose(LAYER, can_alternate=True) is None
+    assert policy.choose(LAYER, can_alternate=True) is None
 
 
 def test_a_layer_lost_everywhere():
     save([])
-    with pytest.raises(_serving.Declined, match="slower"):
-        _serving.choose(LAYER, can_alternate=True)
+    with pytest.raises(policy.Declined, match="slower"):
+        policy.choose(LAYER, can_alternate=True)
 
 
 def test_ranges_belong_to_one_gpu_code_path_and_layer(tmp_path, monkeypatch):

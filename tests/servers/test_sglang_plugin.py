@@ -27,8 +27,9 @@ from checkpoints import (
 from torch.nn.functional import gelu, silu
 
 import moejit
-from moejit import _core, _serving
-from moejit._won_ranges import layer_key, save_won_ranges
+from moejit import _core
+from moejit._serving import policy
+from moejit._serving.won_ranges import layer_key, save_won_ranges
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("sglang"), reason="needs SGLang: run scripts/test-servers.sh"
@@ -134,7 +135,7 @@ def assert_selected(layer, gpu, log):
         assert f"moejit serves {NAME}" in log.text and "with configs from" in log.text
     else:
         assert f"moejit does not serve {NAME}: no table was measured on NVIDIA H20" in log.text
-    assert _serving.serves(experts_of(layer).ranges, 1) == (gpu == "NVIDIA H200")
+    assert policy.serves(experts_of(layer).ranges, 1) == (gpu == "NVIDIA H200")
 
 
 @pytest.mark.parametrize("gpu", ["NVIDIA H200", "NVIDIA H20"])

@@ -29,7 +29,7 @@ from torch.nn.functional import gelu, silu
 
 import moejit
 from moejit import _core
-from moejit._won_ranges import layer_key, save_won_ranges
+from moejit._serving.won_ranges import layer_key, save_won_ranges
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM: run scripts/test-servers.sh")
 

@@ -9,8 +9,8 @@ from sglang.srt.layers.moe.token_dispatcher.standard import StandardCombineInput
 from sglang.srt.runtime_context import get_parallel
 
 import moejit
-from moejit import _serving
-from moejit._won_ranges import Ranges
+from moejit._serving import policy
+from moejit._serving.won_ranges import Ranges
 from moejit.sglang import _selection
 
 
@@ -26,24 +26,24 @@ class MoejitExperts:
         try:
             layer = _selection.describe_loaded(self.module, weights)
             w2_blocks = getattr(weights, "w2_block_shape", None)  # Only of a shard that cuts FP8 blocks.
-            ranges = _serving.choose(layer, can_alternate=w2_blocks is None)
+            ranges = policy.choose(layer, can_alternate=w2_blocks is None)
             if w2_blocks not in (None, weights.block_shape):
-                raise _serving.Declined(
+                raise policy.Declined(
                     f"w1's scales were loaded in blocks of {weights.block_shape}, w2's of {w2_blocks}"
                 )
             self.options = layer.options | {"apply_router_weight_on_input": self.config.apply_router_weight_on_input}
-            _serving.warm_up(self.name, layer, ranges, weights.w13_weight, weights.w2_weight, self._options(weights))
+            policy.warm_up(self.name, layer, ranges, weights.w13_weight, weights.w2_weight, self._options(weights))
             self.ranges = ranges
-        except (_serving.Declined, moejit.Error) as reason:
+        except (policy.Declined, moejit.Error) as reason:
             self.ranges = []
-            _serving.decline(self.name, reason)
+            policy.decline(self.name, reason)
         self.prepared = True
 
     def __call__(self, dispatched: Any, weights: Any, config: Any) -> Any:
         if not self.prepared:  # Some loaders skip the step that prepares.
             self.prepare(weights)
         x = out = dispatched.hidden_states
-        if not _serving.serves(self.ranges, x.size(0)):
+        if not policy.serves(self.ranges, x.size(0)):
             return self.other(dispatched, weights, config)
 
         if not config.inplace:

@@ -10,17 +10,17 @@ from sglang.srt.layers.moe.topk import StandardTopKOutput
 from sglang.srt.layers.quantization.fp8 import Fp8MoEMethod
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-from moejit import _serving
+from moejit._serving import policy, settings
 from moejit.sglang import _selection
 from moejit.sglang._experts import MoejitExperts
 
 
 def install() -> None:
-    if _serving.records():
+    if settings.records():
         from moejit.sglang import _recording
 
         _recording.install()
-    if _serving.setting() != "off":
+    if settings.setting() != "off":
         _hook_layers()
     if importlib.util.find_spec("ray"):
         from moejit.sglang import _ray
@@ -38,8 +38,8 @@ def _take_over(_: None, module: Any, *arguments: Any, **options: Any) -> None:
     name = module.layer_name or f"layer {module.layer_id}"
     try:
         runner = _selection.triton_runner(module)
-    except _serving.Declined as reason:
-        _serving.decline(name, reason)
+    except policy.Declined as reason:
+        policy.decline(name, reason)
         return
     experts = runner.fused_func = MoejitExperts(name, module, runner)
     method = module.quant_method
@@ -68,8 +68,8 @@ def _square(blocks: tuple[Any, Any], method: Any, *, layer: Any, **_: Any) -> tu
     try:
         _selection.check_deployment(layer.moe_runner_config)
         description = _selection.describe(layer, "fp8_w8a8", square, layer.with_bias)
-        _serving.choose(description, can_alternate=False)
-    except _serving.Declined:
+        policy.choose(description, can_alternate=False)
+    except policy.Declined:
         # The reason comes up again, and is logged, once the weights are loaded.
         return blocks
     layer._weight_export_error = (

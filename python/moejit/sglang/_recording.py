@@ -10,8 +10,8 @@ from sglang.srt.layers.moe.utils import get_moe_a2a_backend
 from sglang.srt.model_executor.cuda_graph_config import Backend, Phase, check_cuda_graph_backend
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-from moejit._server_recording import ServerRecording, refuse
-from moejit._serving import Declined
+from moejit._serving.policy import Declined
+from moejit._serving.recording import ServerRecording, refuse
 
 _RUNNER = "sglang.srt.model_executor.model_runner.ModelRunner"
 _SCHEDULER = "sglang.srt.managers.scheduler.Scheduler"

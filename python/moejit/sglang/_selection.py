@@ -6,7 +6,8 @@ from typing import Any
 from sglang.srt import runtime_context as context
 from sglang.srt.layers.moe.utils import get_moe_a2a_backend
 
-from moejit._serving import Declined, Layer
+from moejit._serving.layer import Layer
+from moejit._serving.policy import Declined
 
 # Any other loader may bring tensors that another process has sharded and processed.
 _CHECKPOINT_LOAD_FORMATS = {

@@ -6,7 +6,7 @@ import torch
 from transformers.integrations import finegrained_fp8, moe
 
 from moejit import ArgumentError, fused_experts
-from moejit._experts import autocast_dtype
+from moejit._ops.experts import autocast_dtype
 from moejit.transformers import _fp8
 from moejit.transformers._verdicts import verdict_on
 

@@ -6,8 +6,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from moejit import ArgumentError, Error, _testbed
-from moejit._command_line import Parser
+from moejit import ArgumentError, Error
+from moejit._tuning import timing
+from moejit._tuning.command_line import Parser
+from moejit._tuning.testbed import Shape, Testbed
 from moejit.vllm import compare, tune
 
 
@@ -51,8 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = tune if options.command == "tune" else compare
     options.tokens = sorted({count for counts in options.tokens or [command.TOKENS] for count in counts})
     try:
-        device = _testbed.gpu()
-        command.run(_testbed.Testbed(_testbed.Shape.of(layer_flags), device, options.skew), options)
+        device = timing.gpu()
+        command.run(Testbed(Shape.of(layer_flags), device, options.skew), options)
     except (Error, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, ArgumentError) else 1

@@ -13,8 +13,10 @@ from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import TopKWeig
 from vllm.model_executor.layers.fused_moe.utils import moe_kernel_quantize_input
 
 import moejit
-from moejit import _core, _serving
-from moejit._won_ranges import Ranges
+from moejit import _core
+from moejit._serving import policy
+from moejit._serving.layer import Layer
+from moejit._serving.won_ranges import Ranges
 
 _TENSORS = ("w1_scale", "w2_scale", "w1_zp", "w2_zp", "w1_bias", "w2_bias", "a1_scale", "a2_scale")
 
@@ -51,7 +53,7 @@ class MoejitExperts(FusedMoEExpertsModular):
     def serve(
         self,
         module: Any,
-        layer: _serving.Layer,
+        layer: Layer,
         ids_dtype: torch.dtype | None,
         ranges: Ranges | None,
         other: Any,
@@ -74,7 +76,7 @@ class MoejitExperts(FusedMoEExpertsModular):
             "expert_map": module.expert_map,
             "apply_router_weight_on_input": on_input and self.weights_first_product,
         }
-        _serving.warm_up(
+        policy.warm_up(
             module.layer_name,
             layer,
             ranges,
@@ -97,7 +99,7 @@ class MoejitExperts(FusedMoEExpertsModular):
         if self.post_gemm2_hook is not None:
             raise moejit.Error("the model needs each route's result before the sum, which moejit does not keep")
         # The first call is vLLM's profile run. CUTLASS must take it, as it cannot reserve scratch under the lock.
-        if self.other and not (self.other_has_run and _serving.serves(self.ranges, len(hidden_states))):
+        if self.other and not (self.other_has_run and policy.serves(self.ranges, len(hidden_states))):
             self.other_has_run = True
             if not self.other.expects_unquantized_inputs:
                 hidden_states, call["a1q_scale"] = moe_kernel_quantize_input(

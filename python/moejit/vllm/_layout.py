@@ -12,7 +12,7 @@ from vllm.model_executor.layers.fused_moe.oracle.mxfp4 import Mxfp4MoeBackend
 from vllm.model_executor.utils import is_weights_pre_processed
 
 from moejit import Error
-from moejit._serving import Declined
+from moejit._serving.policy import Declined
 from moejit.vllm._experts import MoejitExperts
 
 _KERNELS_OF_PLAIN_WEIGHTS = {"TritonExperts", "TritonWNA16Experts", "TritonOrCutlassExperts"}

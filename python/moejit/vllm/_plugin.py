@@ -9,8 +9,10 @@ from vllm.model_executor.layers.fused_moe.modular_kernel import FusedMoEKernel
 from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 from vllm.ray import ray_env
 
-from moejit import Error, _serving
-from moejit._won_ranges import Ranges
+from moejit import Error
+from moejit._serving import policy, settings
+from moejit._serving.layer import Layer
+from moejit._serving.won_ranges import Ranges
 from moejit.vllm import _layout, _selection
 from moejit.vllm._experts import MoejitExperts
 
@@ -19,20 +21,20 @@ _taken_layers: dict[str, str] = {}
 
 
 def install() -> None:
-    if _serving.VARIABLE in vllm.envs.environment_variables:
+    if settings.SERVE_VARIABLE in vllm.envs.environment_variables:
         return
     # These key vLLM's compile cache, which reads them once the model is built. Recording adds copies to a graph, and
     # backends pad a layer differently. Under one setting, a new table or comparison changes which layers are taken.
     vllm.envs.environment_variables["MOEJIT_TAKEN_LAYERS"] = lambda: dict(_taken_layers)
-    vllm.envs.environment_variables[_serving.VARIABLE] = _serving.setting
-    vllm.envs.environment_variables[_serving.RECORD_VARIABLE] = _serving.records
+    vllm.envs.environment_variables[settings.SERVE_VARIABLE] = settings.setting
+    vllm.envs.environment_variables[settings.RECORD_VARIABLE] = settings.records
     ray_env.DEFAULT_ENV_VAR_PREFIXES.add("MOEJIT_")
-    _serving.logger.parent = logging.getLogger("vllm")
-    if _serving.records():
+    policy.logger.parent = logging.getLogger("vllm")
+    if settings.records():
         from moejit.vllm import _recording
 
         _recording.install()
-    if _serving.setting() != "off":
+    if settings.setting() != "off":
         _take_over_selection()
 
 
@@ -44,9 +46,9 @@ def _take_over_selection() -> None:
         chosen = get_quant_method(module, *arguments)
         try:
             method, layer, ranges = _selection.select(module, chosen, lambda: get_quant_method(module, *arguments))
-        except _serving.Declined as reason:
+        except policy.Declined as reason:
             _taken_layers.pop(module.layer_name, None)
-            _serving.decline(module.layer_name, reason)
+            policy.decline(module.layer_name, reason)
             return chosen
         _taken_layers[module.layer_name] = layer.key
         if method is not chosen:
@@ -57,7 +59,7 @@ def _take_over_selection() -> None:
     RoutedExperts._get_quant_method = select
 
 
-def _serve_after_loading(method: Any, layer: _serving.Layer, ranges: Ranges | None) -> None:
+def _serve_after_loading(method: Any, layer: Layer, ranges: Ranges | None) -> None:
     """Puts moejit into the kernel that `method` builds, which it does again when weights are reloaded."""
     process = method.process_weights_after_loading
 
@@ -70,7 +72,7 @@ def _serve_after_loading(method: Any, layer: _serving.Layer, ranges: Ranges | No
         except Error as reason:
             if isinstance(built, MoejitExperts):
                 raise  # No kernel of vLLM's reads these weights.
-            _serving.decline(module.layer_name, reason)
+            policy.decline(module.layer_name, reason)
         else:
             method.moe_kernel = FusedMoEKernel(dispatcher, experts)
 

@@ -11,8 +11,8 @@ from vllm.model_executor.layers.fused_moe.routed_experts_capturer import (
 from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
 from vllm.v1.worker.worker_base import WorkerBase
 
-from moejit._server_recording import ServerRecording, refuse
-from moejit._serving import Declined
+from moejit._serving.policy import Declined
+from moejit._serving.recording import ServerRecording, refuse
 
 
 def install() -> None:

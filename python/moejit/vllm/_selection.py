@@ -9,8 +9,9 @@ from vllm.config import get_current_vllm_config
 from vllm.config.quantization import user_activation_override
 from vllm.platforms import current_platform
 
-from moejit._serving import Declined, Layer, choose
-from moejit._won_ranges import Ranges
+from moejit._serving.layer import Layer
+from moejit._serving.policy import Declined, choose
+from moejit._serving.won_ranges import Ranges
 from moejit.vllm._layout import plain_method
 
 # Classes go by name, so that none is imported early. A model's own subclass may compute anything, and is left alone.

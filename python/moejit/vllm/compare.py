@@ -12,10 +12,12 @@ from types import ModuleType
 
 import torch
 
-from moejit import ArgumentError, Error, _fused_moe_file, _testbed, fused_experts
-from moejit._command_line import print_result
-from moejit._testbed import Call, Testbed
-from moejit._won_ranges import layer_key, save_won_ranges
+from moejit import ArgumentError, Error, fused_experts
+from moejit._serving.won_ranges import layer_key, save_won_ranges
+from moejit._tuning import timing
+from moejit._tuning.command_line import print_result
+from moejit._tuning.testbed import Call, Testbed, rows_agree
+from moejit.vllm import _fused_moe_file
 
 TOKENS = tuple(1 << power for power in range(14))
 
@@ -56,9 +58,9 @@ def _compare(fused_moe: ModuleType, testbed: Testbed, tokens: int) -> _Row:
     calls = testbed.calls(tokens)
     theirs = [_vllm_launch(fused_moe, call) for call in calls]
     ours = [partial(fused_experts, **call) for call in calls]
-    agree = _testbed.rows_agree(ours[0](), theirs[0](), _FP8_TOLERANCE if testbed.shape.fp8 else _TOLERANCE)
+    agree = rows_agree(ours[0](), theirs[0](), _FP8_TOLERANCE if testbed.shape.fp8 else _TOLERANCE)
     # In turns, so that a GPU that warms up or throttles favours neither.
-    turns = [(_testbed.microseconds(theirs), _testbed.microseconds(ours)) for _ in range(_TURNS)]
+    turns = [(timing.microseconds(theirs), timing.microseconds(ours)) for _ in range(_TURNS)]
     vllm_time, moejit_time = (median(times) for times in zip(*turns, strict=True))
     return _Row(tokens, vllm_time, moejit_time, agree)
 
@@ -92,7 +94,7 @@ def run(testbed: Testbed, options: Namespace) -> None:
         fused_moe = _fused_moe_file.installed()
     except ImportError as error:
         raise ArgumentError(f"{error}; a comparison needs vLLM") from error
-    shape, device = testbed.shape, _testbed.device_name(testbed.device)
+    shape, device = testbed.shape, timing.device_name(testbed.device)
     rows = [_compare(fused_moe, testbed, tokens) for tokens in options.tokens]
     wrong = [row.tokens for row in rows if not row.agree]
     # A kernel that is wrong somewhere has won nowhere.

@@ -11,12 +11,14 @@ from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
-from moejit import ArgumentError, Error, _fused_moe_file, _testbed
-from moejit._command_line import print_result
+from moejit import ArgumentError, Error
 from moejit._core import replace_file
-from moejit._search import Config, Outcome, search
-from moejit._testbed import Shape, Testbed
-from moejit._triton_products import TritonProducts
+from moejit._tuning import timing
+from moejit._tuning.command_line import print_result
+from moejit._tuning.search import Config, Outcome, search
+from moejit._tuning.testbed import Shape, Testbed
+from moejit.vllm import _fused_moe_file
+from moejit.vllm._triton_gemms import TritonGemms
 
 TOKENS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)  # Those of vLLM's tables.
 
@@ -54,7 +56,7 @@ class _Tuner:
         # vLLM cuts a deeper step down to a scale block, so those would only be duplicates.
         self.deepest = min(shape.block_shape or _SPACE["BLOCK_SIZE_K"][-1:])
         self.space = _SPACE | {"BLOCK_SIZE_K": sorted({min(size, self.deepest) for size in _SPACE["BLOCK_SIZE_K"]})}
-        self.products = lru_cache(1)(lambda tokens: TritonProducts(fused_moe, testbed, tokens))
+        self.gemms = lru_cache(1)(lambda tokens: TritonGemms(fused_moe, testbed, tokens))
 
     def seeds(self, tokens: int) -> list[Config]:
         """First what vLLM runs now, then its default, then tiles that just hold an expert's routes."""
@@ -80,20 +82,20 @@ class _Tuner:
 
     def compile(self, configs: list[Config], tokens: int) -> None:
         """Triton compiles at a first launch, mostly without the GIL. A failure comes again in `measure`."""
-        products = self.products(tokens)
+        gemms = self.gemms(tokens)
         hopeful = [config for config in configs if not self.is_hopeless(config, tokens)]
         threads = ThreadPoolExecutor(_THREADS)
         try:
-            wait([threads.submit(lambda config: products.launches(config)[0](), config) for config in hopeful])
+            wait([threads.submit(lambda config: gemms.launches(config)[0](), config) for config in hopeful])
         finally:
             threads.shutdown(cancel_futures=True)  # Ctrl-C waits only for the compiles that have started.
 
     def measure(self, config: Config, tokens: int) -> float:
         if self.is_hopeless(config, tokens):
             return math.inf
-        if not self.products(tokens).are_right(config):
+        if not self.gemms(tokens).are_right(config):
             raise Error("its result is wrong")
-        return _testbed.microseconds(self.products(tokens).launches(config))
+        return timing.microseconds(self.gemms(tokens).launches(config))
 
 
 def _read_table(path: Path) -> dict[int, Config]:
@@ -145,7 +147,7 @@ def run(testbed: Testbed, options: Namespace) -> None:
         _write_table(path, table, version)
         print(f"{outcome.tokens} tokens: {outcome.incumbent_time:.1f} -> {outcome.time:.1f} us", file=sys.stderr)
 
-    device = _testbed.device_name(testbed.device)
+    device = timing.device_name(testbed.device)
     if options.json:
         rows = [
             {

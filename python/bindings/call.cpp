@@ -1,4 +1,4 @@
-#include "python/call.h"
+#include "python/bindings/call.h"
 
 #include "runtime/layer/layer.h"
 #include "runtime/support/expectations.h"

@@ -1,6 +1,6 @@
-#include "python/torch.h"
+#include "python/bindings/torch.h"
 
-#include "python/dlpack.h"
+#include "python/bindings/dlpack.h"
 #include "runtime/support/messages.h"
 
 #include <pybind11/gil_safe_call_once.h>

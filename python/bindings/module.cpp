@@ -2,8 +2,8 @@
 
 #include "moejit/kernel.h"
 #include "moejit/moe.h"
-#include "python/call.h"
-#include "python/gil.h"
+#include "python/bindings/call.h"
+#include "python/bindings/gil.h"
 #include "runtime/jit/program.h"
 #include "runtime/layer/operands.h"
 #include "runtime/support/messages.h"

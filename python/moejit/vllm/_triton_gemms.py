@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from moejit._search import Config
-from moejit._testbed import Call, Testbed, rows_agree
+from moejit._tuning.search import Config
+from moejit._tuning.testbed import Call, Testbed, rows_agree
 
 _TOLERANCE = 0.04  # A few roundings to bfloat16, and the short accumulator of FP8 tensor cores.
 
 
 @dataclass(frozen=True)
-class _Product:
+class _Gemm:
     weights: str
     x: torch.Tensor
     x_scale: torch.Tensor | None
@@ -24,18 +24,18 @@ class _Product:
     out: torch.Tensor
 
 
-class TritonProducts:
+class TritonGemms:
     """The GEMMs of one replay, on random inputs. `fused_moe` is vLLM's module."""
 
     def __init__(self, fused_moe: ModuleType, testbed: Testbed, tokens: int) -> None:
         self._fused_moe, self._testbed, self._tokens = fused_moe, testbed, tokens
         self._calls = testbed.calls(tokens)
         shape = testbed.shape
-        self._products = [
-            self._random_product("w1", shape.topk, weighted=shape.weight_on_input),
-            self._random_product("w2", 1, weighted=not shape.weight_on_input),
+        self._gemms = [
+            self._random_gemm("w1", shape.topk, weighted=shape.weight_on_input),
+            self._random_gemm("w2", 1, weighted=not shape.weight_on_input),
         ]
-        self._expected = [self._reference(product, self._calls[0]) for product in self._products]
+        self._expected = [self._reference(gemm, self._calls[0]) for gemm in self._gemms]
         self._sorted: dict[int, list[Any]] = {}
 
     def launches(self, config: Config) -> list[Callable[[], None]]:
@@ -57,25 +57,25 @@ class TritonProducts:
         return [partial(self._launch, config, *each) for each in zip(self._calls, self._sorted[rows], strict=True)]
 
     def are_right(self, config: Config) -> bool:
-        for product in self._products:
-            product.out.zero_()
+        for gemm in self._gemms:
+            gemm.out.zero_()
         self.launches(config)[0]()
-        pairs = zip(self._products, self._expected, strict=True)
-        return all(rows_agree(product.out, expected, _TOLERANCE) for product, expected in pairs)
+        pairs = zip(self._gemms, self._expected, strict=True)
+        return all(rows_agree(gemm.out, expected, _TOLERANCE) for gemm, expected in pairs)
 
     def _launch(self, config: Config, call: Call, sorted_routes: Any) -> None:
         shape, tl = self._testbed.shape, self._fused_moe.tl
-        for product in self._products:
+        for gemm in self._gemms:
             self._fused_moe.invoke_fused_moe_triton_kernel(
-                product.x,
-                call[product.weights],
-                product.out,
-                product.x_scale,
-                call.get(f"{product.weights}_scale"),
+                gemm.x,
+                call[gemm.weights],
+                gemm.out,
+                gemm.x_scale,
+                call.get(f"{gemm.weights}_scale"),
                 call["topk_weights"],
                 *sorted_routes,
-                product.weighted,
-                product.routes_per_row,
+                gemm.weighted,
+                gemm.routes_per_row,
                 config,
                 compute_type=tl.float16 if shape.activations == torch.float16 else tl.bfloat16,
                 use_fp8_w8a8=shape.fp8,
@@ -86,7 +86,7 @@ class TritonProducts:
                 block_shape=shape.block_shape,
             )
 
-    def _random_product(self, name: str, routes_per_row: int, weighted: bool) -> _Product:
+    def _random_gemm(self, name: str, routes_per_row: int, weighted: bool) -> _Gemm:
         testbed, shape, weights = self._testbed, self._testbed.shape, self._calls[0][name]
         rows, columns = self._tokens * shape.topk // routes_per_row, weights.size(2)
         if shape.block_shape:
@@ -95,19 +95,19 @@ class TritonProducts:
             scale = testbed.scales(rows, 1) if shape.per_channel else testbed.scales(1)
         x = testbed.normal(rows, columns).to(weights.dtype)
         out = x.new_empty(self._tokens, shape.topk, weights.size(1), dtype=shape.activations)
-        return _Product(name, x, scale if shape.fp8 else None, routes_per_row, weighted, out)
+        return _Gemm(name, x, scale if shape.fp8 else None, routes_per_row, weighted, out)
 
-    def _reference(self, product: _Product, call: Call) -> torch.Tensor:
-        shape, scales = self._testbed.shape, call.get(f"{product.weights}_scale")
+    def _reference(self, gemm: _Gemm, call: Call) -> torch.Tensor:
+        shape, scales = self._testbed.shape, call.get(f"{gemm.weights}_scale")
         rows, columns = shape.block_shape or (1, 1)
-        x, ids = _scaled(product.x, product.x_scale, 1, columns), call["topk_ids"].flatten()
-        result = torch.zeros_like(product.out).flatten(0, 1)
+        x, ids = _scaled(gemm.x, gemm.x_scale, 1, columns), call["topk_ids"].flatten()
+        result = torch.zeros_like(gemm.out).flatten(0, 1)
         for expert in ids[ids < shape.experts].unique().tolist():
-            weights = _scaled(call[product.weights][expert], None if scales is None else scales[expert], rows, columns)
+            weights = _scaled(call[gemm.weights][expert], None if scales is None else scales[expert], rows, columns)
             (routes,) = torch.where(ids == expert)
-            factor = call["topk_weights"].view(-1, 1)[routes] if product.weighted else 1
-            result[routes] = (factor * x[routes // product.routes_per_row] @ weights.T).to(result.dtype)
-        return result.view_as(product.out)
+            factor = call["topk_weights"].view(-1, 1)[routes] if gemm.weighted else 1
+            result[routes] = (factor * x[routes // gemm.routes_per_row] @ weights.T).to(result.dtype)
+        return result.view_as(gemm.out)
 
 
 def _scaled(values: torch.Tensor, scales: torch.Tensor | None, rows: int, columns: int) -> torch.Tensor:

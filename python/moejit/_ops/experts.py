@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from moejit import _core, _op
-from moejit._quant_config import options_of
+from moejit import _core
+from moejit._ops import custom_ops
+from moejit._ops.quant_config import options_of
 
 
 def fused_experts(
@@ -128,10 +129,10 @@ def fused_experts(
             w1_bias, w2_bias, w1_scale, w2_scale, a1_scale, a2_scale = [arguments[_PLACES[name]] for name in _FLOATS]
     if getattr(hidden_states, "dtype", None) is torch.float32:
         arguments = (*_autocast(hidden_states, w1, w2), *arguments[3:])
-    if _op.is_needed(
+    if custom_ops.is_needed(
         hidden_states, w1, w2, topk_weights, out, w1_bias, w2_bias, w1_scale, w2_scale, a1_scale, a2_scale, a1q_scale
     ):
-        return _op.fused_experts(*arguments)
+        return custom_ops.fused_experts(*arguments)
     result = _core.fused_experts(*arguments)
     if inplace or out is not None:
         torch.autograd.graph.increment_version(result)  # Autograd may have saved what was overwritten.

@@ -1,23 +1,20 @@
-"""Random layers, and the timing of calls on them as a server would make them."""
+"""Random layers, and calls of them as a server would make them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from itertools import pairwise
-from statistics import median
 from typing import Any
 
 import torch
 
-from moejit import _jit_tune
 from moejit._core import ArgumentError
+from moejit._tuning import jit_tune
 
 Call = dict[str, Any]  # The arguments of `fused_experts`.
 
 _L2S_PER_REPLAY = 8  # So that no call finds its weights in the cache.
 _BYTES_OF_COPIES = 6e9
 _FEWEST_CALLS, _MOST_CALLS = 2, 64
-_REPLAYS = 5
 # What a testbed does not have, or takes from the GPU that it is on.
 _FLAGS_LEFT_OUT = (
     *("--weighted-input", "--quantized-input", "--batch-invariant", "--bias", "--gemm1", "--power-of-two-scales"),
@@ -47,7 +44,7 @@ class Shape:
         for flag in flags:
             if flag.replace("_", "-").startswith(_FLAGS_LEFT_OUT):
                 raise ArgumentError(f"this command does not take {flag.partition('=')[0]}")
-        answer = _jit_tune.run("shape", flags)
+        answer = jit_tune.run("shape", flags)
         shape = cls(**{field.name: answer[field.name] for field in fields(cls)})
         if shape.dtype not in ("bf16", "fp16", "fp8_w8a8"):
             raise ArgumentError(f"this command takes bf16, fp16 and fp8_w8a8 layers, but this one is {shape.dtype}")
@@ -141,30 +138,3 @@ def rows_agree(result: torch.Tensor, expected: torch.Tensor, tolerance: float) -
     """Whether each row is off by at most `tolerance` of its length. A NaN never agrees."""
     miss, size = (result.float() - expected.float()).norm(dim=-1), expected.float().norm(dim=-1)
     return bool((miss <= tolerance * size).all())
-
-
-def gpu() -> torch.device:
-    if not torch.cuda.is_available():
-        raise ArgumentError("this command measures kernels, so it needs a GPU, and torch finds none")
-    return torch.device("cuda", torch.cuda.current_device())
-
-
-def device_name(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
-
-
-def microseconds(launches: Sequence[Callable[[], object]]) -> float:
-    """The mean time of the launches, in the median replay of a CUDA graph that holds them all."""
-    launches[0]()  # Whatever compiles does so outside the capture.
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for launch in launches:
-            launch()
-    # All replays are queued at once, so the GPU never waits for the host. The first is not timed.
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(_REPLAYS + 1)]  # type: ignore[no-untyped-call]
-    for event in events:
-        graph.replay()
-        event.record()
-    torch.cuda.synchronize()
-    milliseconds: float = median(start.elapsed_time(end) for start, end in pairwise(events))
-    return 1000 * milliseconds / len(launches)

@@ -1,4 +1,4 @@
-"""What the plug-ins' recordings of routing share. Nothing here depends on a server."""
+"""What the plug-ins' recordings of routing share."""
 
 import os
 import time
@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 
 from moejit._core import Error, replace_file
-from moejit._recorder import as_npy
-from moejit._serving import RECORD_VARIABLE, logger
+from moejit._serving.policy import logger
+from moejit._serving.settings import RECORD_VARIABLE
+from moejit._tuning.recorder import as_npy
 
 
 class ServerRecording:

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "moejit/moe.h"
-#include "python/torch.h"
+#include "python/bindings/torch.h"
 
 namespace moejit::python {
 

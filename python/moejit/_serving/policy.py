@@ -1,88 +1,21 @@
-"""Decides which layers and token counts the plug-ins serve. Nothing here depends on a server."""
+"""Decides which layers and token counts the plug-ins serve."""
 
-import importlib.metadata
 import logging
-import os
-import re
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 import moejit
 from moejit import _core
-from moejit._won_ranges import Ranges, layer_key, won_ranges
-
-VARIABLE = "MOEJIT_SERVE"
-RECORD_VARIABLE = "MOEJIT_RECORD_DIR"
-_SETTINGS = ("off", "on", "untuned", "required")
-_SPELLINGS = {"": "off", "0": "off", "false": "off", "1": "on", "true": "on"}
+from moejit._serving.layer import Layer
+from moejit._serving.settings import SERVE_VARIABLE, setting
+from moejit._serving.won_ranges import Ranges, won_ranges
 
 logger = logging.getLogger("moejit")
 
 
 class Declined(Exception):
     """Says why a layer is left to the server."""
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One rank's share of a layer, as far as it is known before its weights are loaded."""
-
-    experts: int
-    topk: int
-    hidden: int
-    intermediate: int
-    dtype: torch.dtype
-    quantization: str | None  # Such as "fp8_w8a8": a flag of fused_experts, less its "use_".
-    block_shape: list[int] | None
-    activation: dict[str, Any]  # The arguments of fused_experts that describe it.
-    has_bias: bool
-    batch_invariant: bool
-    max_tokens: int
-    global_experts: int
-    scale_format: str | None = None  # The `scale_fmt` of the model's quantization_config.
-
-    @property
-    def key(self) -> str:
-        name = self.quantization or ("fp16" if self.dtype == torch.float16 else "bf16")
-        sizes = self.experts, self.topk, self.hidden, self.intermediate
-        return layer_key(*sizes, name, self.block_shape, self.global_experts)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The arguments of `fused_experts` that these fields fix."""
-        flags = {f"use_{self.quantization}": True} if self.quantization else {}
-        # Other blocks leave activations in 16 bits, with no scales to round.
-        if self.quantization == "fp8_w8a8" and self.block_shape and self.block_shape[1] in (32, 64, 128):
-            flags["power_of_two_scales"] = self.scale_format == "ue8m0"
-        return {**flags, **self.activation, "block_shape": self.block_shape, "batch_invariant": self.batch_invariant}
-
-
-def setting() -> str:
-    value = os.environ.get(VARIABLE, "")
-    value = _SPELLINGS.get(value, value)
-    if value not in _SETTINGS:
-        raise SystemExit(f"{VARIABLE} is {value!r}, but must be one of: {', '.join(_SETTINGS)}")
-    return value
-
-
-def records() -> bool:
-    return bool(os.environ.get(RECORD_VARIABLE))
-
-
-def accepts_server(package: str, tested: list[str]) -> bool:
-    """Whether a plug-in may start. It reaches into the server, whose inner interfaces change with every release."""
-    required = setting() == "required"
-    version = importlib.metadata.version(package)
-    if re.sub(r"(\.post|\+).*", "", version) in tested:
-        return True
-    message = f"moejit serves and records no layer: it supports {package} {' and '.join(tested)}, not {version}"
-    if required:
-        # SGLang logs a plug-in's exception and carries on.
-        raise SystemExit(f"{message}, and {VARIABLE} is 'required'")
-    logger.warning(message)
-    return False
 
 
 def choose(layer: Layer, *, can_alternate: bool) -> Ranges | None:
@@ -96,7 +29,7 @@ def choose(layer: Layer, *, can_alternate: bool) -> Ranges | None:
     if setting() == "on" and won is None and not _core.has_measured_tables(device):
         raise Declined(
             f"no table was measured on {device}; run jit-tune or python -m moejit.vllm compare, "
-            f"or set {VARIABLE}=untuned"
+            f"or set {SERVE_VARIABLE}=untuned"
         )
     _try_empty_call(layer)
 
@@ -137,7 +70,7 @@ def decline(name: str, reason: Exception) -> None:
     """Logs that a layer is left to the server, or fails if the user forbids that."""
     message = f"moejit does not serve {name}: {reason}"
     if setting() == "required":
-        raise moejit.Error(f"{message} ({VARIABLE} is 'required')") from reason
+        raise moejit.Error(f"{message} ({SERVE_VARIABLE} is 'required')") from reason
     logger.warning(message)
 
 

@@ -2,7 +2,8 @@ from os import PathLike
 
 import torch
 
-from moejit import _core, _op
+from moejit import _core
+from moejit._ops import custom_ops
 
 
 class Kernel:
@@ -22,6 +23,6 @@ class Kernel:
         Tensors may overlap, and the program's order holds between them. If programs could then race, 0 means one
         program. A call that cannot be kept in order raises `ArgumentError`.
         """
-        if _op.is_traced():
+        if custom_ops.is_traced():
             raise _core.Error("a Kernel cannot be traced; call it inside a torch.library.custom_op")
         self._kernel.launch(arguments, programs)

@@ -3,8 +3,9 @@ from typing import Any
 
 import torch
 
-from moejit import _core, _op
-from moejit._experts import fused_experts
+from moejit import _core
+from moejit._ops import custom_ops
+from moejit._ops.experts import fused_experts
 
 _SCORINGS = ("softmax", "sigmoid", "sqrtsoftplus")  # In the order of `Scoring` in C++.
 
@@ -59,10 +60,10 @@ def select_experts(
         routed_scaling_factor,
         num_fused_shared_experts,
     )
-    if _op.is_needed(gating_output, bias):
-        weights, ids = _op.select_experts(*arguments, topk)
+    if custom_ops.is_needed(gating_output, bias):
+        weights, ids = custom_ops.select_experts(*arguments, topk)
     else:
-        weights, ids = _op.empty_routing(*arguments, topk)
+        weights, ids = custom_ops.empty_routing(*arguments, topk)
         _core.select_experts(*arguments, weights, ids)
     return weights, ids
 

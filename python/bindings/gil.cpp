@@ -1,4 +1,4 @@
-#include "python/gil.h"
+#include "python/bindings/gil.h"
 
 #include "moejit/interrupt.h"
 #include "runtime/support/fork_guard.h"

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from moejit._core import ArgumentError
-from moejit._testbed import device_name
+from moejit._tuning.timing import device_name
 
 
 def installed() -> ModuleType:

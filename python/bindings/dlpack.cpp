@@ -1,4 +1,4 @@
-#include "python/dlpack.h"
+#include "python/bindings/dlpack.h"
 
 #include <algorithm>
 #include <dlpack/dlpack.h>

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from moejit import _core
 from moejit._core import ArgumentError, Error
 
 _BAD_INPUT = 2
@@ -18,7 +19,7 @@ logger = logging.getLogger("moejit")
 
 def run(command: str, flags: Sequence[str]) -> dict[str, Any]:
     """What the command prints with --json. Its messages are logged as they come."""
-    line = [str(Path(__file__).with_name("jit-tune")), command, "--json", *flags]
+    line = [str(Path(_core.__file__).with_name("jit-tune")), command, "--json", *flags]
     messages = []
     with (
         tempfile.TemporaryFile() as answer,

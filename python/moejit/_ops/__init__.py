@@ -1,0 +1,1 @@
+"""The functions on tensors, and the custom ops through which PyTorch sees them."""

@@ -1,0 +1,1 @@
+"""Searching for fast configs, and the layers, routing and timing that a search needs."""
