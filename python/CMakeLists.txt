@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir OUTPUT_VARIA
 find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_folder})
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${bindings})
-target_link_libraries(_core PRIVATE moejit fmt::fmt-header-only)
+target_link_libraries(_core PRIVATE moejit moejit_tuner fmt::fmt-header-only)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MOEJIT_PACKAGE_DIR} INSTALL_RPATH $ORIGIN
                                        BUILD_WITH_INSTALL_RPATH ON)
 

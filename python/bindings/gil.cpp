@@ -8,7 +8,6 @@
 #include <deque>
 #include <mutex>
 #include <optional>
-#include <pybind11/pybind11.h>
 #include <unistd.h>
 
 namespace py = pybind11;
@@ -39,13 +38,18 @@ void logWarnings() {
 
 /// While Python shuts down, it ends a daemon thread that asks for the GIL by unwinding its stack, which would
 /// release Python's objects without the GIL. The thread sleeps instead, as Python 3.14 has it do.
-void retakeGil(PyThreadState *thread) {
+template <typename TakeGil>
+auto sleepIfShuttingDown(TakeGil takeGil) {
   try {
-    PyEval_RestoreThread(thread);
+    return takeGil();
   } catch (const abi::__forced_unwind &) {
     while (true)
       pause();
   }
+}
+
+void retakeGil(PyThreadState *thread) {
+  sleepIfShuttingDown([&] { PyEval_RestoreThread(thread); });
 }
 
 void runSignalHandlers(PyThreadState *thread) {
@@ -73,6 +77,14 @@ void withoutGil(const std::function<void()> &call) {
   logWarnings();
   if (failure)
     std::rethrow_exception(failure);
+}
+
+py::object callPython(py::handle function, const py::tuple &arguments) {
+  PyObject *result =
+      sleepIfShuttingDown([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
+  if (!result)
+    throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
 }
 
 void queueWarning(const std::string &message) {

@@ -4,6 +4,7 @@
 #include "moejit/moe.h"
 #include "python/bindings/call.h"
 #include "python/bindings/gil.h"
+#include "python/bindings/search.h"
 #include "runtime/jit/program.h"
 #include "runtime/layer/operands.h"
 #include "runtime/support/messages.h"
@@ -155,6 +156,7 @@ PYBIND11_MODULE(_core, module) {
       }))
       .def("launch", &launch);
   module.def("compile_count", &runtime::compileCount);
+  bindSearch(module);
 }
 
 } // namespace moejit::python

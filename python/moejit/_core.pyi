@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from os import PathLike
 
 import torch
@@ -20,3 +21,11 @@ def select_experts(*arguments: object) -> None: ...
 def workspace_bytes(tokens: int, experts: int, topk: int, hidden: int, intermediate: int, /) -> int: ...
 def replace_file(path: str | PathLike[str], content: bytes, /) -> None: ...
 def has_measured_tables(device_name: str, /) -> bool: ...
+def search_grid(
+    choice_counts: list[int],
+    seeds: list[list[int]],
+    measure: Callable[[list[list[int]]], list[float]],
+    retime: Callable[[list[int]], float],
+    is_out_of_time: Callable[[], bool],
+    /,
+) -> tuple[list[int], float, float] | None: ...

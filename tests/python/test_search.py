@@ -111,3 +111,36 @@ def test_the_budget_is_shared_among_the_token_counts(monkeypatch):
     most_retimings = 4 * 5
     assert 30 < measured.count(128) <= 30 + most_retimings
     assert 60 < len(measured) <= 60 + most_retimings
+
+
+def test_it_climbs_as_far_as_there_are_gains():
+    (outcome,) = search({"size": range(40)}, lambda config, tokens: 1.1 ** -config["size"], [1])
+    assert outcome.config == {"size": 39}
+
+
+@pytest.mark.parametrize("kind", [["list"], {"a": "dict"}, None])
+def test_the_only_config_that_runs_wins_whatever_its_values_are(kind):
+    def measure(config, tokens):
+        return 0 if config == {"kind": kind} else math.inf
+
+    (outcome,) = search({"kind": [kind, "broken"]}, measure, [1])
+    assert (outcome.config, outcome.time, outcome.incumbent_time) == ({"kind": kind}, 0, math.inf)
+
+
+def test_a_seed_may_leave_out_a_tunable():
+    (outcome,) = search({"a": [1, 2]}, lambda config, tokens: 1 + len(config), [1], seeds=lambda tokens: [{}])
+    assert outcome.config == {}
+
+
+def test_an_incumbent_that_fails_in_the_turns_loses_to_a_slower_config():
+    clocks = {"old": iter([10, 10, math.inf]), "new": itertools.repeat(11)}
+    (outcome,) = search({"kind": ["new", "old"]}, lambda config, tokens: next(clocks[config["kind"]]), [1])
+    assert (outcome.config, outcome.incumbent_time) == ({"kind": "new"}, math.inf)
+
+
+def test_an_interrupt_ends_the_search():
+    def measure(config, tokens):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        list(search(SPACE, measure, [1]))

@@ -1,24 +1,19 @@
-"""A simpler form of tuner/search/search.cpp, over a caller's own space and timing function.
-
-It climbs and times its finalists in the same way, but has no cost model and knows no families of configs.
-"""
+"""The search of `jit-tune tune`, over a caller's own space and timing function."""
 
 import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
 from typing import Any
 
-from moejit._core import ArgumentError, Error
+from moejit._core import ArgumentError, Error, search_grid
 
 Config = dict[str, Any]
+_Point = list[int]  # For each tunable, the index of its value.
 
-_FIRST_BEAM_WIDTHS = (3, 2)
-_WITHIN_REACH = 1.15  # Of the best time, for a config to be worth improving.
-_CLEAR_GAIN = 0.99
-_NEIGHBOURS, _MOST_GAINS, _FINALISTS, _TURNS = 2, 5, 3, 5
+_NEAREST_WINNERS = 2
+_ABSENT = object()  # The value of a tunable that a seed leaves out.
 
 logger = logging.getLogger("moejit")
 
@@ -67,106 +62,67 @@ def search(
         now = time.monotonic()
         deadline = now + (end - now) / (len(counts) - len(winners))
         starts = list(seeds(count) if seeds else []) or [middle]
-        nearest = sorted((abs(other - count), other) for other in winners)[:_NEIGHBOURS]
-        state = _Search(space, measure, prepare, count)
-        state.try_all([*starts, *(winners[other] for _, other in nearest)], math.inf)
-        state.climb(deadline)
-        outcome = state.decide(starts[0])
-        winners[count] = dict(outcome.config)
-        yield outcome
+        nearest = sorted((abs(other - count), other) for other in winners)[:_NEAREST_WINNERS]
+        grid = _Grid(space, [*starts, *(winners[other] for _, other in nearest)])
+        timer = _Timer(grid, measure, prepare, count, deadline)
+        result = search_grid(grid.choice_counts, grid.seeds, timer.measure, timer.time, timer.is_out_of_time)
+        if result is None:
+            reason = f"; the last with {timer.last_failure!r}" if timer.last_failure else ""
+            raise Error(f"every config that was tried for {count} tokens failed{reason}") from timer.last_failure
+        point, best_time, incumbent_time = result
+        winners[count] = grid.config_at(point)
+        yield Outcome(count, grid.config_at(point), best_time, incumbent_time)
 
 
-class _Search:
-    """The search at one token count."""
+class _Grid:
+    """Numbers the values of each tunable: first its choices, and then any other values that seeds have."""
 
-    def __init__(
-        self,
-        space: Mapping[str, Sequence[Any]],
-        measure: Callable[[Config, int], float],
-        prepare: Callable[[list[Config], int], object] | None,
-        tokens: int,
-    ) -> None:
-        self.space, self.measure, self.prepare, self.tokens = space, measure, prepare, tokens
-        self.tried: list[Config] = []
-        self.fastest: list[tuple[float, Config]] = []
-        self.last_failure: Exception | None = None
+    def __init__(self, space: Mapping[str, Sequence[Any]], seeds: Sequence[Config]) -> None:
+        self._values: dict[str, list[Any]] = {name: [] for config in (*seeds, space) for name in config}
+        for name, choices in space.items():
+            for choice in choices:
+                self._index_of(name, choice)
+        self.choice_counts = [len(values) for values in self._values.values()]
+        self.seeds = [[self._index_of(name, seed.get(name, _ABSENT)) for name in self._values] for seed in seeds]
 
-    def try_all(self, configs: Iterable[Config], deadline: float) -> None:
-        first = len(self.tried)
-        for config in configs:
-            if config not in self.tried:
-                self.tried.append(config)
-        fresh = self.tried[first:]
-        if fresh and self.prepare and time.monotonic() < deadline:
-            self.prepare([dict(config) for config in fresh], self.tokens)
-        for config in fresh:
-            if time.monotonic() < deadline and math.isfinite(taken := self.time_of(config)):
-                self.fastest.append((taken, config))
-        self.fastest.sort(key=lambda entry: entry[0])
+    def config_at(self, point: _Point) -> Config:
+        chosen = ((name, values[index]) for (name, values), index in zip(self._values.items(), point, strict=True))
+        return {name: value for name, value in chosen if value is not _ABSENT}
 
-    def climb(self, deadline: float) -> None:
-        """The beam narrows to one config, which goes on until it has no step left to try."""
-        widths = iter(_FIRST_BEAM_WIDTHS)
-        while time.monotonic() < deadline:
-            known = len(self.tried)
-            # If every seed failed, a step may still lead to a config that runs.
-            beam = self.leaders(next(widths, 1)) or list(self.tried)
-            self.try_all([step for config in beam for step in self.steps(config)], deadline)
-            self.try_all([leap for config in beam for leap in self.combined_gains(config)], deadline)
-            if len(self.tried) == known or not self.fastest:
-                return
+    def _index_of(self, name: str, value: object) -> int:
+        values = self._values[name]  # A list, since a value need not be hashable.
+        if value not in values:
+            values.append(value)
+        return values.index(value)
 
-    def decide(self, incumbent: Config) -> Outcome:
-        """Finalists are timed again in turns, since the first to win a noisy race is often just lucky."""
-        finalists = [incumbent, *(config for config in self.leaders(_FINALISTS) if config != incumbent)]
-        turns: list[list[float]] = [[] for _ in finalists]
-        for turn in range(_TURNS):
-            for place in range(len(finalists)):
-                i = (place + turn) % len(finalists)
-                turns[i].append(math.inf if math.inf in turns[i] else self.time_of(finalists[i]))
-        # One that failed once is not trusted. If that is the incumbent, the fastest of the others wins.
-        sound = [(config, times) for config, times in zip(finalists, turns, strict=True) if math.inf not in times]
-        held = math.inf if math.inf in turns[0] else median(turns[0])
-        challengers = [
-            (median(times), config)
-            for config, times in sound
-            if held == math.inf
-            or (median(times) < _CLEAR_GAIN * held and all(a < b for a, b in zip(times, turns[0], strict=True)))
-        ]
-        if not sound:
-            reason = f"; the last with {self.last_failure!r}" if self.last_failure else ""
-            raise Error(f"every config that was tried for {self.tokens} tokens failed{reason}") from self.last_failure
-        taken, winner = min(challengers, key=lambda entry: entry[0], default=(held, incumbent))
-        return Outcome(self.tokens, dict(winner), taken, held)
 
-    def time_of(self, config: Config) -> float:
+@dataclass
+class _Timer:
+    """Times the points of a grid at one token count. One that fails takes an infinite time."""
+
+    grid: _Grid
+    measure_config: Callable[[Config, int], float]
+    prepare: Callable[[list[Config], int], object] | None
+    tokens: int
+    deadline: float
+    has_measured_seeds: bool = False
+    last_failure: Exception | None = None
+
+    def is_out_of_time(self) -> bool:
+        return self.has_measured_seeds and time.monotonic() >= self.deadline
+
+    def measure(self, points: list[_Point]) -> list[float]:
+        if points and self.prepare and not self.is_out_of_time():
+            self.prepare([self.grid.config_at(point) for point in points], self.tokens)
+        times = [math.inf if self.is_out_of_time() else self.time(point) for point in points]
+        self.has_measured_seeds = True
+        return times
+
+    def time(self, point: _Point) -> float:
         try:
-            taken = float(self.measure(dict(config), self.tokens))
+            taken = float(self.measure_config(self.grid.config_at(point), self.tokens))
         except Exception as failure:
-            logger.info("%s failed for %d tokens: %r", config, self.tokens, failure)
+            logger.info("%s failed for %d tokens: %r", self.grid.config_at(point), self.tokens, failure)
             self.last_failure = failure
             return math.inf
         return taken if math.isfinite(taken) else math.inf
-
-    def leaders(self, count: int) -> list[Config]:
-        return [config for taken, config in self.fastest[:count] if taken <= _WITHIN_REACH * self.fastest[0][0]]
-
-    def steps(self, config: Config) -> Iterator[Config]:
-        for name, choices in self.space.items():
-            near = choices  # A seed may lie outside the space.
-            if name in config and config[name] in choices:
-                place = choices.index(config[name])
-                near = choices[max(place - 1, 0) : place + 2]
-            yield from (config | {name: choice} for choice in near)
-
-    def combined_gains(self, base: Config) -> list[Config]:
-        """Adds the single changes that beat `base` to one another, best first, and offers each sum."""
-        leaps, gains = [], dict[str, Any]()
-        for _, config in self.fastest:
-            if config == base or len(gains) == _MOST_GAINS:
-                break
-            changes = {name: value for name, value in config.items() if value != base.get(name)}
-            if len(changes) == 1:
-                gains = changes | gains
-                leaps.append(base | gains)
-        return leaps
