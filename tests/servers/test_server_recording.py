@@ -1,8 +1,8 @@
 """What the plug-ins' recordings share. No server is needed."""
 
 import os
-from array import array
 
+import numpy
 import pytest
 import torch
 
@@ -38,7 +38,7 @@ def step(recording, stage, ids):
 
 
 def saved(file):
-    return array("i", file.read_bytes()[128:]).tolist()
+    return numpy.load(file).flatten().tolist()
 
 
 @pytest.mark.parametrize(

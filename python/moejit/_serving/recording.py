@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
-from moejit._core import Error, replace_file
+from moejit._core import Error
 from moejit._serving.policy import logger
 from moejit._serving.settings import RECORD_VARIABLE
-from moejit._tuning.recorder import as_npy
+from moejit._tuning.recorder import save_routing
 
 
 class ServerRecording:
@@ -71,7 +71,7 @@ class ServerRecording:
             rows = rows[(rows >= 0).all(1)]
             if len(rows) == 0:
                 raise Error("no router has reported its ids")
-            replace_file(self._path, as_npy(rows))
+            save_routing(self._path, rows)
             self._saved = self._count
         except (Error, OSError, RuntimeError) as error:
             logger.warning("moejit cannot save %s: %s", self._path, error)

@@ -1,8 +1,9 @@
 """Records a server's routing for `jit-tune --routing`."""
 
+import io
 import os
-import struct
 
+import numpy
 import torch
 
 from moejit._core import ArgumentError, Error, replace_file
@@ -59,7 +60,7 @@ class RoutingRecorder:
         if not self._started or count == 0:
             raise Error("no tokens were recorded after start()")
         rows = self._rows.cpu()[torch.arange(max(0, count - self._capacity), count, device="cpu") % self._capacity]
-        replace_file(path, as_npy(rows))
+        save_routing(path, rows)
         return len(rows)
 
     def _synchronize(self) -> None:
@@ -68,9 +69,8 @@ class RoutingRecorder:
             torch.cuda.synchronize(self._rows.device)
 
 
-def as_npy(rows: torch.Tensor) -> bytes:
-    # numpy is not a dependency. Its format wants the data at a multiple of 64 bytes.
-    header = f"{{'descr': '<i4', 'fortran_order': False, 'shape': {tuple(rows.shape)}}}".ljust(117) + "\n"
-    data = bytearray(rows.nbytes)
-    torch.frombuffer(data, dtype=torch.int32).copy_(rows.flatten())
-    return b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode() + data
+def save_routing(path: str | os.PathLike[str], rows: torch.Tensor) -> None:
+    """Replaces a .npy file with int32 rows from the CPU."""
+    content = io.BytesIO()
+    numpy.save(content, rows.contiguous().numpy())  # jit-tune reads only row-major files.
+    replace_file(path, content.getvalue())
