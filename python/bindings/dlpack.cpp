@@ -1,17 +1,13 @@
 #include "python/bindings/dlpack.h"
 
 #include <algorithm>
-#include <dlpack/dlpack.h>
 
 namespace moejit::python {
 namespace {
 
-// Distributions ship a DLPack header from before the table and these types.
-constexpr std::uint8_t kBoolCode = 6, kE4M3Code = 10;
-
 /// In the order of `DType`.
-constexpr std::array<std::uint8_t, 9> kCodes{kBoolCode, kDLInt,   kDLInt,    kDLInt, kDLFloat,
-                                             kDLBfloat, kDLFloat, kE4M3Code, kDLUInt};
+constexpr std::array<DLDataTypeCode, 9> kCodes{kDLBool,   kDLInt,   kDLInt,           kDLInt, kDLFloat,
+                                               kDLBfloat, kDLFloat, kDLFloat8_e4m3fn, kDLUInt};
 
 std::optional<DType> dtypeOf(DLDataType type) {
   for (size_t i = 0; i < kCodes.size(); ++i)
@@ -22,25 +18,20 @@ std::optional<DType> dtypeOf(DLDataType type) {
 
 } // namespace
 
-struct Exchange::Table {
-  std::uint32_t major, minor;
-  void *previous, *allocate, *toManaged, *fromManaged;
-  int (*toView)(void *object, DLTensor *view);
-};
-
 Exchange::Exchange(pybind11::handle tensorType) {
   constexpr auto kName = "dlpack_exchange_api";
   const pybind11::object capsule =
       pybind11::getattr(tensorType, "__dlpack_c_exchange_api__", pybind11::none());
   if (PyCapsule_IsValid(capsule.ptr(), kName) != 0)
-    if (const auto *found = static_cast<const Table *>(PyCapsule_GetPointer(capsule.ptr(), kName));
-        found->major == 1 && found->toView)
+    if (const auto *found =
+            static_cast<const DLPackExchangeAPI *>(PyCapsule_GetPointer(capsule.ptr(), kName));
+        found->header.version.major == DLPACK_MAJOR_VERSION && found->dltensor_from_py_object_no_sync)
       table = found;
 }
 
 std::optional<Tensor> Exchange::view(pybind11::handle tensor) const {
   DLTensor given{};
-  if (!table || table->toView(tensor.ptr(), &given) != 0) {
+  if (!table || table->dltensor_from_py_object_no_sync(tensor.ptr(), &given) != 0) {
     PyErr_Clear();
     return std::nullopt;
   }

@@ -2,6 +2,7 @@
 
 #include "moejit/tensor.h"
 
+#include <dlpack/dlpack.h>
 #include <optional>
 #include <pybind11/pybind11.h>
 
@@ -17,8 +18,7 @@ public:
   std::optional<Tensor> view(pybind11::handle tensor) const;
 
 private:
-  struct Table;
-  const Table *table = nullptr;
+  const DLPackExchangeAPI *table = nullptr;
 };
 
 } // namespace moejit::python
