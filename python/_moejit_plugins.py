@@ -16,7 +16,8 @@ def sglang() -> None:
 
 
 def _start(server: str, tested: list[str]) -> None:
-    if os.environ.get("MOEJIT_SERVE", "") in ("", "off", "0", "false") and not os.environ.get("MOEJIT_RECORD_DIR"):
+    is_off = os.environ.get("MOEJIT_SERVE", "").lower() in ("", "off", "0", "false")
+    if is_off and not os.environ.get("MOEJIT_RECORD_DIR"):
         return
     from moejit._serving import settings
 

@@ -4,9 +4,10 @@
 #include "moejit/moe.h"
 #include "python/bindings/call.h"
 #include "python/bindings/gil.h"
+#include "python/bindings/layer.h"
 #include "python/bindings/search.h"
 #include "runtime/jit/program.h"
-#include "runtime/layer/operands.h"
+#include "runtime/support/files.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/tensors.h"
 #include "runtime/tables/store.h"
@@ -19,8 +20,8 @@ namespace py = pybind11;
 namespace moejit::python {
 namespace {
 
-py::object runLayer(const py::args &values) {
-  const Call call(values);
+py::object runLayer(const CallReader &reader, const py::tuple &values) {
+  const Call call = reader.read(values);
   const MoeArguments &arguments = call.arguments;
   Stream stream = currentStream(arguments.out.device);
   std::optional<Workspace> own;
@@ -28,14 +29,14 @@ py::object runLayer(const py::args &values) {
   const std::size_t bytes =
       call.workspace ? runtime::elementCount(memory) * sizeOf(memory.dtype) : workspaceBytes(arguments);
   if (!call.workspace)
-    memory.data = own.emplace(values[0], arguments.out.device, stream, bytes).data();
+    memory.data = own.emplace(reader.hiddenStatesIn(values), arguments.out.device, stream, bytes).data();
   const auto run = [&] { fusedExperts(arguments, memory.data, bytes, stream); };
   withoutGil(std::cref(run)); // A copy would be allocated on the heap.
   return call.out;
 }
 
-std::vector<std::string> warmUp(py::handle maxTokens, const py::args &values) {
-  const Call call(values);
+std::vector<std::string> warmUp(const CallReader &reader, const py::tuple &values, py::handle maxTokens) {
+  const Call call = reader.read(values);
   const auto tokens = castOrRefuse<std::int64_t>(maxTokens, "max_tokens", "an integer");
   std::vector<std::string> sources;
   withoutGil([&] { sources = warmup(call.arguments, tokens); });
@@ -62,20 +63,6 @@ void route(py::object logits, int scoring, py::handle renormalize, py::object bi
   const Tensor topkWeights = toTensor(weights, "topk_weights"), topkIds = toTensor(ids, "topk_ids");
   Stream stream = currentStream(topkIds.device);
   withoutGil([&] { selectExperts(router, topkWeights, topkIds, stream); });
-}
-
-/// For a caller that must reserve memory before it knows the format.
-std::size_t mostWorkspaceBytes(std::int64_t tokens, std::int64_t experts, std::int64_t topk,
-                               std::int64_t hidden, std::int64_t intermediate) {
-  auto bytes = [&](Quantization quantization) {
-    return runtime::workspaceBytes({.experts = experts,
-                                    .topk = topk,
-                                    .hidden = hidden,
-                                    .intermediate = intermediate,
-                                    .quantization = quantization},
-                                   tokens);
-  };
-  return std::max(bytes(Quantization::Fp8W8A8), bytes(Quantization::Int4W4A16));
 }
 
 bool hasMeasuredTables(const std::string &device) {
@@ -141,14 +128,17 @@ PYBIND11_MODULE(_core, module) {
 
   runtime::redirectWarnings(queueWarning);
 
-  module.def("fused_experts", &runLayer);
-  module.def("warmup", &warmUp);
+  py::class_<CallReader>(module, "FusedExperts")
+      .def(py::init<const std::map<std::string, size_t> &>())
+      .def("run", &runLayer)
+      .def("warmup", &warmUp);
   module.def("select_experts", &route);
   std::vector<int> capabilities(compiler::kTargets.size());
   std::ranges::transform(compiler::kTargets, capabilities.begin(), &compiler::Target::capability);
   module.attr("capabilities") = capabilities;
-  module.def("workspace_bytes", &mostWorkspaceBytes);
   module.def("has_measured_tables", &hasMeasuredTables);
+  module.def("user_table_folder", &runtime::userTableFolder);
+  module.def("is_switched_on", &runtime::isSet);
   module.def("replace_file", &replaceFile);
   py::class_<Kernel>(module, "Kernel")
       .def(py::init([](const std::filesystem::path &file, const py::dict &values) {
@@ -156,6 +146,7 @@ PYBIND11_MODULE(_core, module) {
       }))
       .def("launch", &launch);
   module.def("compile_count", &runtime::compileCount);
+  bindLayerRules(module);
   bindSearch(module);
 }
 

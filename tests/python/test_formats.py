@@ -208,6 +208,13 @@ def test_a_shard_refuses_factors_that_do_not_fit_the_whole_layer(mode, name, cha
         moejit.shard_experts(0, 2, **make_layer(mode, "cpu", 1, intermediate=256) | changes)
 
 
+@pytest.mark.parametrize(("block_shape", "words"), [([4, 128], "less than 8 columns"), ([64, 0], "block_shape must")])
+def test_a_shard_refuses_blocks_that_it_cannot_cut(block_shape, words):
+    layer = make_layer("block64", "cpu", 1, intermediate=128) | {"block_shape": block_shape}
+    with pytest.raises(moejit.ArgumentError, match=words):
+        moejit.shard_experts(0, 2, **layer)
+
+
 def test_a_shard_refuses_a_quant_config_unless_it_is_none():
     layer = make_layer("bf16", "cpu", 1)
     assert moejit.shard_experts(0, 2, **layer, quant_config=None).keys() == layer.keys()

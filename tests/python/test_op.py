@@ -1,4 +1,5 @@
 import inspect
+import pickle
 import subprocess
 import sys
 from enum import Enum
@@ -13,6 +14,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import moejit
+from moejit import _core
+from moejit._ops import signature
 
 
 class Calls(TorchDispatchMode):
@@ -68,11 +71,21 @@ def nothing_compiled():
     torch.compiler.reset()
 
 
-def test_the_op_has_the_arguments_of_the_function():
-    names = list(inspect.signature(moejit.fused_experts).parameters)
-    names[names.index("out")] = "out_dtype"
-    expected = [name for name in names if name not in ("workspace", "inplace", "quant_config")]
-    assert [argument.name for argument in torch.ops.moejit.fused_experts.default._schema.arguments] == expected
+def test_the_function_shows_its_arguments_and_can_be_pickled():
+    assert inspect.signature(moejit.fused_experts).parameters["activation"].default == "silu"
+    assert "w1_scale: The scales" in inspect.getdoc(moejit.fused_experts)
+    assert pickle.loads(pickle.dumps(moejit.fused_experts)) is moejit.fused_experts
+    with pytest.raises(TypeError, match=r"fused_experts\(\) got an unexpected keyword argument 'w3_scale'"):
+        moejit.fused_experts(**small("bf16", "cpu"), w3_scale=None)
+
+
+def test_the_signature_and_the_bindings_must_name_the_same_arguments():
+    places = {name: place for name, place in signature.PLACES.items() if name not in signature.RESTATED}
+    with pytest.raises(moejit.Error, match="cannot read w3_scale"):
+        _core.FusedExperts(places | {"w3_scale": len(places)})
+    del places["use_int4_w4a16"]
+    with pytest.raises(moejit.Error, match="lacks use_int4_w4a16"):
+        _core.FusedExperts(places)
 
 
 @pytest.mark.parametrize("name", LAYERS)

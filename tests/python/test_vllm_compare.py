@@ -85,9 +85,7 @@ def test_the_layer_has_the_options_of_its_model_and_flags(tmp_path):
 def test_ranges_are_won_for_one_block_shape(rival, device, flag, blocks):
     assert main(["compare", *LAYER, "--dtype=fp8_w8a8", flag, "--tokens=2"]) == 0
     for other in (None, [64, 64], [32, 32]):
-        layer = Layer(
-            4, 2, 128, 64, torch.bfloat16, "fp8_w8a8", other, {}, False, False, max_tokens=8, global_experts=4
-        )
+        layer = Layer(4, 2, 128, 64, torch.bfloat16, "fp8_w8a8", other, {}, False, max_tokens=8, global_experts=4)
         won = won_ranges(timing.device_name(torch.device(device)), layer.key)
         assert won == ([(1, 4)] if other == blocks else None)
 

@@ -9,18 +9,19 @@ import sys
 import pytest
 import torch
 
+from moejit import _core
 from moejit._serving import policy, settings
 from moejit._serving.layer import Layer
 from moejit._serving.won_ranges import save_won_ranges, won_ranges
 
-LAYER = Layer(4, 2, 128, 64, torch.bfloat16, None, None, {"activation": "silu"}, False, False, 100, 4)
+LAYER = Layer(4, 2, 128, 64, torch.bfloat16, None, None, {"activation": "silu"}, False, 100, 4)
 
 
 def save(ranges):
     return save_won_ranges("NVIDIA H200", LAYER.key, ranges)
 
 
-@pytest.mark.parametrize("setting", ["", "off", "0"])
+@pytest.mark.parametrize("setting", ["", "off", "0", "False"])
 def test_a_plugin_that_is_off_imports_nothing(setting, installed, monkeypatch):
     monkeypatch.setenv("MOEJIT_SERVE", setting)
     monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
@@ -36,8 +37,9 @@ assert not {"vllm", "sglang"} & sys.modules.keys()
 
 
 def test_a_misspelt_setting_stops_the_server(monkeypatch):
-    monkeypatch.setenv("MOEJIT_SERVE", "true")
-    assert settings.setting() == "on"
+    for spelling, meaning in {"true": "on", "ON": "on", "1": "on", "False": "off", "": "off"}.items():
+        monkeypatch.setenv("MOEJIT_SERVE", spelling)
+        assert settings.setting() == meaning
     monkeypatch.setenv("MOEJIT_SERVE", "require")
     with pytest.raises(SystemExit, match="off, on, untuned, required"):
         settings.accepts_server("torch", [])
@@ -87,9 +89,42 @@ def test_unsupported_gpus(pretend_gpu, monkeypatch):
         policy.choose(LAYER, can_alternate=True)
 
 
-def test_the_library_gives_the_reason_for_a_bad_shape():
-    with pytest.raises(policy.Declined, match="multiple"):
-        policy.choose(dataclasses.replace(LAYER, intermediate=60), can_alternate=True)
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"intermediate": 60}, "multiple of 8"),
+        ({"experts": 10000}, "1 to 8192 experts"),
+        ({"dtype": torch.float32}, "must be bf16 or f16"),
+        ({"activation": {"activation": "mish"}}, "activation must be one of"),
+        ({"activation": {"activation": "gelu", "gemm1_alpha": 2}}, "gemm1_alpha does not go with"),
+        ({"quantization": "int4_w4a16", "block_shape": [0, 4]}, "block_shape must be"),
+    ],
+)
+def test_the_library_gives_the_reason_for_a_bad_layer(changes, reason):
+    with pytest.raises(policy.Declined, match=reason):
+        policy.choose(dataclasses.replace(LAYER, **changes), can_alternate=True)
+
+
+@pytest.mark.parametrize("quantization", _core.formats)
+def test_every_format_is_served_with_its_flag(quantization):
+    layer = dataclasses.replace(LAYER, quantization=quantization)
+    assert policy.choose(layer, can_alternate=False) is None
+    assert [name for name in layer.options if name.startswith("use_")] == [f"use_{quantization}"]
+
+
+@pytest.mark.parametrize(
+    ("quantization", "block_shape", "rounds"),
+    [
+        ("fp8_w8a8", [128, 128], True),
+        ("fp8_w8a8", [16, 16], False),
+        ("fp8_w8a8", None, False),
+        ("fp8_w8a16", [128, 128], False),
+        ("int8_w8a8", [128, 128], False),
+    ],
+)
+def test_only_fp8_activations_in_blocks_get_power_of_two_scales(quantization, block_shape, rounds):
+    layer = dataclasses.replace(LAYER, quantization=quantization, block_shape=block_shape, scale_format="ue8m0")
+    assert layer.options.get("power_of_two_scales", False) == rounds
 
 
 @pytest.mark.parametrize("ranges", [[(1, 100)], [(51, 999), (1, 50)], [(0, 60), (5, 9), (40, 100)]])

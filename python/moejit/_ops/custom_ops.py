@@ -1,5 +1,7 @@
 """Custom ops, through which torch.compile, tracers and autograd see the calls of `_core`."""
 
+from collections.abc import Sequence
+from enum import Enum
 from typing import Any
 
 import torch
@@ -7,29 +9,35 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from moejit import _core
+from moejit._ops.signature import CORE_EXPERTS, PLACES, RESTATED, SIGNATURE
 
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
-# The arguments of `_core`, in its order. Autograd takes no op that writes to an argument, so there are no buffers.
-_EXPERTS = """(Tensor hidden_states, Tensor w1, Tensor w2, Tensor? topk_weights, Tensor topk_ids, ScalarType out_dtype,
-    str activation, float? gemm1_alpha, float? gemm1_beta, float? gemm1_clamp_limit, bool apply_router_weight_on_input,
-    int global_num_experts, Tensor? expert_map, Tensor? w1_bias, Tensor? w2_bias, bool use_fp8_w8a8, bool use_int8_w8a8,
-    bool use_fp8_w8a16, bool use_int8_w8a16, bool use_int4_w4a16, bool use_mxfp4_w4a16, bool per_channel_quant,
-    int[]? block_shape, Tensor? w1_scale, Tensor? w2_scale, Tensor? w1_zp, Tensor? w2_zp, Tensor? a1_scale,
-    Tensor? a2_scale, Tensor? a1q_scale, bool power_of_two_scales, bool batch_invariant) -> Tensor"""
-_ROUTING = """(Tensor gating_output, int scoring, bool renormalize, Tensor? e_score_correction_bias,
+_SCHEMA_TYPES = {
+    torch.Tensor: "Tensor",
+    torch.Tensor | None: "Tensor?",
+    bool: "bool",
+    int: "int",
+    float | None: "float?",
+    str | Enum: "str",
+    Sequence[int] | None: "int[]?",
+}
+# Autograd takes no op that writes to an argument, so the op has no buffers.
+_OP_NAMES = [name for name in PLACES if name not in ("out", "workspace", *RESTATED)]
+_EXPERTS_SCHEMA = "({}, ScalarType out_dtype) -> Tensor".format(
+    ", ".join(f"{_SCHEMA_TYPES[SIGNATURE.parameters[name].annotation]} {name}" for name in _OP_NAMES)
+)
+_ROUTING_SCHEMA = """(Tensor gating_output, int scoring, bool renormalize, Tensor? e_score_correction_bias,
     int num_expert_group, int topk_group, float routed_scaling_factor, int num_fused_shared_experts,
     int topk) -> (Tensor, Tensor)"""
 
 
-def is_needed(*floats: object) -> bool:
-    """An op costs more than the call itself, so a plain call goes around it. `floats` may need gradients."""
+def is_needed(arguments: tuple[object, ...]) -> bool:
+    """An op costs more than the call itself, so a plain call goes around it."""
     if forward_ad._current_level >= 0:
-        _refuse_tangents(floats)
-    if torch.is_grad_enabled():
-        for tensor in floats:  # A generator would be slower.
-            if tensor is not None and getattr(tensor, "requires_grad", False):
-                return True
-    return torch.compiler.is_compiling() or is_traced()
+        _refuse_tangents(arguments)
+    if torch.compiler.is_compiling():
+        return True
+    return (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)) or is_traced()
 
 
 def is_traced() -> bool:
@@ -42,35 +50,40 @@ def is_traced() -> bool:
     )
 
 
-def _refuse_tangents(floats: tuple[object, ...]) -> None:
+def _refuse_tangents(arguments: tuple[object, ...]) -> None:
     """An op would drop them without a word."""
     unpack: Any = forward_ad.unpack_dual
-    if any(isinstance(x, torch.Tensor) and unpack(x).tangent is not None for x in floats):
+    if any(isinstance(x, torch.Tensor) and unpack(x).tangent is not None for x in arguments):
         raise _core.Error("moejit has no derivative, so it takes no tensor with a tangent")
 
 
-def fused_experts(*arguments: Any) -> torch.Tensor:
-    """Like `_core.fused_experts`. The workspace comes from torch's allocator."""
-    hidden_states, w1, w2, topk_weights, topk_ids, out, _, *options = arguments
+def fused_experts(arguments: tuple[Any, ...]) -> torch.Tensor:
+    """Like `CORE_EXPERTS.run`. The workspace comes from torch's allocator."""
+    hidden_states, out = arguments[PLACES["hidden_states"]], arguments[PLACES["out"]]
     dtype = torch.bfloat16 if hidden_states.element_size() == 1 else hidden_states.dtype
     if out is not None:
         if out.shape != hidden_states.shape or out.device != hidden_states.device:
             raise _core.ArgumentError("out must have the shape and the device of hidden_states")
         dtype = out.dtype
-    result: torch.Tensor = _experts(hidden_states, w1, w2, topk_weights, topk_ids, dtype, *options)
+    result: torch.Tensor = _experts(*[arguments[PLACES[name]] for name in _OP_NAMES], dtype)
     return result if out is None else out.copy_(result)
 
 
-@torch.library.custom_op("moejit::fused_experts", mutates_args=(), schema=_EXPERTS)
-def _experts(*arguments: Any) -> torch.Tensor:
-    return _core.fused_experts(*arguments[:5], _empty_result(*arguments), None, *arguments[6:])
+@torch.library.custom_op("moejit::fused_experts", mutates_args=(), schema=_EXPERTS_SCHEMA)
+def _experts(*values: Any) -> torch.Tensor:
+    arguments: list[object] = [None] * len(PLACES)
+    for name, value in zip(_OP_NAMES, values, strict=False):  # The last value is out_dtype.
+        arguments[PLACES[name]] = value
+    arguments[PLACES["out"]] = _empty_result(*values)
+    return CORE_EXPERTS.run(tuple(arguments))
 
 
-def _empty_result(hidden_states: torch.Tensor, *arguments: Any) -> torch.Tensor:
-    return hidden_states.new_empty(hidden_states.shape, dtype=arguments[4])
+def _empty_result(hidden_states: torch.Tensor, *others: Any) -> torch.Tensor:
+    *_, out_dtype = others
+    return hidden_states.new_empty(hidden_states.shape, dtype=out_dtype)
 
 
-@torch.library.custom_op("moejit::select_experts", mutates_args=(), schema=_ROUTING)
+@torch.library.custom_op("moejit::select_experts", mutates_args=(), schema=_ROUTING_SCHEMA)
 def select_experts(*arguments: Any) -> tuple[torch.Tensor, torch.Tensor]:
     routing = empty_routing(*arguments)
     _core.select_experts(*arguments[:-1], *routing)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from moejit._core import ArgumentError
+from moejit._core import ArgumentError, formats
 
-_FORMATS = ("use_fp8_w8a8", "use_int8_w8a8", "use_fp8_w8a16", "use_int8_w8a16", "use_int4_w4a16", "use_mxfp4_w4a16")
+_FORMAT_FLAGS = tuple(each.flag for each in formats.values())
 _SAME_NAMES = (
     *("block_shape", "w1_scale", "w2_scale", "w1_zp", "w2_zp", "a1_scale", "a2_scale", "w1_bias", "w2_bias"),
     *("gemm1_alpha", "gemm1_beta", "gemm1_clamp_limit"),
@@ -19,7 +19,7 @@ def options_of(config: Any) -> dict[str, Any]:
         return {}
     if not hasattr(config, "use_fp8_w8a8"):
         raise ArgumentError(f"quant_config must be a FusedMoEQuantConfig, but is a {type(config).__name__}")
-    options: dict[str, Any] = {name: True for name in _FORMATS if getattr(config, name, False)}
+    options: dict[str, Any] = {name: True for name in _FORMAT_FLAGS if getattr(config, name, False)}
     activations, weights = getattr(config, "quant_dtype", None), getattr(config, "weight_quant_dtype", None)
     if (not options and (activations or weights)) or (activations and weights not in (None, activations)):
         raise ArgumentError(

@@ -3,9 +3,8 @@ from typing import Any
 
 import torch
 
+from moejit import _core
 from moejit._core import ArgumentError
-
-_MXFP4_GROUP = 32
 
 
 def _take(tensor: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
@@ -14,15 +13,6 @@ def _take(tensor: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
     index = index.to(tensor.device)
     taken = raw.index_select(axis, index.clamp(min=0))
     return taken.index_fill_(axis, (index < 0).nonzero().flatten(), 0).view(tensor.dtype)
-
-
-def _refined(block: tuple[int, int], width: int, hidden: int) -> tuple[int, int]:
-    """Blocks that a shard cuts through become smaller ones, whose scales repeat."""
-    rows, columns = block
-    if width % rows == 0 and width % columns == 0:
-        return block
-    size = math.gcd(columns, width) if rows == 1 else math.gcd(rows, columns, width, hidden)
-    return (1 if rows == 1 else size), size
 
 
 def _expect(name: str, tensor: torch.Tensor, *shape: int) -> None:
@@ -37,25 +27,38 @@ def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Ten
     It takes and returns the weights and options of `fused_experts`, by name. No weight is requantised. Ranks past 0
     get a `w2_bias` of zeros. An MXFP4 shard holds whole groups, so the last ones may end in zeros.
     """
-    mxfp4 = bool(options.get("use_mxfp4_w4a16"))
-    packing = 2 if mxfp4 or options.get("use_int4_w4a16") else 1
+    weight_format = next((each for each in _core.formats.values() if options.get(each.flag)), None)
+    packing = 8 // weight_format.bits if weight_format else 1
+    fixed_group = weight_format.fixed_group if weight_format else 0
     hidden, whole = w2.size(1), w2.size(2) * packing
     if options.get("quant_config") is not None:
         raise ArgumentError("quant_config cannot be sharded; give the arguments that it holds")
     if not 0 <= rank < world_size:
         raise ArgumentError(f"rank must be from 0 to {world_size - 1}, but is {rank}")
-    padded = mxfp4 and world_size > 1
+    padded = fixed_group > 0 and world_size > 1
     if whole % (world_size if padded else 8 * world_size) != 0:
         parts = "equal parts" if padded else "multiples of 8"
         raise ArgumentError(f"world_size must cut the intermediate size of {whole} into {parts}")
     if w1.size(1) not in (whole, 2 * whole):
         raise ArgumentError(f"w1 must have {whole} or {2 * whole} rows, but has {w1.size(1)}")
 
-    width = math.ceil(whole / world_size / _MXFP4_GROUP) * _MXFP4_GROUP if padded else whole // world_size
+    given = options.get("block_shape") or ((1, fixed_group) if fixed_group else None)
+    if given and (len(given) != 2 or given[0] < 0 or given[1] < 1):
+        raise ArgumentError(f"block_shape must be the rows and columns of a block, but is {given}")
+    block = [max(given[0], 1), given[1]] if given else [1, max(hidden, whole)]
+    try:
+        # Blocks that a shard cuts through become smaller ones, whose scales repeat.
+        width, refined = _core.shard_sizes(
+            world_size, hidden, whole, weight_format, block if given and not fixed_group else None
+        )
+    except ArgumentError as error:
+        raise ArgumentError(f"world_size cuts blocks of {block} into less than 8 columns") from error
+    own = refined or block
+
     columns = torch.arange(rank * width, (rank + 1) * width)
     columns[columns >= whole] = -4 * whole
     activation = options.get("activation")
-    if str(getattr(activation, "value", activation)).strip() == "swigluoai":
+    if _core.interleaves_gate_and_up(str(getattr(activation, "value", activation)).strip()):
         rows = torch.stack([2 * columns, 2 * columns + 1], 1).flatten()
     else:
         rows = torch.cat([columns + first for first in range(0, w1.size(1), whole)])
@@ -67,9 +70,6 @@ def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Ten
         shard["w1_bias"] = _take(shard["w1_bias"], 1, rows)
     if "w2_bias" in shard and rank > 0:
         shard["w2_bias"] = torch.zeros_like(shard["w2_bias"])
-    given = shard.get("block_shape") or ((1, _MXFP4_GROUP) if mxfp4 else None)
-    block = (max(given[0], 1), given[1]) if given else (1, max(hidden, whole))
-    own = _refined(block, width, hidden) if given and world_size > 1 else block
     if own != block:
         shard["block_shape"] = [own[0] if given and given[0] else 0, own[1]]
     across = torch.arange(hidden)

@@ -1,9 +1,13 @@
+import json
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from moejit import _core
 from moejit._serving.won_ranges import layer_key
+
+_DTYPE_NAMES = {torch.bfloat16: "bf16", torch.float16: "f16"}
 
 
 @dataclass(frozen=True)
@@ -15,10 +19,9 @@ class Layer:
     hidden: int
     intermediate: int
     dtype: torch.dtype
-    quantization: str | None  # Such as "fp8_w8a8": a flag of fused_experts, less its "use_".
+    quantization: str | None  # The name of a weight format, such as "fp8_w8a8".
     block_shape: list[int] | None
     activation: dict[str, Any]  # The arguments of fused_experts that describe it.
-    has_bias: bool
     batch_invariant: bool
     max_tokens: int
     global_experts: int
@@ -33,8 +36,34 @@ class Layer:
     @property
     def options(self) -> dict[str, Any]:
         """The arguments of `fused_experts` that these fields fix."""
-        flags = {f"use_{self.quantization}": True} if self.quantization else {}
-        # Other blocks leave activations in 16 bits, with no scales to round.
-        if self.quantization == "fp8_w8a8" and self.block_shape and self.block_shape[1] in (32, 64, 128):
-            flags["power_of_two_scales"] = self.scale_format == "ue8m0"
-        return {**flags, **self.activation, "block_shape": self.block_shape, "batch_invariant": self.batch_invariant}
+        options = {**self.activation, "block_shape": self.block_shape, "batch_invariant": self.batch_invariant}
+        if self.quantization:
+            weight_format = _core.formats[self.quantization]
+            options[weight_format.flag] = True
+            # Some blocks leave activations in 16 bits, with no scales to round.
+            if weight_format.floats and self.block_shape and self._in_library().quantizes_activations:
+                options["power_of_two_scales"] = self.scale_format == "ue8m0"
+        return options
+
+    def check(self) -> None:
+        """Raises ArgumentError unless moejit can run it. The library judges, so its limits are stated in one place."""
+        self._in_library().check()
+
+    def _in_library(self) -> _core.Layer:
+        """From the keys of a layer's JSON form that decide whether and how it runs."""
+        if self.dtype not in _DTYPE_NAMES:
+            raise _core.ArgumentError(f"hidden_states must be bf16 or f16, but is {self.dtype}")
+        description = {
+            "experts": self.experts,
+            "topk": self.topk,
+            "hidden": self.hidden,
+            "intermediate": self.intermediate,
+            "activations_dtype": _DTYPE_NAMES[self.dtype],
+            "activation": self.activation["activation"],
+            "activation_inputs": _core.activation_inputs(**self.activation),
+            "quantization": self.quantization or "none",
+        }
+        if self.block_shape:
+            rows, columns = self.block_shape
+            description |= {"scaling": "block", "block_rows": rows or 1, "block_columns": columns}
+        return _core.Layer(json.dumps(description))

@@ -31,7 +31,10 @@ def choose(layer: Layer, *, can_alternate: bool) -> Ranges | None:
             f"no table was measured on {device}; run jit-tune or python -m moejit.vllm compare, "
             f"or set {SERVE_VARIABLE}=untuned"
         )
-    _try_empty_call(layer)
+    try:
+        layer.check()
+    except moejit.ArgumentError as error:
+        raise Declined(error) from error
 
     if won is None or _covers(won, layer.max_tokens):
         return None
@@ -60,7 +63,8 @@ def warm_up(
     weighted: bool = True,
 ) -> None:
     """Compiles all that a loaded layer can need, and logs that it is served."""
-    x, weights, ids = _no_tokens(layer, w1.device, ids_dtype)
+    columns = (layer.hidden, layer.dtype), (layer.topk, torch.float32), (layer.topk, ids_dtype)
+    x, weights, ids = (torch.empty(0, width, dtype=dtype, device=w1.device) for width, dtype in columns)
     tables = moejit.warmup(x, w1, w2, weights if weighted else None, ids, max_tokens=layer.max_tokens, **options)
     where = "all token counts" if ranges is None else _spell(ranges)
     logger.info("moejit serves %s (%s) at %s, with configs from %s", name, layer.key, where, " and ".join(tables))
@@ -86,43 +90,6 @@ def _device_name() -> str:
         supported = ", ".join(f"{capability / 10:.1f}" for capability in _core.capabilities)
         raise Declined(f"{name} has compute capability {major}.{minor}, not one of {supported}")
     return name
-
-
-def _no_tokens(layer: Layer, device: torch.device, ids_dtype: torch.dtype) -> tuple[torch.Tensor, ...]:
-    shapes = (layer.hidden, layer.dtype), (layer.topk, torch.float32), (layer.topk, ids_dtype)
-    return tuple(torch.empty(0, width, dtype=dtype, device=device) for width, dtype in shapes)
-
-
-def _try_empty_call(layer: Layer) -> None:
-    """Lets `fused_experts` judge the layer, so that its limits are stated in one place."""
-    gate_up = layer.intermediate * (1 if layer.activation["activation"].endswith("_no_mul") else 2)
-    arguments = layer.options
-    # Servers build their models with the GPU as the default device.
-    with torch.device("cpu") as cpu:
-        for name, rows, columns in ("w1", gate_up, layer.hidden), ("w2", layer.hidden, layer.intermediate):
-            arguments[name], arguments[f"{name}_scale"] = _empty_expert(layer, rows, columns)
-            arguments[f"{name}_bias"] = torch.empty(1, rows, dtype=layer.dtype) if layer.has_bias else None
-    x, weights, ids = _no_tokens(layer, cpu, torch.int32)
-    try:
-        moejit.fused_experts(x, topk_weights=weights, topk_ids=ids, **arguments)
-    except moejit.ArgumentError as error:
-        raise Declined(error) from error
-
-
-def _empty_expert(layer: Layer, rows: int, columns: int) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Weights and scales of the right shapes and types."""
-    if layer.quantization is None:
-        return torch.empty(1, rows, columns, dtype=layer.dtype), None
-    packed = torch.empty(1, rows, columns // 2 if "w4" in layer.quantization else columns, dtype=torch.uint8)
-    if layer.quantization == "mxfp4_w4a16":
-        return packed, torch.empty(1, rows, columns // 32, dtype=torch.uint8)
-    weights = packed.view(torch.float8_e4m3fn if layer.quantization.startswith("fp8") else torch.int8)
-    if layer.block_shape is None:
-        return weights, torch.empty((1, rows) if layer.quantization == "int8_w8a16" else 1, dtype=torch.float32)
-    height, width = layer.block_shape
-    if height == 0:
-        return packed, torch.empty(1, rows, columns // width, dtype=layer.dtype)
-    return weights, torch.empty(1, -(-rows // height), -(-columns // width), dtype=torch.float32)
 
 
 def _covers(ranges: Ranges, max_tokens: int) -> bool:

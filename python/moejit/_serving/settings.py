@@ -5,20 +5,23 @@ import logging
 import os
 import re
 
+from moejit import _core
+
 SERVE_VARIABLE = "MOEJIT_SERVE"
 RECORD_VARIABLE = "MOEJIT_RECORD_DIR"
-_SETTINGS = ("off", "on", "untuned", "required")
-_SPELLINGS = {"": "off", "0": "off", "false": "off", "1": "on", "true": "on"}
+_MODES = ("untuned", "required")  # Beside the words for on and off that all of moejit's switches take.
 
 logger = logging.getLogger("moejit")
 
 
 def setting() -> str:
-    value = os.environ.get(SERVE_VARIABLE, "")
-    value = _SPELLINGS.get(value, value)
-    if value not in _SETTINGS:
-        raise SystemExit(f"{SERVE_VARIABLE} is {value!r}, but must be one of: {', '.join(_SETTINGS)}")
-    return value
+    """One of "off", "on", "untuned" and "required"."""
+    if (value := os.environ.get(SERVE_VARIABLE)) in _MODES:
+        return value
+    try:
+        return "on" if _core.is_switched_on(SERVE_VARIABLE) else "off"
+    except _core.ArgumentError:
+        raise SystemExit(f"{SERVE_VARIABLE} is {value!r}, but must be one of: off, on, {', '.join(_MODES)}") from None
 
 
 def records() -> bool:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from moejit._core import replace_file
+from moejit._core import replace_file, user_table_folder
 
 _FORMAT = 1
 
@@ -55,8 +55,9 @@ def save_won_ranges(device_name: str, layer_key: str, ranges: Iterable[tuple[int
 
 
 def _ranges_path(device_name: str, layer_key: str) -> Path:
-    # A file for each layer lets comparisons run side by side without a lock.
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "moejit")
+    """A file for each layer lets comparisons run side by side without a lock."""
+    # A service may have no HOME, and then the user database names the home folder.
+    folder = user_table_folder() or Path(os.path.expanduser("~/.config/moejit"))
     forced = f",as={architecture}" if (architecture := os.environ.get("MOEJIT_ARCH")) else ""
     return folder / re.sub(r"[\s/]+", "_", f"{layer_key},device_name={device_name}{forced}.won.json")
 

@@ -67,7 +67,7 @@ def _square(blocks: tuple[Any, Any], method: Any, *, layer: Any, **_: Any) -> tu
     square = _selection.common_blocks(*blocks)
     try:
         _selection.check_deployment(layer.moe_runner_config)
-        description = _selection.describe(layer, "fp8_w8a8", square, layer.with_bias)
+        description = _selection.describe(layer, "fp8_w8a8", square)
         policy.choose(description, can_alternate=False)
     except policy.Declined:
         # The reason comes up again, and is logged, once the weights are loaded.

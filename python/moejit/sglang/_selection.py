@@ -47,7 +47,7 @@ def loads_checkpoint() -> bool:
     return model.weight_cache_mode == "off" and formats <= _CHECKPOINT_LOAD_FORMATS
 
 
-def describe(module: Any, quantization: str | None, block_shape: list[int] | None, has_bias: bool) -> Layer:
+def describe(module: Any, quantization: str | None, block_shape: list[int] | None) -> Layer:
     config, schedule = module.moe_runner_config, context.get_schedule()
     return Layer(
         experts=config.num_local_experts,
@@ -58,7 +58,6 @@ def describe(module: Any, quantization: str | None, block_shape: list[int] | Non
         quantization=quantization,
         block_shape=block_shape,
         activation=_activation(config),
-        has_bias=has_bias,
         batch_invariant=context.get_exec().deterministic.enable_deterministic_inference,
         # With data-parallel attention, the layer sees the tokens of all ranks.
         max_tokens=(context.max_prefill_buffer_tokens() or schedule.max_prefill_tokens)
@@ -78,7 +77,7 @@ def describe_loaded(module: Any, weights: Any) -> Layer:
     names = ("fp8_w8a8", "int8_w8a8", "int8_w8a16", "int4_w4a16")
     quantization = next((name for name in names if getattr(weights, f"use_{name}")), None)
     blocks = common_blocks(weights.block_shape, getattr(weights, "w2_block_shape", None))
-    return describe(module, quantization, blocks, weights.b13 is not None)
+    return describe(module, quantization, blocks)
 
 
 def common_blocks(first: list[int] | None, second: list[int] | None) -> list[int] | None:

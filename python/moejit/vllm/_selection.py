@@ -9,6 +9,7 @@ from vllm.config import get_current_vllm_config
 from vllm.config.quantization import user_activation_override
 from vllm.platforms import current_platform
 
+from moejit import _core
 from moejit._serving.layer import Layer
 from moejit._serving.policy import Declined, choose
 from moejit._serving.won_ranges import Ranges
@@ -20,7 +21,7 @@ _LAYERS = {"RoutedExperts", "GptOssRoutedExperts", "TransformersRoutedExperts"}
 _MODELS_WITH_ROUTE_HOOKS = {"ergo"}
 # These hand over unquantised tokens, in rows that are not grouped by expert.
 _ALL_TO_ALL_BACKENDS = {"allgather_reducescatter", "deepep_high_throughput"}
-_MXFP4_GROUP = 32
+_MXFP4_GROUP = _core.formats["mxfp4_w4a16"].fixed_group
 
 
 def select(module: Any, chosen: Any, choose_again: Callable[[], Any]) -> tuple[Any, Layer, Ranges | None]:
@@ -48,7 +49,6 @@ def select(module: Any, chosen: Any, choose_again: Callable[[], Any]) -> tuple[A
         quantization=quantization,
         block_shape=block_shape,
         activation=_activation(moe),
-        has_bias=moe.has_bias,
         batch_invariant=vllm.envs.VLLM_BATCH_INVARIANT,
         # One rank may receive the tokens of all, padded for sequence parallelism.
         max_tokens=-(-moe.max_num_tokens // moe.sp_size) * moe.sp_size * moe.dp_size * moe.pcp_size,
@@ -124,7 +124,7 @@ def _scale_format() -> str | None:
 def _grouped(bits: int, group: int, moe: Any) -> tuple[str, list[int]]:
     if bits not in (4, 8) or group <= 0:
         raise Declined(f"the weights have {bits} bits and a group size of {group}")
-    # vLLM splits groups that a shard would cut.
+    # vLLM's loader splits groups until they divide both sizes, although moejit could take a short last one.
     return f"int{bits}_w{bits}a16", [0, math.gcd(group, moe.hidden_dim, moe.intermediate_size_per_partition)]
 
 
