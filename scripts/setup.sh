@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-packages=(cmake ninja-build g++ xz-utils python3-dev python3-venv nlohmann-json3-dev libcli11-dev libdlpack-dev
+packages=(cmake ninja-build g++ xz-utils python3-dev python3-venv nlohmann-json3-dev libcli11-dev
   libfmt-dev libgmock-dev libgtest-dev libzstd-dev rapidjson-dev zlib1g-dev)
 compilers=()
 if [[ -z ${MLIR_DIR:-} ]]; then

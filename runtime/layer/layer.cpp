@@ -16,7 +16,7 @@ Constant orNothing(std::optional<DType> dtype) { return dtype ? Constant(*dtype)
 
 } // namespace
 
-bool Layer::widens() const {
+bool Layer::dequantizes() const {
   if (format().quantizesActivations())
     return blockColumns != 0 && blockColumns != 32 && blockColumns != 64 && blockColumns != 128;
   return quantization != None;
@@ -48,7 +48,7 @@ void checkLayer(const Layer &layer) {
       (layer.blockRows < 1 || layer.blockColumns < 1 || layer.blockColumns % kUnit != 0))
     refuse("block_shape must be a positive number of rows and a multiple of {} columns, but is [{}, {}]",
            kUnit, layer.blockRows, layer.blockColumns);
-  if (layer.powerOfTwoScales && layer.format().quantizesActivations() && layer.widens())
+  if (layer.powerOfTwoScales && layer.format().quantizesActivations() && layer.dequantizes())
     refuse("power_of_two_scales cannot go with blocks of {} columns, whose activations stay in 16 bits",
            layer.blockColumns);
   if (layer.powerOfTwoScales &&
@@ -68,7 +68,7 @@ Parameters parametersOf(const Layer &layer) {
           {"DTYPE", layer.activations},
           {"WEIGHT_TYPE", asSigned(layer.weights())},
           {"WEIGHT_BITS", layer.weightBits()},
-          {"ENCODING", std::string(layer.widens() ? layer.encoding() : "")},
+          {"ENCODING", std::string(layer.dequantizes() ? layer.encoding() : "")},
           {"W1_ALIGNMENT", layer.w1Alignment},
           {"W2_ALIGNMENT", layer.w2Alignment},
           {"SCALE_ALIGNMENT", layer.scaleAlignment},

@@ -56,12 +56,12 @@ struct Layer {
   bool takesZeroPoints() const { return format().zeroPoints && weights() == DType::U8; }
   /// Whether the weights become 16 bits wide before they are multiplied. So do those of W8A8 in blocks that
   /// do not suit the tensor cores.
-  bool widens() const;
+  bool dequantizes() const;
   /// Whether the activations become 8 bits wide.
-  bool quantizes() const { return quantization != Quantization::None && !widens(); }
+  bool quantizes() const { return quantization != Quantization::None && !dequantizes(); }
   /// The dtype that the tensor cores get.
   DType operands() const {
-    return widens() ? activations : format().quantizedActivations.value_or(activations);
+    return dequantizes() ? activations : format().quantizedActivations.value_or(activations);
   }
   std::int64_t weightsPerExpert() const { return (activation.halves + 1) * hidden * intermediate; }
   /// Whether its code is for another architecture than its GPU's.

@@ -20,7 +20,7 @@ struct Offsets {
       return std::exchange(end, end + (needed ? roundUp(bytes, kWorkspaceAlignment) : 0));
     };
     const std::int64_t count = tokens * layer.topk, size = sizeOf(layer.operands());
-    const std::int64_t chunk = layer.widens() ? kWidestChunk : 1;
+    const std::int64_t chunk = layer.dequantizes() ? kWidestChunk : 1;
     const bool isPlain = layer.quantization == Quantization::None;
     xPrepared = take(!isPlain && layer.input == Input::Plain, tokens * roundUp(layer.hidden, chunk) * size);
     xScale = take(layer.quantizes(), tokens * cdiv(layer.hidden, kLeastGroup) * 4);
@@ -52,7 +52,7 @@ Tensor swapFirstAxes(Tensor tensor) {
 
 /// Weights that are dequantised are fetched as words.
 Tensor fetched(const Layer &layer, Tensor weights) {
-  if (layer.widens()) {
+  if (layer.dequantizes()) {
     weights.dtype = DType::I32;
     weights.shape[weights.rank - 1] /= 4;
     for (int axis = 0; axis + 1 < weights.rank; ++axis)

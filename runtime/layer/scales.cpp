@@ -101,7 +101,7 @@ void checkZeroPoints(std::string_view name, const std::optional<Tensor> &zeros, 
 }
 
 void checkStaticScale(std::string_view name, const std::optional<Tensor> &scale, const Layer &layer) {
-  if (scale && layer.widens())
+  if (scale && layer.dequantizes())
     refuse("{} cannot go with blocks of {} columns, whose activations stay in 16 bits", name,
            layer.blockColumns);
   if (scale && (scale->dtype != DType::F32 || elementCount(*scale) != 1))

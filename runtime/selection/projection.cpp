@@ -50,7 +50,7 @@ TritonConfig project(const Layer &layer, const Config &config) {
   // For few tokens, vLLM runs int4 in a CUDA kernel, whose step must be whole groups and divide the row.
   std::int64_t leastBlockK = 16;
   if (const std::int64_t group = layer.blockColumns;
-      layer.quantization == Quantization::Int4W4A16 && (group == 32 || group == 64 || group == 128)) {
+      layer.format().servers.vllmStepsByGroups && (group == 32 || group == 64 || group == 128)) {
     leastBlockK = group;
     entry.blockK = std::max(group, std::gcd(entry.blockK, std::gcd(layer.hidden, layer.intermediate)));
   }

@@ -84,6 +84,11 @@ fs::path followLinks(fs::path path) {
 
 } // namespace
 
+bool isPresent(const fs::path &path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
 std::string readFile(const fs::path &path, std::size_t mostMebibytes) {
   // A pipe or a device might never end.
   if (std::error_code ignored; fs::is_other(path, ignored))

@@ -9,6 +9,9 @@ namespace moejit::runtime {
 
 namespace fs = std::filesystem;
 
+/// False too where that cannot be told.
+bool isPresent(const fs::path &path);
+
 /// A file's bytes. Throws ArgumentError with the path and the cause, which may be that there are too many.
 std::string readFile(const fs::path &path, std::size_t mostMebibytes = 256);
 

@@ -18,9 +18,9 @@ double toHundredths(double value) { return std::round(value * 100) / 100; }
 auto distinguishingFields(const Layer &layer) {
   return std::tuple(layer.hidden, layer.topk, layer.routedExperts(),
                     layer.staticInputScale || layer.staticIntermediateScale, layer.quantization,
-                    layer.widens() ? layer.blockColumns : 0, layer.unsignedWeights, layer.activation.halves,
-                    layer.input != Input::Plain, layer.powerOfTwoScales, layer.batchInvariant,
-                    layer.isForced() ? layer.target->name : "");
+                    layer.dequantizes() ? layer.blockColumns : 0, layer.unsignedWeights,
+                    layer.activation.halves, layer.input != Input::Plain, layer.powerOfTwoScales,
+                    layer.batchInvariant, layer.isForced() ? layer.target->name : "");
 }
 
 std::int64_t integerFrom(const Json &value) {

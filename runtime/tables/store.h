@@ -27,14 +27,13 @@ bool hasMeasuredTables(const std::string &device);
 /// Of the tables with the same E and N that calls can see, the one whose name starts most alike.
 std::optional<std::string> nearestTable(const TableName &name);
 
+/// A table that is a link shares its target's sidecar, unless it has one of its own.
+fs::path sidecarPathOf(const fs::path &table);
+
 /// Throws ArgumentError.
 StoredTable readTable(const fs::path &path);
 
 /// Where a server expects a table below its folder.
 fs::path pathIn(const fs::path &folder, const TableName &name, Server server);
-
-/// Sets some entries of a table and its sidecar, and keeps all others. Throws ArgumentError, and changes
-/// nothing, if either file exists and cannot be parsed.
-void updateTable(const fs::path &path, const Layer &layer, const std::map<std::int64_t, Tuned> &entries);
 
 } // namespace moejit::runtime

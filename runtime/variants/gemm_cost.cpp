@@ -8,19 +8,13 @@ namespace {
 /// Registers that a loop without scales has for accumulators, beyond the usual ones.
 constexpr double kUnscaledRegisters = 24;
 constexpr double kMostCopies = 128 * 12;
-// These are set by hand, from the instructions and a few timings: cycles of an SM per weight that is
-// dequantised, and per byte that it reads from shared memory, and widens if FP8 products are emulated.
-constexpr double kPerDequantizedFloat = 0.016, kPerDequantizedInteger = 0.010, kPerSharedByte = 1.0 / 128,
-                 kPerEmulatedByte = 0.03;
+// These are set by hand, from the instructions and a few timings: cycles of an SM per byte that it reads from
+// shared memory, and widens if FP8 products are emulated.
+constexpr double kPerSharedByte = 1.0 / 128, kPerEmulatedByte = 0.03;
 // A step of dequantised weights ends with products that nothing overlaps, unless another block does.
 constexpr double kDequantizedTail = 480, kOverlappedTail = 60;
 // Nothing overlaps a step that quantises its own input: barriers and a reduction, and work for each value.
 constexpr double kPerQuantizedStep = 350, kPerQuantizedValue = 0.08;
-
-double perDequantized(const Layer &layer) {
-  const bool floats = layer.weights() == DType::E4M3 || layer.quantization == Quantization::Mxfp4W4A16;
-  return floats ? kPerDequantizedFloat : kPerDequantizedInteger;
-}
 
 double mostAccumulators(const Tiling &tiling) { return tiling.blocksPerSm > 1 ? 160 : 192; }
 
@@ -36,7 +30,7 @@ std::int64_t activationGroupOf(const Problem &problem, const Tiling &tiling, boo
 GemmCost::GemmCost(const Problem &problem, const Tiling &tiling, Activations activations, double weightRows,
                    double blockK)
     : problem(problem), tiling(tiling), activations(activations), isFirst(activations == Activations::Input),
-      quantizesInput(isFirst && tiling.quantizes > 0), dequantizes(problem.layer.widens()),
+      quantizesInput(isFirst && tiling.quantizes > 0), dequantizes(problem.layer.dequantizes()),
       weightRows(weightRows), depth(isFirst ? problem.hidden : problem.intermediate), blockK(blockK),
       weightGroup(dequantizes ? 0 : problem.layer.blockColumns),
       activationGroup(activationGroupOf(problem, tiling, isFirst)),
@@ -166,7 +160,7 @@ double GemmCost::cycles() const {
   double scaling = groups * accumulators *
                    (costs.perScaling + (activationGroup > 0 && weightGroup > 0 ? costs.perSecondScale : 0));
   if (dequantizes)
-    scaling += weightRows * depth * perDequantized(problem.layer) +
+    scaling += weightRows * depth * problem.layer.format().dequantizeCycles +
                steps * (tiling.blocksPerSm > 1 ? kOverlappedTail : kDequantizedTail);
   const double betweenProducts =
       scaling * (overlap > 1 ? costs.overlapped : 1) + drains * costs.perDrain +

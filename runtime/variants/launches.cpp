@@ -8,7 +8,7 @@
 namespace moejit::runtime {
 namespace {
 
-std::string rowPassOf(const Layer &layer) { return layer.widens() ? "arrange" : "quantize"; }
+std::string rowPassOf(const Layer &layer) { return layer.dequantizes() ? "arrange" : "quantize"; }
 
 } // namespace
 

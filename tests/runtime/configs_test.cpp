@@ -93,7 +93,7 @@ TEST_P(DrawnConfigs, MatchTheReference) {
     ASSERT_LT(attempt, 50) << "no config can run";
     layer = drawLayer(format, random);
     layer.target = simulated ? &compiler::targetNamed(place) : gpuOf(device).target;
-    if ((variant == 1 && layer.widens()) ||
+    if ((variant == 1 && layer.dequantizes()) ||
         (variant == 2 && (layer.staticInputScale || layer.weights() == DType::U8)))
       variant = 0;
     config = drawConfig(layer, variants().at(variant)->kernels(), random);

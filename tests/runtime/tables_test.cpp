@@ -1,5 +1,6 @@
 #include "moejit/error.h"
 #include "runtime/selection/projection.h"
+#include "runtime/selection/saving.h"
 #include "runtime/selection/selector.h"
 #include "tests/support.h"
 

@@ -1,6 +1,7 @@
 #include "tuner/session/estimate.h"
 
 #include "runtime/selection/ranking.h"
+#include "runtime/selection/saving.h"
 #include "runtime/selection/selector.h"
 #include "runtime/support/messages.h"
 

@@ -1,5 +1,6 @@
 #include "tuner/session/tuning.h"
 
+#include "runtime/selection/saving.h"
 #include "runtime/selection/selector.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/parallel.h"

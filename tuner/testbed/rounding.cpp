@@ -41,8 +41,8 @@ void roundResult(const Layer &layer, Rounding rounding, std::span<float> row) {
 }
 
 DType weightTypeOf(const Layer &layer, Rounding rounding) {
-  return rounding == Rounding::Format && layer.widens() && layer.blockColumns > 0 ? layer.activations
-                                                                                  : DType::F32;
+  return rounding == Rounding::Format && layer.dequantizes() && layer.blockColumns > 0 ? layer.activations
+                                                                                       : DType::F32;
 }
 
 } // namespace moejit::tuner
