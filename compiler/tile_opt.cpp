@@ -93,12 +93,16 @@ public:
     if (!isTemplate())
       return optimize(std::move(buffer), asked);
 
-    const StringRef marker =
-        asked.inputSplitMarker() == kDefaultSplitMarker ? "# -----" : asked.inputSplitMarker();
+    // MLIR's marker is no comment in a template, and would only interrupt a list of errors.
+    auto unlessDefault = [](StringRef marker, StringRef other) {
+      return marker == kDefaultSplitMarker ? other : marker;
+    };
     auto runPart = [&](std::unique_ptr<llvm::MemoryBuffer> part, raw_ostream &) {
       return runTemplate(part->getBuffer());
     };
-    return splitAndProcessBuffer(std::move(buffer), runPart, output, marker, asked.outputSplitMarker());
+    return splitAndProcessBuffer(std::move(buffer), runPart, output,
+                                 unlessDefault(asked.inputSplitMarker(), "# -----"),
+                                 unlessDefault(asked.outputSplitMarker(), ""));
   }
 
 private:

@@ -86,17 +86,17 @@ TEST_P(DrawnConfigs, MatchTheReference) {
   std::seed_seq sequence(seed.begin(), seed.end());
   tuner::Random random(sequence);
   // Half of the draws go to the first variant, which has the most tunables, and which every layer can run.
-  size_t variant = std::array{0, 1, 0, 2}.at((draw + format.size() + place.size()) % 4);
+  const size_t turn = draw + format.size() + place.size();
+  const Variant *variant = variants().at(turn % 2 == 0 ? 0 : 1 + turn / 2 % (variants().size() - 1));
   Layer layer;
   Config config;
   for (int attempt = 0; config.empty(); ++attempt) {
     ASSERT_LT(attempt, 50) << "no config can run";
     layer = drawLayer(format, random);
     layer.target = simulated ? &compiler::targetNamed(place) : gpuOf(device).target;
-    if ((variant == 1 && layer.dequantizes()) ||
-        (variant == 2 && (layer.staticInputScale || layer.weights() == DType::U8)))
-      variant = 0;
-    config = drawConfig(layer, variants().at(variant)->kernels(), random);
+    if (rankKernels({layer, typicalGpu(*layer.target)}, 1, {variant->kernels().front(), {}}).empty())
+      variant = variants().front();
+    config = drawConfig(layer, variant->kernels(), random);
   }
   SCOPED_TRACE(describe(layer) + ": " + describe(config));
   const Plan plan(layer, config, device);
@@ -183,7 +183,7 @@ TEST(AccuracyRule, NoticesALongSumThatStaysInTheTensorCores) {
   Layer layer = makeLayer("channel", 1, 1, 2080, 64);
   layer.target = &trusting;
   const Plan plan(layer, parseConfig(layer, "gate_up() down()"), kCpu);
-  EXPECT_THAT(tuner::AccuracyRule(layer, kCpu).violationBy(plan), testing::HasSubstr("kernels of one sign"));
+  EXPECT_THAT(tuner::AccuracyRule(layer, kCpu).violationBy(plan), testing::HasSubstr("products of one sign"));
 }
 
 TEST(AccuracyRule, NoticesScalesThatAreCoarserThanTheFormats) {
