@@ -4,8 +4,12 @@
 // order within an expert varies from run to run. No result depends on it, since a route's row never meets
 // another.
 //
-// The runtime defines EXPERTS, GLOBAL_EXPERTS (0 without a map), TOPK, SOLE_LOCAL_ROUTE, BLOCK_M, THREADS,
-// Id, DEPENDENT_LAUNCH and FOLLOWS_OWN_LAUNCH.
+// The runtime defines:
+//   EXPERTS, GLOBAL_EXPERTS, TOPK   as E, GLOBAL_EXPERTS and TOPK in lib/layer.tile
+//   BLOCK_M, SOLE_LOCAL_ROUTE       as in lib/tiling.tile and lib/schedule.tile
+//   THREADS, Id                     the size of a block, and the type of the expert ids
+//   DEPENDENT_LAUNCH                whether the target has programmatic dependent launch (PDL)
+//   FOLLOWS_OWN_LAUNCH              whether the previous launch is the layer's own, which prepares the input
 
 constexpr int kWarps = THREADS / 32;
 constexpr int kBatch = 8; // loads in flight per thread
@@ -18,6 +22,7 @@ __device__ int localExpert(Id id, const int *expertMap) {
   return expert < EXPERTS ? expert : -1;
 }
 
+/// Calls `visit(route, expert)` for each route in [begin, end) whose expert is on this rank.
 template <typename Visit>
 __device__ void visitRoutes(const Id *ids, const int *expertMap, int begin, int end, Visit visit) {
   for (int first = begin + threadIdx.x; first < end; first += kBatch * THREADS) {
@@ -73,13 +78,15 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #if GLOBAL_EXPERTS == 0
   const int *expertMap = nullptr;
 #endif
-  // Per expert: its routes before this block's share, which later becomes its next slot; and all its others.
+  // `earlier` counts each expert's routes before this block's share, and `later` counts its other routes.
+  // After the scan, `earlier` holds the expert's next slot for this block to fill.
   extern __shared__ int counters[];
   int *earlier = counters, *later = counters + EXPERTS;
   for (int i = threadIdx.x; i < 2 * EXPERTS; i += THREADS)
     counters[i] = 0;
-  // The layer's previous launch has waited for the ids, and touches nothing that is written here. This fence
-  // pairs with the one that it ran then. The next launch reads nothing before its own wait.
+  // If the previous launch is the layer's own, it has waited for the ids, and touches nothing that is written
+  // here. So a fence is enough, which pairs with the fence that followed that wait. The next launch reads
+  // nothing before its own wait.
 #if DEPENDENT_LAUNCH
   if (FOLLOWS_OWN_LAUNCH)
     asm volatile("fence.sc.gpu;" ::: "memory");
