@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(moejit VERSION 0.1.0 LANGUAGES C CXX)
+project(moejit VERSION 0.2.0 LANGUAGES C CXX)
 
 option(MOEJIT_BUILD_TESTS "Build tile-opt, the examples and the tests" ON)
 option(MOEJIT_BUILD_PYTHON "Build the Python module" ON)

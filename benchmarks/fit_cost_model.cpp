@@ -111,7 +111,8 @@ int main(int argc, char **argv) try {
       if (Group group = groupOf(recording); group.samples.size() > 1)
         groups.push_back(std::move(group));
   if (groups.empty())
-    throw std::runtime_error("usage: fit-cost-model JOURNAL...");
+    throw std::runtime_error(argc < 2 ? "usage: fit-cost-model JOURNAL..."
+                                      : "the journals have no two times for one token count");
   const Constants fitted = fit(groups);
   for (const Group &group : groups)
     fmt::print(stderr, "{}, {} tokens: {} configs, loss {:.4f}, choice {:.0f}% behind the best\n",

@@ -100,9 +100,9 @@ void Evaluator::exportConstants(const Node &call) {
     const std::optional<Constant> constant = value.constant();
     if (!constant)
       reject("export takes a bool, number, string or dtype, but {} is {}", name, value.describe());
-    if (const Constant &known = declarations.exports.emplace(name, *constant).first->second;
-        known != *constant)
-      reject("{} is exported as both {} and {}", name, toString(known), value.describe());
+    if (const auto [known, isNew] = declarations.exports.emplace(name, *constant);
+        !isNew && known->second != *constant)
+      reject("{} is exported as both {} and {}", name, toString(known->second), value.describe());
   }
 }
 

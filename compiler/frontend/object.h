@@ -81,6 +81,7 @@ using Scope = llvm::StringMap<Object>;
 struct Module {
   std::string name;
   Scope names = {};
+  bool isFolder = false;
 };
 
 inline Object tupleOf(std::vector<Object> items) { return Group{Group::Tuple, std::move(items)}; }

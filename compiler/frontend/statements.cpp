@@ -44,11 +44,13 @@ bool isCarried(const Object &object) {
   return object.isNumber() || (value && (inRegisters(value) || value.getType().isIntOrFloat()));
 }
 
+/// Null for anything but a record.
+const Node *classOf(const Object &object) {
+  return object.recordClass() ? object.recordClass()->node : nullptr;
+}
+
 /// Whether two objects have records of the same classes, with the same fields None, in the same places.
 bool haveSameRecords(const Object &a, const Object &b) {
-  auto classOf = [](const Object &object) {
-    return object.recordClass() ? object.recordClass()->node : nullptr;
-  };
   return classOf(a) == classOf(b) && a.isNone() == b.isNone() &&
          llvm::all_of(llvm::zip(a.parts(), b.parts()),
                       [](const auto &pair) { return std::apply(haveSameRecords, pair); });
@@ -76,6 +78,13 @@ Object unflatten(const Object &pattern, ValueRange &values) {
 /// Appends the values of `object`, which must have the types of `like`, the name's value on another path.
 void carry(Builder &ir, const std::string &name, const Object &object, const Object &like,
            SmallVector<Value> &values) {
+  if (const Node *type = classOf(object);
+      type && type == classOf(like)) { // So that an error names the field.
+    for (auto [field, own, other] : llvm::zip((*type)[0].children, object.parts(), like.parts()))
+      if (!own.isNone() || !other.isNone())
+        carry(ir, name + "." + field.text, own, other, values);
+    return;
+  }
   std::vector<Object> leaves, others;
   flatten(object, leaves);
   flatten(like, others);

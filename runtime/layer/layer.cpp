@@ -48,6 +48,9 @@ void checkLayer(const Layer &layer) {
       (layer.blockRows < 1 || layer.blockColumns < 1 || layer.blockColumns % kUnit != 0))
     refuse("block_shape must be a positive number of rows and a multiple of {} columns, but is [{}, {}]",
            kUnit, layer.blockRows, layer.blockColumns);
+  if (const std::int64_t group = layer.format().fixedGroup;
+      group > 0 && (layer.blockRows != 1 || layer.blockColumns != group))
+    refuse("block_shape must be [1, {}] for {}, or left out", group, layer.format().name);
   if (layer.powerOfTwoScales && layer.format().quantizesActivations() && layer.dequantizes())
     refuse("power_of_two_scales cannot go with blocks of {} columns, whose activations stay in 16 bits",
            layer.blockColumns);

@@ -50,6 +50,17 @@ bool hasOtherKeys(const Json &body, bool keepsSplitK) {
   return false;
 }
 
+/// Format 1 takes a part of each layer from the table's name. Through a link, its entries serve both names.
+Sidecar readSidecarOf(const fs::path &table, const fs::path &path) {
+  const std::string text = readFile(path);
+  Sidecar throughLink = parseSidecar(text, path.string(), table.string());
+  if (!TableName::parse(tableOf(path.filename().string())))
+    return throughLink;
+  Sidecar sidecar = parseSidecar(text, path.string());
+  sidecar.models.merge(throughLink.models);
+  return sidecar;
+}
+
 } // namespace
 
 void updateTable(const fs::path &path, const Layer &layer, const std::map<std::int64_t, Tuned> &entries) {
@@ -62,9 +73,7 @@ void updateTable(const fs::path &path, const Layer &layer, const std::map<std::i
 
   const std::string text = isPresent(path) ? readFile(path) : "{}";
   Table table = parseTable(text, path.string());
-  Sidecar sidecar = isPresent(sidecarPath)
-                        ? parseSidecar(readFile(sidecarPath), sidecarPath.string(), path.string())
-                        : Sidecar();
+  Sidecar sidecar = isPresent(sidecarPath) ? readSidecarOf(path, sidecarPath) : Sidecar();
   if (entries.empty())
     return;
   const bool withSplitK = serverReading(path) == Server::Vllm && layer.format().servers.vllmNeedsSplitK;

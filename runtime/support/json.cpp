@@ -33,7 +33,7 @@ using Text = rapidjson::AutoUTFInputStream<unsigned, Bytes>;
 /// The reader's hook for what lies between tokens. It knows // and /* */, but tables have # comments too.
 void SkipWhitespace(Text &text) {
   for (rapidjson::SkipWhitespace(text); text.Peek() == '#'; rapidjson::SkipWhitespace(text))
-    while (text.Peek() != '\n' && text.Peek() != '\0')
+    while (text.Peek() != '\n' && text.Peek() != '\r' && text.Peek() != '\0')
       text.Take();
 }
 
@@ -153,7 +153,10 @@ Json parseJson(std::string_view bytes, std::string_view name) {
   if (!result.IsError())
     return std::move(builder.root);
   if (result.Code() == rapidjson::kParseErrorDocumentEmpty)
-    refuse("{}:1: the file is empty", name);
+    refuse("{}:1: {}", name,
+           bytes.find_first_of("#/") == std::string_view::npos
+               ? "the file is empty"
+               : "the file reads as one comment; save it as UTF-8 with LF or CRLF line ends");
   const std::string place = placeAt(bytes, name, result.Offset());
   if (!builder.failure.empty())
     refuse("{}: {}", place, builder.failure);

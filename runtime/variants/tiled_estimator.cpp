@@ -62,11 +62,12 @@ TiledEstimator::Tiles TiledEstimator::tiles() const {
     auto expertsAmong = [&](double routes) {
       return experts * (1 - std::pow(1 - 1 / real(layer.routedExperts()), routes));
     };
-    const double window = problem.constants.fewExperts ? tiling.blockM : 1,
+    const double scanLength = problem.constants.fewExperts ? tiling.blockM : 1,
                  all = problem.tokens * real(layer.topk);
-    const double fullWindows = std::ceil(all / window) - 1, inLast = expertsAmong(all - fullWindows * window);
-    return {std::max(problem.activeExperts, fullWindows * expertsAmong(window) + inLast),
-            fullWindows * window + (window > 1 ? inLast : 1)};
+    const double fullScans = std::ceil(all / scanLength) - 1,
+                 inLast = expertsAmong(all - fullScans * scanLength);
+    return {std::max(problem.activeExperts, fullScans * expertsAmong(scanLength) + inLast),
+            fullScans * scanLength + (scanLength > 1 ? inLast : 1)};
   }
   double &count = sortedTilesByBlockM[tiling.blockM];
   if (count == 0) {

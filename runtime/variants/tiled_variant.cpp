@@ -59,7 +59,7 @@ TritonConfig TiledVariant::sixKeys(const Layer &layer, const Config &config) con
 }
 
 bool TiledVariant::suitsOnlyFewTokens(const Config &config) const {
-  // Unsorted, an expert is read once for each window of routes that names it.
+  // Unsorted, an expert is read once for each scan of routes that names it.
   const auto sorted = config.front().tunables.find("SORTED");
   return sorted != config.front().tunables.end() && sorted->second == Constant(false);
 }

@@ -15,7 +15,7 @@ from cli import DATA, H200, NO_GPU, ROOT, SMALL, answer, complaint, needs_data, 
 
 import moejit
 from moejit._core import replace_file
-from moejit._won_ranges import save_won_ranges
+from moejit._serving.won_ranges import save_won_ranges
 
 TUNE = f"tune {SMALL} {H200} --estimate"
 ENTRY = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 1}

@@ -19,7 +19,10 @@ TABLES = {
     "as-sm_80": ("", "sm_80"),
     "mxfp4_w4a16 group-32": ("--dtype mxfp4_w4a16", ""),
     "int8_w8a8": ("--dtype int8_w8a8 --static-scales", ""),
-    "quantized-input power-of-two": ("--dtype fp8_w8a8 --block-shape 64,64 --quantized-input --power-of-two-scales", ""),
+    "quantized-input power-of-two": (
+        "--dtype fp8_w8a8 --block-shape 64,64 --quantized-input --power-of-two-scales",
+        "",
+    ),
     "int8_w8a16 group-64 unsigned": ("--dtype int8_w8a16 --group-size 64", ""),
     "int4_w4a16 group-32": ("--dtype int4_w4a16 --group-size 32", ""),
 }
@@ -80,6 +83,13 @@ def test_a_link_tells_the_layer_of_a_sidecar_with_any_name(tables):
     assert_each_layer_gets_its_entry(tables)
 
 
+def test_saving_through_a_link_for_another_format_keeps_the_targets_entries(tables):
+    table = tables / "E=4,N=128,device_name=NVIDIA_H200.json"
+    (tables / table.name.replace(".json", ",dtype=fp8_w8a8.json")).symlink_to(table)
+    answer(f"tune {LAYER} --dtype fp8_w8a8 --estimate --tokens 4096 --save-dir", tables)
+    assert_each_layer_gets_its_entry(tables)
+
+
 @pytest.mark.parametrize("traits", TABLES)
 def test_check_tries_the_configs_of_a_layer_with_traits(traits, tables):
     for file in tables.rglob("*.moejit.json"):
@@ -108,10 +118,13 @@ def test_a_journal_resumes(name, tmp_path):
     (model,) = models_in(tmp_path)
     assert model["layer"] == answer(f"shape {LAYER} {JOURNALS[name]}")["layer"]
     assert model["entries"]["8"]["microseconds"] == 1.5
+    assert model["entries"]["8"]["versions"] == "moejit 0.1.0"
     assert journal.read_bytes() == sample.read_bytes()
 
 
-@pytest.mark.parametrize("other", ["--hidden 512", "--fp16-activations", "--activation gelu", "--seed 1", "--skew 1"])
+@pytest.mark.parametrize(
+    "other", ["--hidden 512", "--fp16-activations", "--activation gelu", "--seed 1", "--skew 1", "--batch-invariant"]
+)
 def test_the_journal_of_another_run_is_refused(other, tmp_path):
     journal = shutil.copy(SAMPLES / "journals-1/int4.jsonl", tmp_path)
     layer = SMALL.replace("--hidden 256", "") if "hidden" in other else SMALL

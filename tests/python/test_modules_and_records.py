@@ -56,8 +56,16 @@ def test_a_file_may_be_both_included_and_imported(value_of):
     assert value_of(top_level, "scale(2) + scaler.scale(2)", {"scaler.tile": SCALER}, FACTOR=4) == 108 + 9
 
 
+def test_a_folder_does_not_change_a_module_of_the_same_name(value_of):
+    files = {"b.tile": "a = 7\n", "lib/a.tile": "N = 1\n"}
+    assert value_of("import b\nimport b as lib\nimport lib.a\n", "b.a + lib.a.N", files) == 8
+
+
 def test_modules_may_import_each_other(value_of):
-    files = {"a.tile": "import b\nN = 7\ndef f():\n    return b.g()\n", "b.tile": "import a\ndef g():\n    return a.N\n"}
+    files = {
+        "a.tile": "import b\nN = 7\ndef f():\n    return b.g()\n",
+        "b.tile": "import a\ndef g():\n    return a.N\n",
+    }
     assert value_of("import a\n", "a.f()", files) == 7
 
 

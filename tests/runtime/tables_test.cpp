@@ -52,6 +52,7 @@ TEST(Json, ReadsNumbersExactlyAndPythonsWordsAsNull) {
 TEST(Table, NamesTheLineAndTheCause) {
   for (const auto &[text, message] : std::map<std::string, std::string>{
            {"", "t.json:1: the file is empty"},
+           {"// mine\r{}", "t.json:1: the file reads as one comment"},
            {"[1]", "t.json:1: a table must be an object"},
            {"{\n\"8\": {\n\"BLOCK_SIZE_M\" 1", "t.json:3: not valid JSON"},
            {"{\n\"eight\": {}}", "t.json:2: \"eight\" must be a positive token count"},

@@ -1,6 +1,7 @@
 #include "tuner/session/journal.h"
 
 #include "runtime/support/messages.h"
+#include "runtime/tables/sidecar.h"
 #include "tuner/search/search.h"
 #include "tuner/session/journal_format1.h"
 
@@ -62,6 +63,7 @@ Journal::Journal(const fs::path &path, const Json &identity) {
     replaceFile(path, dumpJson({{"format", kFormat}, {"run", identity}}));
   const JournalFile journal = readJournal(path);
   expectRun(journal, identity, path);
+  format = journal.format;
   for (const Json &record : journal.records)
     try {
       remember(record);
@@ -74,6 +76,10 @@ Journal::Journal(const fs::path &path, const Json &identity) {
 }
 
 Journal::~Journal() { close(descriptor); }
+
+std::string Journal::versions() const {
+  return format == 1 ? std::string(kVersionsOfFormat1) : currentVersions();
+}
 
 void Journal::remember(const Json &record) {
   auto number = [&](const char *key) {

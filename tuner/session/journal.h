@@ -36,6 +36,8 @@ public:
   Journal &operator=(const Journal &) = delete;
   ~Journal();
 
+  /// What its oldest times were measured with, for `Tuned::versions`.
+  std::string versions() const;
   /// `kFailed` for a config that failed at any token count.
   std::optional<double> timeOf(std::int64_t tokens, const std::string &config) const;
   const std::map<std::int64_t, Result> &results() const { return finished; }
@@ -55,6 +57,7 @@ private:
   void remember(const runtime::Json &record);
 
   int descriptor = -1;
+  std::int64_t format = 0;
   std::map<std::pair<std::int64_t, std::string>, double> times;
   std::map<std::string, std::string> failed;
   std::map<std::int64_t, Result> finished;

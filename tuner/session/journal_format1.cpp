@@ -102,6 +102,9 @@ bool isSameRunInFormat1(const Json &earlier, const Json &run) {
     if (key != "layer" && key != "build" && earlier.value(key, Json()) != value)
       return false;
   const Layer layer = layerFromJson(run.at("layer"));
+  // Only that digest told such layers from others.
+  if (!layer.activation.source.empty() || layer.isForced() || layer.batchInvariant)
+    return false;
   Layer recorded = layerFromJournalFormat1(earlier);
   recorded.target = layer.target; // The name of a GPU may not tell its architecture.
   return parametersOf(recorded) == parametersOf(layer);

@@ -12,7 +12,11 @@ namespace moejit::tuner {
 /// Throws ArgumentError or Json::exception.
 runtime::Layer layerFromJournalFormat1(const runtime::Json &run);
 
-/// Whether a `run` in format 1 has the layer, the GPU and the routing of one in the present format.
+/// What wrote format 1, as `Tuned::versions` gives it.
+inline constexpr std::string_view kVersionsOfFormat1 = "moejit 0.1.0";
+
+/// Whether a `run` in format 1 is known to have the layer, the GPU and the routing of one in the present
+/// format.
 bool isSameRunInFormat1(const runtime::Json &earlier, const runtime::Json &run);
 
 } // namespace moejit::tuner

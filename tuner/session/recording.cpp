@@ -22,7 +22,7 @@ std::vector<Recording> readRecordings(const fs::path &path) try {
     restrict(workload, restriction);
   std::vector<Recording> recordings;
   for (const Json &record : journal.records) {
-    if (!record.contains("config") || !record.value("microseconds", Json()).is_number())
+    if (!record.contains("config") || record.value("microseconds", Json()).is_null())
       continue;
     workload.tokens = record.at("tokens");
     auto own = std::ranges::find(recordings, workload.tokens,

@@ -19,10 +19,10 @@ using Seconds = std::chrono::duration<double>;
 
 constexpr std::chrono::seconds kNoWait{0};
 
-void save(const Tuning &tuning, const Result &result) {
+void save(const Tuning &tuning, const Journal &journal, const Result &result) {
   const double before = std::isfinite(result.defaultMicroseconds) ? result.defaultMicroseconds : 0;
   updateTable(tuning.table, tuning.layer,
-              {{result.tokens, {result.config, result.microseconds, before, true, currentVersions()}}});
+              {{result.tokens, {result.config, result.microseconds, before, true, journal.versions()}}});
 }
 
 Result tuneOne(const Tuning &tuning, Device &device, std::int64_t tokens, const Config &incumbent,
@@ -38,6 +38,7 @@ Result tuneOne(const Tuning &tuning, Device &device, std::int64_t tokens, const 
   const Result result{tokens, describe(outcome.config), outcome.microseconds, outcome.incumbentMicroseconds,
                       load};
   journal.addResult(result);
+  save(tuning, journal, result);
   return result;
 }
 
@@ -72,7 +73,6 @@ void work(const Tuning &tuning, int deviceIndex, const fs::path &scratch, const 
           Clock::now() + std::chrono::duration_cast<Clock::duration>(left * 1.75 / (rounds + 1));
     }
     const Result result = tuneOne(tuning, *device, *tokens, incumbent, limits);
-    save(tuning, result);
     const size_t left = undone().size();
     const double before = result.defaultMicroseconds;
     fmt::print(stderr, "[{}/{}] {} tokens: {} -> {:.1f} us; about {:.0f} s left\n",
@@ -100,7 +100,7 @@ void tune(const Tuning &tuning) {
   const Selector selector(tuning.layer, tuning.gpu, tuning.table);
   for (const auto &[tokens, result] : journal.results())
     if (std::ranges::binary_search(tuning.tokens, tokens))
-      save(tuning, result);
+      save(tuning, journal, result);
   const Clock::time_point start = Clock::now();
   runWorkers(tuning.devices * tuning.workersPerDevice, [&](int worker) {
     setenv("MOEJIT_CACHE_DIR", scratch.c_str(), 1);

@@ -112,6 +112,7 @@ def implement(declaration: _Function, body: Callable[[tuple[Any, ...]], object])
     exec(f"def function{bare}: return body(({', '.join(parameters)},))", scope)
     function = scope["function"]
     functools.update_wrapper(function, declaration)
+    del function.__wrapped__  # The declaration cannot be called in its place.
     function.__defaults__, function.__kwdefaults__ = declaration.__defaults__, declaration.__kwdefaults__
     function.__module__ = body.__module__  # Where pickle finds it.
     return cast(_Function, function)

@@ -63,7 +63,10 @@ class Layer:
             "activation_inputs": _core.activation_inputs(**self.activation),
             "quantization": self.quantization or "none",
         }
-        if self.block_shape:
-            rows, columns = self.block_shape
-            description |= {"scaling": "block", "block_rows": rows or 1, "block_columns": columns}
+        weight_format = _core.formats.get(self.quantization or "")
+        if weight_format and (self.block_shape or weight_format.fixed_group):
+            rows, columns = self.block_shape or (1, weight_format.fixed_group)
+            if not weight_format.quantizes_activations:
+                rows = rows or 1  # vLLM writes groups of columns as [0, g].
+            description |= {"scaling": "block", "block_rows": rows, "block_columns": columns}
         return _core.Layer(json.dumps(description))

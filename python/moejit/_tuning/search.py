@@ -91,9 +91,11 @@ class _Grid:
 
     def _index_of(self, name: str, value: object) -> int:
         values = self._values[name]  # A list, since a value need not be hashable.
-        if value not in values:
-            values.append(value)
-        return values.index(value)
+        for index, known in enumerate(values):
+            if type(known) is type(value) and known == value:  # True is not 1.
+                return index
+        values.append(value)
+        return len(values) - 1
 
 
 @dataclass
