@@ -40,8 +40,6 @@ std::optional<std::array<std::int64_t, 2>> scaleBlockOf(const MoeArguments &argu
     refuse("per_channel_quant cannot go with {}", arguments.blockShape ? "block_shape" : format.name);
   if (arguments.blockShape) {
     const auto [rows, columns] = *arguments.blockShape;
-    if (format.fixedGroup > 0 && (rows > 1 || columns != format.fixedGroup))
-      refuse("block_shape must be [1, {}] for {}, or left out", format.fixedGroup, format.name);
     return {{rows == 0 && !format.quantizesActivations() ? 1 : rows, columns}};
   }
   if (format.fixedGroup > 0)
