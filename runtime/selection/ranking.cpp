@@ -37,9 +37,14 @@ class Ranker {
 public:
   explicit Ranker(const Workload &workload) : workload(workload), model(workload) {}
 
-  /// Rules out a kernel, and those that hold the same in registers.
+  /// Rules out a kernel, and those that hold the same in registers. If the cost model doubted the kernel, it
+  /// rules out all that it doubts instead: where one of those spills, so do hundreds.
   void avoid(const KernelConfig &kernel) {
-    avoided[kernel.name].insert(model.estimatorFor(kernel).registerInputs());
+    const KernelEstimator &estimator = model.estimatorFor(kernel);
+    if (estimator.estimate().doubtful && !avoidsDoubtful)
+      avoidsDoubtful = true;
+    else
+      avoided[kernel.name].insert(estimator.registerInputs());
   }
 
   std::vector<KernelConfig> completions(const KernelConfig &fixed, size_t count) {
@@ -62,6 +67,7 @@ public:
     forEachSetting(major, [&] {
       const double cost = estimator.cost();
       if (std::isinf(cost) || (cheapest.size() == count + kSpares && cost >= cheapest.rbegin()->first) ||
+          (avoidsDoubtful && estimator.estimate().doubtful) ||
           (!spilling.empty() && spilling.contains(estimator.registerInputs())))
         return;
       cheapest.emplace(cost, kernel.tunables);
@@ -163,6 +169,7 @@ private:
   const Workload &workload;
   CostModel model;
   std::map<std::string, std::set<std::vector<double>>> avoided; ///< By kernel, its `registerInputs`.
+  bool avoidsDoubtful = false;
   std::map<std::string, std::vector<Tunable>> declared;
 };
 

@@ -29,7 +29,7 @@ def test_a_local_ray_gathers_tables_and_reports_the_layer_that_failed(tmp_path):
     assert "--topk is 3" in result.stderr
     assert len(list((tmp_path / "out").iterdir())) == 4
     sidecar = json.loads((tmp_path / "out" / "E=4,N=64,device_name=NVIDIA_H200.moejit.json").read_text())
-    assert [model["hidden"] for model in sidecar["models"]] == [128, 256, 512]
+    assert [model["layer"]["hidden"] for model in sidecar["models"]] == [128, 256, 512]
 
 
 def test_a_folder_that_cannot_be_written_is_refused_before_any_tuning(tmp_path):
