@@ -13,7 +13,7 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-constexpr int64_t kRegistersPerSm = 65536, kMostRegisters = 232;
+constexpr int64_t kMostRegisters = 232;
 
 /// The way in which a window is fetched or stored to. Null if it is only loaded.
 const CopyStrategy *copyStrategyOf(OpOperand &window) {
@@ -116,8 +116,7 @@ bool copiesPiecemeal(KernelOp kernel) {
 /// Registers per thread of the producers and of the consumers, if moving some to the consumers gains
 /// anything.
 std::optional<std::pair<int64_t, int64_t>> registerLimits(KernelState &state) {
-  const int64_t threads = state.signature.threads, groups = threads / kWarpgroup;
-  const int64_t atEntry = kRegistersPerSm / state.signature.blocksPerSm / threads / 8 * 8;
+  const int64_t groups = state.signature.threads / kWarpgroup, atEntry = state.registersAtEntry();
   const int64_t producer = copiesPiecemeal(state.kernel)                             ? 120
                            : llvm::any_of(state.kernel.getOps<RingOp>(), isGathered) ? state.gatherRegisters
                                                                                      : 40;

@@ -23,6 +23,12 @@ struct KernelState {
   Registers tensorMaps;
   mlir::Value sharedBase;
 
+  /// What each thread of a block is launched with, before roles hand registers to each other.
+  int64_t registersAtEntry() const {
+    constexpr int64_t kRegistersPerSm = 65536;
+    return kRegistersPerSm / signature.blocksPerSm / signature.threads / 8 * 8;
+  }
+
   /// The address that `allocate-shared` left in an attribute.
   Offset address(mlir::Operation *op, llvm::StringRef attribute) const {
     return {sharedBase, op->getAttrOfType<mlir::IntegerAttr>(attribute).getInt()};

@@ -6,6 +6,7 @@
 #include "python/bindings/gil.h"
 #include "python/bindings/layer.h"
 #include "python/bindings/search.h"
+#include "runtime/api/fused_experts.h"
 #include "runtime/jit/program.h"
 #include "runtime/support/files.h"
 #include "runtime/support/messages.h"
@@ -23,14 +24,15 @@ namespace {
 py::object runLayer(const CallReader &reader, const py::tuple &values) {
   const Call call = reader.read(values);
   const MoeArguments &arguments = call.arguments;
+  const runtime::CheckedCall checked(arguments);
   Stream stream = currentStream(arguments.out.device);
   std::optional<Workspace> own;
   Tensor memory = call.workspace.value_or(Tensor());
   const std::size_t bytes =
-      call.workspace ? runtime::elementCount(memory) * sizeOf(memory.dtype) : workspaceBytes(arguments);
+      call.workspace ? runtime::elementCount(memory) * sizeOf(memory.dtype) : checked.workspaceBytes();
   if (!call.workspace)
     memory.data = own.emplace(reader.hiddenStatesIn(values), arguments.out.device, stream, bytes).data();
-  const auto run = [&] { fusedExperts(arguments, memory.data, bytes, stream); };
+  const auto run = [&] { checked.run(memory.data, bytes, stream); };
   withoutGil(std::cref(run)); // A copy would be allocated on the heap.
   return call.out;
 }

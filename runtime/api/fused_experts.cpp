@@ -1,4 +1,4 @@
-#include "moejit/moe.h"
+#include "runtime/api/fused_experts.h"
 
 #include "runtime/cuda/gpu.h"
 #include "runtime/layer/validation.h"
@@ -68,8 +68,7 @@ Plans &plansOf(const Layer &layer, int device) {
 }
 
 /// Null for a call without tokens.
-const Plan *planFor(const MoeArguments &arguments, void *workspace, std::size_t bytes) {
-  const Layer layer = layerOf(arguments);
+const Plan *planFor(const Layer &layer, const MoeArguments &arguments, void *workspace, std::size_t bytes) {
   const std::int64_t tokens = arguments.hiddenStates.shape[0];
   const int device = arguments.hiddenStates.device;
   if (tokens == 0)
@@ -83,22 +82,31 @@ const Plan *planFor(const MoeArguments &arguments, void *workspace, std::size_t 
 
 } // namespace
 
-std::size_t workspaceBytes(const MoeArguments &arguments) {
+CheckedCall::CheckedCall(const MoeArguments &arguments) : arguments(arguments) {
   const ForkGuard forkGuard;
-  const Layer layer = layerOf(arguments);
+  layer = layerOf(arguments);
+}
+
+std::size_t CheckedCall::workspaceBytes() const {
   return runtime::workspaceBytes(layer, arguments.hiddenStates.shape[0]);
 }
 
-void fusedExperts(const MoeArguments &arguments, void *workspace, std::size_t bytes, Stream stream) {
+void CheckedCall::run(void *workspace, std::size_t bytes, Stream stream) const {
   const ForkGuard forkGuard;
-  if (const Plan *plan = planFor(arguments, workspace, bytes))
+  if (const Plan *plan = planFor(layer, arguments, workspace, bytes))
     plan->run(arguments, workspace, stream);
+}
+
+std::size_t workspaceBytes(const MoeArguments &arguments) { return CheckedCall(arguments).workspaceBytes(); }
+
+void fusedExperts(const MoeArguments &arguments, void *workspace, std::size_t bytes, Stream stream) {
+  CheckedCall(arguments).run(workspace, bytes, stream);
 }
 
 void fusedMoe(const MoeArguments &arguments, const Router &router, void *workspace, std::size_t bytes,
               Stream stream) {
   const ForkGuard forkGuard;
-  const Plan *plan = planFor(arguments, workspace, bytes);
+  const Plan *plan = planFor(layerOf(arguments), arguments, workspace, bytes);
   if (!arguments.topkWeights)
     refuse("topk_weights is missing: the router's weights go there");
   const std::int64_t experts = arguments.expertMap.value_or(arguments.w1).shape[0];

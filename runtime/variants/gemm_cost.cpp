@@ -104,7 +104,7 @@ bool GemmCost::maySpill() const {
     needed += weightRows * std::min(blockK, real(2 * problem.constants.chunk)) / 256;
   if (!problem.layer.target->wgmma) // So do fragments, and the assembler runs several scale groups at once.
     needed += tall / 64 * (isFp8Emulated() ? 12 : 4) + (group > 0 ? accumulators : 0);
-  // One instruction's accumulators must fit the 128 registers that a thread of two blocks starts with.
+  // Such a product is cut in two for the 128 registers that a thread of two blocks starts with.
   const bool exceedsStart = tiling.blocksPerSm > 1 && group == 0 && wide > 192;
   return needed > registerRoom() * tiling.warpgroups || exceedsStart || !pieces().fit ||
          copiesTakeTooManyRegisters();

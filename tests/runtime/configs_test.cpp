@@ -115,6 +115,18 @@ TEST_P(DrawnConfigs, MatchTheReference) {
   EXPECT_EQ(tuner::AccuracyRule(layer, device).violationBy(plan), "");
 }
 
+TEST(TwoBlocksPerSm, RunTheWidestProducts) {
+  const simulator::Scope simulated;
+  const Layer layer = makeLayer("bf16", 2, 1, 256, 128);
+  const Config config = parseConfig(layer, "gate_up(BLOCKS_PER_SM=2 BLOCK_M=256 BLOCK_N=32 BLOCK_K=64) "
+                                           "down(BLOCKS_PER_SM=2 BLOCK_N=64 BLOCK_K=64)");
+  ASSERT_EQ(whyInvalid(layer, config), "");
+  EXPECT_NO_THROW(slowedKernels(layer, config)); // It assembles them.
+  tuner::Testbed testbed(layer, kCpu);
+  testbed.setTokens(400);
+  EXPECT_LT(testbed.error(Plan(layer, config, kCpu)), testbed.tolerance());
+}
+
 TEST(QuantizingProducts, NeedNoLaunchBeforeThem) {
   const simulator::Scope simulated;
   for (const std::string format : {"channel", "block32", "block128"})

@@ -16,6 +16,10 @@ namespace {
 
 constexpr int64_t kMaxColumns = 256;
 
+/// The assembler refuses an instruction unless its accumulators fit a thread's registers at entry, with these
+/// to spare. What `setmaxnreg` adds later does not count.
+constexpr int64_t kSpareRegisters = 32;
+
 // The assembler (13.0 to 13.5 at least) overlooks that a product changes its registers in place: it merges
 // equal instructions that read them before and after, which gives wrong numbers. So registers that have been
 // read go into a product only as a copy, or where no later reader can be equal.
@@ -152,7 +156,8 @@ Registers Wgmma::multiply(RoleLowering &role, DotOp op) const {
     return pin(emit, leftFragment(role, op, row, byte));
   };
 
-  int64_t width = std::min(columns, kMaxColumns);
+  const int64_t fitting = std::max<int64_t>(2 * (role.state.registersAtEntry() - kSpareRegisters), 8);
+  int64_t width = std::min({columns, kMaxColumns, fitting});
   // Past 32 columns, the integer instructions come only in multiples of 16.
   while (columns % width != 0 || (element.isInteger() && width > 32 && width % 16 != 0))
     width -= 8;

@@ -31,13 +31,15 @@ _ROUTING_SCHEMA = """(Tensor gating_output, int scoring, bool renormalize, Tenso
     int topk) -> (Tensor, Tensor)"""
 
 
-def is_needed(arguments: tuple[object, ...]) -> bool:
+def is_needed(arguments: tuple[object, ...], tensor_places: Sequence[int]) -> bool:
     """An op costs more than the call itself, so a plain call goes around it."""
     if forward_ad._current_level >= 0:
         _refuse_tangents(arguments)
-    if torch.compiler.is_compiling():
-        return True
-    return (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)) or is_traced()
+    if torch.is_grad_enabled():
+        for place in tensor_places:  # A generator would be slower.
+            if arguments[place] is not None and getattr(arguments[place], "requires_grad", False):
+                return True
+    return torch.compiler.is_compiling() or is_traced()
 
 
 def is_traced() -> bool:

@@ -5,7 +5,7 @@ import torch
 from moejit import _core
 from moejit._ops import custom_ops, signature
 from moejit._ops.quant_config import options_of
-from moejit._ops.signature import CORE_EXPERTS, PLACES, SIGNATURE
+from moejit._ops.signature import CORE_EXPERTS, PLACES, SIGNATURE, TENSOR_PLACES
 
 _HIDDEN_STATES, _W1, _W2, _OUT, _ACTIVATION, _INPLACE, _QUANT_CONFIG = (
     PLACES[name] for name in ("hidden_states", "w1", "w2", "out", "activation", "inplace", "quant_config")
@@ -23,7 +23,7 @@ def _run(arguments: tuple[Any, ...]) -> torch.Tensor:
         or getattr(arguments[_HIDDEN_STATES], "dtype", None) is torch.float32
     ):
         arguments = _restated(list(arguments))
-    if custom_ops.is_needed(arguments):
+    if custom_ops.is_needed(arguments, TENSOR_PLACES):
         return custom_ops.fused_experts(arguments)
     result = CORE_EXPERTS.run(arguments)
     if arguments[_OUT] is not None:

@@ -60,7 +60,7 @@ def select_experts(
         routed_scaling_factor,
         num_fused_shared_experts,
     )
-    if custom_ops.is_needed((gating_output, bias)):
+    if custom_ops.is_needed((gating_output, bias), (0, 1)):
         weights, ids = custom_ops.select_experts(*arguments, topk)
     else:
         weights, ids = custom_ops.empty_routing(*arguments, topk)

@@ -96,6 +96,11 @@ def fused_experts(
 SIGNATURE = inspect.signature(fused_experts)
 # A call's arguments travel as one tuple in this order, since a dict would cost microseconds.
 PLACES = {name: place for place, name in enumerate(SIGNATURE.parameters)}
+TENSOR_PLACES = tuple(
+    PLACES[name]
+    for name, each in SIGNATURE.parameters.items()
+    if each.annotation in (torch.Tensor, torch.Tensor | None)
+)
 # The package restates these as other arguments, so neither `_core` nor the custom op has them.
 RESTATED = ("inplace", "quant_config")
 CORE_EXPERTS = _core.FusedExperts({name: place for name, place in PLACES.items() if name not in RESTATED})
