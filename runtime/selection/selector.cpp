@@ -162,7 +162,7 @@ Selector::Choice Selector::choose(Point point) const {
       return {std::move(config), source.origin, source.path,
               fmt::format("{}, and its sidecar has the config, {} with {}{}", nearest,
                           tuned->measured ? "measured" : "estimated and not measured", tuned->versions,
-                          tuned->versions == currentVersions()
+                          tuned->versions == currentVersions() || source.origin == "shipped"
                               ? ""
                               : "; this is " + currentVersions() + ", so tune again"),
               tuned};
