@@ -5,8 +5,6 @@
 #include "runtime/support/messages.h"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
 
 namespace moejit::runtime {
 namespace {
@@ -75,22 +73,12 @@ Gpu typicalGpu(const Target &target) {
 
 Gpu withForcedPath(Gpu gpu) {
   const std::optional<std::string> asked = environment("MOEJIT_ARCH");
-  const Target &own = *gpu.target;
-  Target path = asked ? compiler::targetNamed(*asked) : own;
-  if (path.name == own.name)
+  if (!asked)
     return gpu;
+  const Target &own = *gpu.target, &path = compiler::targetNamed(*asked);
   if (!own.canRunCodeOf(path))
     refuse("MOEJIT_ARCH is {}, but {} is {} and lacks part of what that needs", *asked, gpu.name, own.name);
-  path.host = own.chip;
-  // PTX assembles for no earlier chip, and with a suffix for no other.
-  if (path.capability > own.capability || path.chip.ends_with('a')) {
-    path.chip = own.chip;
-    path.ptxVersion = std::max(path.ptxVersion, own.ptxVersion);
-  }
-  static std::mutex mutex;
-  static auto &paths = *new std::map<std::pair<std::string_view, std::string_view>, Target>;
-  const std::scoped_lock lock(mutex);
-  gpu.target = &paths.try_emplace({path.name, path.host}, path).first->second;
+  gpu.target = &forcedTarget(path, own);
   return gpu;
 }
 
