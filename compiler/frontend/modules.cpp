@@ -84,7 +84,7 @@ void Evaluator::bindModule(llvm::ArrayRef<Node> dottedName, Module &module) {
   for (const Node &folder : dottedName.drop_back()) {
     spend(1);
     Object &object = (*scope)[folder.text];
-    if (Module *const *known = object.get<Module *>(); !known || !(*known)->isFolder)
+    if (const auto *known = object.get<Module *>(); !known || !(*known)->isFolder)
       object =
           &modulesWithoutFile.emplace_back(Module{.name = "the folder " + folder.text, .isFolder = true});
     scope = &(*object.get<Module *>())->names;
