@@ -128,7 +128,8 @@ def test_a_journal_resumes(name, tmp_path):
 def test_the_journal_of_another_run_is_refused(other, tmp_path):
     journal = shutil.copy(SAMPLES / "journals-1/int4.jsonl", tmp_path)
     layer = SMALL.replace("--hidden 256", "") if "hidden" in other else SMALL
-    line = f"tune {layer} {JOURNALS['int4']} {other} --tokens 8 --journal {journal} --save-dir {tmp_path}"
+    tokens = "" if other == "--batch-invariant" else "--tokens 8"
+    line = f"tune {layer} {JOURNALS['int4']} {other} {tokens} --journal {journal} --save-dir {tmp_path}"
     assert "not a journal of this layer" in complaint(line, **fake("90 13000 NVIDIA H200"))
 
 

@@ -24,8 +24,7 @@ float dynamicScaleOf(const Layer &layer, std::span<const float> group) {
 } // namespace
 
 void roundOperand(const Layer &layer, Rounding rounding, bool staticScale, std::span<float> row) {
-  const bool staticIntegers = staticScale && layer.operands() == DType::I8;
-  if (rounding == Rounding::None || (rounding == Rounding::StaticIntegers && !staticIntegers))
+  if (rounding == Rounding::None || (rounding == Rounding::StaticScales && !staticScale))
     return;
   roundAll(layer.activations, 1, row);
   const size_t width = layer.blockColumns > 0 ? layer.blockColumns : row.size();

@@ -14,8 +14,8 @@ inline constexpr float kStaticScale = 0.125F;
 
 enum class Rounding : std::uint8_t {
   None,
-  StaticIntegers, ///< A static scale may be far too coarse for integers, and that error is the caller's.
-  Format          ///< All that the format asks for: only sums are exact.
+  StaticScales, ///< A static scale prescribes how each activation rounds, so that error is the caller's.
+  Format        ///< All that the format asks for: only sums are exact.
 };
 
 /// Rounds a row of activations that is about to be multiplied.

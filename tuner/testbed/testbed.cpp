@@ -144,7 +144,7 @@ void Testbed::setTokens(std::int64_t count) {
 
   // The copies of the weights are made now, so that no config is blamed for a lack of memory.
   argumentsOf(std::min(batches.size(), copyCount(layer)) - 1);
-  expected = references(data == Data::Normal ? Rounding::StaticIntegers : Rounding::None);
+  expected = references(data == Data::Normal ? Rounding::StaticScales : Rounding::None);
 }
 
 Testbed::Rows Testbed::references(Rounding rounding) const {
