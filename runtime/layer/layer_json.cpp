@@ -6,6 +6,7 @@
 #include "runtime/support/messages.h"
 
 #include <cmath>
+#include <limits>
 
 namespace moejit::runtime {
 namespace {
@@ -133,7 +134,8 @@ struct Entry {
 
   void decode(double &field) const {
     expect(value.is_number() || value == "inf" || value == "-inf", R"(a number, "inf" or "-inf")");
-    field = value.is_number() ? value.get<double>() : value == "inf" ? INFINITY : -INFINITY;
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    field = value.is_number() ? value.get<double>() : value == "inf" ? infinity : -infinity;
   }
 
   void decode(const compiler::Target *&field) const {
