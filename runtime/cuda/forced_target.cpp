@@ -7,9 +7,9 @@ namespace moejit::runtime {
 
 using compiler::Target;
 
-const Target &forcedTarget(Target path, const Target &own) {
+const Target *forcedTarget(Target path, const Target &own) {
   if (path.name == own.name)
-    return own;
+    return &own;
   path.host = own.chip;
   // PTX assembles for no earlier chip, and with a suffix for no other.
   if (path.capability > own.capability || path.chip.ends_with('a')) {
@@ -20,7 +20,7 @@ const Target &forcedTarget(Target path, const Target &own) {
   static std::mutex mutex;
   static auto &paths = *new std::map<std::pair<std::string_view, std::string_view>, Target>;
   const std::scoped_lock lock(mutex);
-  return paths.try_emplace({path.name, path.host}, path).first->second;
+  return &paths.try_emplace({path.name, path.host}, path).first->second;
 }
 
 } // namespace moejit::runtime

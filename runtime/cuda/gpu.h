@@ -24,7 +24,7 @@ Gpu gpuNamed(std::string_view name, const compiler::Target &fallback = compiler:
 Gpu typicalGpu(const compiler::Target &target);
 
 /// The target for running the code of the architecture `path` on a GPU of the architecture `own`.
-const compiler::Target &forcedTarget(compiler::Target path, const compiler::Target &own);
+const compiler::Target *forcedTarget(compiler::Target path, const compiler::Target &own);
 /// The GPU as MOEJIT_ARCH asks: running the code of another architecture, under that one's limits.
 Gpu withForcedPath(Gpu gpu);
 

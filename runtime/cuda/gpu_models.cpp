@@ -78,7 +78,7 @@ Gpu withForcedPath(Gpu gpu) {
   const Target &own = *gpu.target, &path = compiler::targetNamed(*asked);
   if (!own.canRunCodeOf(path))
     refuse("MOEJIT_ARCH is {}, but {} is {} and lacks part of what that needs", *asked, gpu.name, own.name);
-  gpu.target = &forcedTarget(path, own);
+  gpu.target = forcedTarget(path, own);
   return gpu;
 }
 

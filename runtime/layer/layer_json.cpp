@@ -134,8 +134,8 @@ struct Entry {
 
   void decode(double &field) const {
     expect(value.is_number() || value == "inf" || value == "-inf", R"(a number, "inf" or "-inf")");
-    constexpr double infinity = std::numeric_limits<double>::infinity();
-    field = value.is_number() ? value.get<double>() : value == "inf" ? infinity : -infinity;
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    field = value.is_number() ? value.get<double>() : value == "inf" ? kInfinity : -kInfinity;
   }
 
   void decode(const compiler::Target *&field) const {
@@ -144,7 +144,7 @@ struct Entry {
     const size_t on = text.find(kOn);
     field = &compiler::targetNamed(text.substr(0, on));
     if (on != std::string::npos)
-      field = &forcedTarget(*field, compiler::targetNamed(text.substr(on + kOn.size())));
+      field = forcedTarget(*field, compiler::targetNamed(text.substr(on + kOn.size())));
   }
 };
 

@@ -40,7 +40,7 @@ TEST(LayerJson, KeepsEveryField) {
                     .hidden = 64,
                     .intermediate = 32,
                     .activations = DType::F16,
-                    .activation = {"custom", "def activation(x):  # é\n", 1, 0.1 + 0.2, -INFINITY, 7},
+                    .activation = {"custom", "def activation(x):  # é\n", 1, 0.1 + 0.2, -HUGE_VAL, 7},
                     .routerWeight = RouterWeight::None,
                     .ids = DType::I64,
                     .globalExperts = 9,
@@ -62,7 +62,7 @@ TEST(LayerJson, KeepsEveryField) {
                     .staticIntermediateScale = true,
                     .powerOfTwoScales = true,
                     .batchInvariant = true,
-                    .target = &forcedTarget(compiler::targetNamed("sm_80"), compiler::targetNamed("sm_100"))};
+                    .target = forcedTarget(compiler::targetNamed("sm_80"), compiler::targetNamed("sm_100"))};
   const Json object = toJson(layer), defaults = toJson(Layer());
   for (const auto &[key, value] : defaults.items())
     EXPECT_NE(object.at(key), value) << key;
