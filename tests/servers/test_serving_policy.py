@@ -94,7 +94,7 @@ def test_unsupported_gpus(pretend_gpu, monkeypatch):
     [
         ({"intermediate": 60}, "multiple of 8"),
         ({"experts": 10000}, "1 to 8192 experts"),
-        ({"dtype": torch.float32}, "must be bf16 or f16"),
+        ({"dtype": torch.float32}, "runs in torch.float32, and moejit needs --dtype bfloat16"),
         ({"activation": {"activation": "mish"}}, "activation must be one of"),
         ({"activation": {"activation": "gelu", "gemm1_alpha": 2}}, "gemm1_alpha does not go with"),
         ({"quantization": "int4_w4a16", "block_shape": [0, 4]}, "block_shape must be"),

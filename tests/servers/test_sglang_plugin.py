@@ -350,13 +350,16 @@ def test_sglang_keeps_the_token_counts_that_it_won(monkeypatch):
 
 
 @pytest.fixture(
-    params=["LoRA", "situ", "f32", "combines", "another runner", "gemm1_beta=0.5", "gemm1_alpha=3", "swiglu_limit=7"]
+    params=[
+        *("LoRA", "situ", "float32", "combines", "another runner"),
+        *("gemm1_beta=0.5", "gemm1_alpha=3", "swiglu_limit=7"),
+    ]
 )
 def unsupported(request, context):
     """Words of the reason, and options for `build`."""
     options = {
         "situ": {"activation": "situ"},
-        "f32": {"params_dtype": torch.float32},
+        "float32": {"params_dtype": torch.float32},
         "combines": {"no_combine": True, "inplace": False},
         "another runner": {"kind": "int4-group"},
         "gemm1_beta=0.5": {"gemm1_alpha": 3, "gemm1_beta": 0.5, "gemm1_clamp_limit": 1},

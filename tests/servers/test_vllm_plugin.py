@@ -614,7 +614,7 @@ def test_a_reload_in_kernel_format_needs_vllms_own_layout(backend, flashinfer, c
 
 @pytest.fixture(
     params=[
-        *("LoRA", "activation", "f32", "batched", "alltoall_batched", "elastic", "capability", "route", "Flint"),
+        *("LoRA", "activation", "float32", "batched", "alltoall_batched", "elastic", "capability", "route", "Flint"),
         *("gemm1_alpha", "gemm1_beta", "gemm1_clamp_limit", "cuts MXFP4 groups", "16-bit activations"),
     ]
 )
@@ -628,7 +628,7 @@ def unsupported(request, config, pretend_gpu, monkeypatch, tmp_path):
             config.lora_config = LoRAConfig()
         case "activation":
             return request.param, {"activation": "situ"}
-        case "f32":
+        case "float32":
             return request.param, {"params_dtype": torch.float32}
         case "batched":
             config.kernel_config.moe_backend = "batched_triton"

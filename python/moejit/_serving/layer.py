@@ -52,7 +52,7 @@ class Layer:
     def _in_library(self) -> _core.Layer:
         """From the keys of a layer's JSON form that decide whether and how it runs."""
         if self.dtype not in _DTYPE_NAMES:
-            raise _core.ArgumentError(f"hidden_states must be bf16 or f16, but is {self.dtype}")
+            raise _core.ArgumentError(f"the model runs in {self.dtype}, and moejit needs --dtype bfloat16 or float16")
         description = {
             "experts": self.experts,
             "topk": self.topk,
