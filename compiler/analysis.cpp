@@ -33,6 +33,32 @@ int64_t divisor(Value value, int budget) {
   return std::min(a, b);
 }
 
+/// The least and the greatest value of an integer.
+using Range = std::pair<int64_t, int64_t>;
+
+/// Known only for what is made of constants and of loops with such bounds, and never overflows.
+std::optional<Range> rangeOf(Value value, int budget) {
+  if (const auto constant = getConstantIntValue(value))
+    return Range(*constant, *constant);
+  scf::ForOp loop = scf::getForInductionVarOwner(value);
+  Operation *op = loop ? loop : value.getDefiningOp();
+  if (budget == 0 || !value.getType().isInteger(32) ||
+      !(loop || isa_and_nonnull<arith::AddIOp, arith::FloorDivSIOp>(op)))
+    return std::nullopt;
+  const auto a = rangeOf(op->getOperand(0), budget - 1), b = rangeOf(op->getOperand(1), budget - 1);
+  if (!a || !b || a->first < 0 || b->first < 0 || a->second + b->second > INT32_MAX / 2)
+    return std::nullopt;
+  if (loop) {
+    const auto step = getConstantIntValue(loop.getStep());
+    if (!step || *step < 1 || *step > INT32_MAX / 2 || b->second < 1)
+      return std::nullopt;
+    return Range(a->first, llvm::alignDown(b->second - 1, knownDivisor(value)));
+  }
+  if (isa<arith::AddIOp>(op))
+    return Range(a->first + b->first, a->second + b->second);
+  return b->first > 0 ? std::optional(Range(a->first / b->second, a->second / b->first)) : std::nullopt;
+}
+
 void visitUses(Value value, function_ref<void(Operation *)> visit) {
   for (Operation *user : value.getUsers()) {
     visit(user);
@@ -56,6 +82,14 @@ const Target &targetOf(Operation *op) {
 }
 
 int64_t knownDivisor(Value value) { return divisor(value, /*budget=*/12); }
+
+bool staysInside(WindowOp window, unsigned axis) {
+  const int64_t extent = shapeOf(window.getSource())[axis], span = window.getSpans()[axis];
+  if (span == 0 || ShapedType::isDynamic(extent))
+    return false;
+  const auto start = rangeOf(window.getIndices()[axis], /*budget=*/8);
+  return start && start->first >= 0 && start->second + span <= extent;
+}
 
 int64_t vectorWidth(WindowOp window) {
   const int64_t rowLength = shapeOf(window.getSource()).back(), span = window.getSpans().back();

@@ -18,6 +18,9 @@ const Target &targetOf(mlir::Operation *op);
 /// A power of two that divides an integer on every run.
 int64_t knownDivisor(mlir::Value value);
 
+/// Whether a window's span along an axis of its tensor is known to lie inside that axis.
+bool staysInside(tile::WindowOp window, unsigned axis);
+
 /// How many elements of a window's rows one aligned access can move.
 int64_t vectorWidth(tile::WindowOp window);
 

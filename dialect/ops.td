@@ -227,6 +227,19 @@ def Tile_SplitBitsOp : Tile_UnaryOp<"split_bits", Tile_Registers, Tile_Registers
   let description = [{ `%r = tile.split_bits %t : tensor<64x8xi32> -> tensor<64x16xbf16>` }];
 }
 
+def Tile_PermuteBytesOp : Tile_Op<"permute_bytes", [Pure, Elementwise, SameOperandsAndResultType]> {
+  let summary = "Picks four of the eight bytes of two words, as PTX's `prmt` does";
+  let description = [{
+    Each of the selector's four low nibbles makes one byte of the result. Its three low bits number a byte,
+    from the lowest of `low` to the highest of `high`. If its top bit is set, that byte's sign bit is repeated.
+
+    `%r = tile.permute_bytes %low, %high, %selector : tensor<64x4xi32>`
+  }];
+  let arguments = (ins TypeOrValueSemanticsContainer<I32, "i32">:$low, AnyType:$high, AnyType:$selector);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "operands attr-dict `:` type($result)";
+}
+
 def Tile_TransposeOp : Tile_UnaryOp<"transpose", Tile_Registers, Tile_Registers> {
   let summary = "Swaps the axes of a matrix. No data moves";
   let description = [{ `%r = tile.transpose %t : tensor<64x8xf32> -> tensor<8x64xf32>` }];

@@ -226,6 +226,14 @@ Value Builder::multiplyAdd(const Object &left, const Object &right, const Object
   return make<math::FmaOp>(wide, broadcast(b, shapeOf(c)), c);
 }
 
+Value Builder::permuteBytes(const Object &low, const Object &high, const Object &selector) {
+  const auto [a, b] = unify("permute_bytes", registers(low), registers(high));
+  const auto [wide, c] = unify("permute_bytes", a, selector);
+  if (!elementOf(c).isInteger(32))
+    reject("permute_bytes takes i32, but got {}", nameOf(dtypeOf(c.getType())));
+  return make<PermuteBytesOp>(wide, broadcast(b, shapeOf(c)), c);
+}
+
 Value Builder::binary(std::string_view symbol, const Object &left, const Object &right) {
   if (symbol == "%") {
     if (const Value value = unify(symbol, left, right).first; elementOf(value).isFloat())

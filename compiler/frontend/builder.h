@@ -33,6 +33,7 @@ public:
   mlir::Value convert(const Object &object, DType dtype);
   mlir::Value select(const Object &condition, const Object &left, const Object &right);
   mlir::Value multiplyAdd(const Object &left, const Object &right, const Object &addend);
+  mlir::Value permuteBytes(const Object &low, const Object &high, const Object &selector);
   mlir::Value binary(std::string_view symbol, const Object &left, const Object &right);
   mlir::Value unary(std::string_view symbol, const Object &operand);
   mlir::Value index(mlir::Value source, llvm::ArrayRef<Object> indices);

@@ -334,6 +334,8 @@ const Builtin kBuiltins[] = {
     {"where(condition, a, b)", where},
     {"fma(a, b, c)",
      [](const Call &call) -> Object { return call.ir().multiplyAdd(call[0], call[1], call[2]); }},
+    {"permute_bytes(low, high, selector)",
+     [](const Call &call) -> Object { return call.ir().permuteBytes(call[0], call[1], call[2]); }},
     {"maximum(a, b)", applyBinary},
     {"minimum(a, b)", applyBinary},
     {"abs(x)", unary},

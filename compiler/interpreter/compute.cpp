@@ -184,6 +184,20 @@ Cells multiply(DotOp op, ArrayRef<const Cells *> operands) {
   return result;
 }
 
+Cells permuteBytes(const Cells &lows, const Cells &highs, Cells selectors) {
+  for (auto [low, high, cell] : llvm::zip(lows, highs, selectors)) {
+    const uint64_t bytes = llvm::Make_64(high.integer, low.integer);
+    uint64_t word = 0;
+    for (int place = 0; place < 4; ++place) {
+      const int64_t nibble = cell.integer >> 4 * place;
+      const uint64_t byte = bytes >> 8 * (nibble & 7) & 0xFF;
+      word |= ((nibble & 8) != 0 ? (byte >> 7) * 0xFF : byte) << 8 * place;
+    }
+    cell = wrap(DType::I32, word);
+  }
+  return selectors;
+}
+
 Cells splitBits(SplitBitsOp op, const Cells &source) {
   const DType from = dtypeOf(op.getSource().getType()), to = dtypeOf(op.getType());
   Cells result;
@@ -276,6 +290,7 @@ Cells compute(Operation *op, ArrayRef<const Cells *> operands) {
       .Case<ReshapeOp, StageOp, ReadOp>([&](auto) { return *operands[0]; })
       .Case<BroadcastOp, TransposeOp, SliceOp, ViewOp>([&](auto) { return rearrange(op, operands); })
       .Case([&](ConcatOp known) { return concatenate(known, operands); })
+      .Case([&](PermuteBytesOp) { return permuteBytes(*operands[0], *operands[1], *operands[2]); })
       .Case([&](SplitBitsOp known) { return splitBits(known, *operands[0]); })
       .Case([&](DotOp known) {
         return elementOf(known).isF32() ? multiply<float>(known, operands)

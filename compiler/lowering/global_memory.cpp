@@ -40,26 +40,39 @@ void RoleLowering::visitGlobal(Value windowValue, const Layout &layout, Value ma
     return {starts[axis], window.getSpans()[axis] > 0 ? position[tileAxes[axis]] : 0};
   };
 
-  // Every index is checked, so no value in any tensor can lead outside one. Negative ones are large as
-  // unsigned.
+  // Every index that could leave its axis is checked, so no value in any tensor can lead outside one.
+  // Negative ones are large as unsigned.
+  auto isValid = [&](unsigned axis, Offset index) {
+    return staysInside(window, axis) ? Value() : emit.below(emit.flatten(index), global.extents[axis]);
+  };
+  auto isGathered = [&](unsigned axis) { return inRegisters(window.getIndices()[axis]); };
   std::map<Shape, std::pair<Value, Value>> rows;
+  std::map<std::pair<Shape, void *>, Value> columnStarts;
   const SmallVector<Shape> positions = layout.registerPositions();
   for (int64_t i = 0; i < std::ssize(positions); i += width) {
     const Position position = positions[i];
-    auto &[row, rowValid] = rows[Shape(position.take_front(tileAxes[last]))];
+    const Shape rowPosition(position.take_front(tileAxes[last]));
+    auto &[row, rowValid] = rows[rowPosition];
     if (!row) {
       row = global.pointer;
       for (unsigned axis = 0; axis < last; ++axis) {
         const Value index = emit.flatten(indexAt(axis, position));
         auto wide = [&](Value value) { return emit.createOrFold<arith::ExtUIOp>(emit.getI64Type(), value); };
-        row = emit.advance(row, emit.createOrFold<arith::MulIOp>(wide(index), wide(global.strides[axis])));
-        rowValid = emit.both(rowValid, emit.below(index, global.extents[axis]));
+        if (!isGathered(axis))
+          row = emit.advance(row, emit.createOrFold<arith::MulIOp>(wide(index), wide(global.strides[axis])));
+        rowValid = emit.both(rowValid, isValid(axis, {index}));
       }
     }
     const Offset column = indexAt(last, position);
-    const Value wide = emit.createOrFold<arith::ExtSIOp>(emit.getI64Type(), column.base);
-    const Value start = emit.advance(row, emit.createOrFold<arith::MulIOp>(wide, emit.i64(bytes)));
-    const Value valid = emit.both(rowValid, emit.below(emit.flatten(column), global.extents[last]));
+    Value &start = columnStarts[{rowPosition, column.base.getAsOpaquePointer()}];
+    if (!start) {
+      const Value wide = emit.createOrFold<arith::ExtSIOp>(emit.getI64Type(), column.base);
+      start = emit.advance(row, emit.createOrFold<arith::MulIOp>(wide, emit.i64(bytes)));
+      // A gathered row comes last, so that a loop over columns keeps only its index, not its address too.
+      for (const unsigned axis : llvm::make_filter_range(llvm::seq(last), isGathered))
+        start = emit.advanceByRows(start, emit.flatten(indexAt(axis, position)), global.strides[axis]);
+    }
+    const Value valid = emit.both(rowValid, isValid(last, column));
     visit(i, width, emit.advance(start, emit.i64(column.constant * bytes)), emit.both(valid, masks[i]));
   }
 }

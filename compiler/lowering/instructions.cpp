@@ -254,6 +254,14 @@ Value Instructions::maskThen(Value value, Value mask, Value bits, bool flips) {
              getI32Type(), 0, true)[0];
 }
 
+Value Instructions::selectBits(Value mask, Value ifSet, Value ifClear) {
+  return ptx("lop3.b32 $0, $1, $2, $3, 0xCA;", {mask, ifSet, ifClear}, getI32Type(), 0, true)[0];
+}
+
+Value Instructions::advanceByRows(Value pointer, Value index, Value stride) {
+  return ptx("mad.wide.u32 $0, $1, $2, $3;", {index, stride, pointer}, pointer.getType(), 0, true)[0];
+}
+
 Value Instructions::callPure(StringRef intrinsic, ArrayRef<Value> operands) {
   return LLVM::CallIntrinsicOp::create(*this, operands[0].getType(), getStringAttr(intrinsic), operands)
       .getResult(0);

@@ -67,6 +67,10 @@ public:
   /// `value & mask`, ORed or XORed with `bits`. Given two constants, the assembler would take two
   /// instructions.
   Value maskThen(Value value, Value mask, Value bits, bool flips);
+  /// The bits of `ifSet` where `mask` has a 1, and else those of `ifClear`, likewise in one instruction.
+  Value selectBits(Value mask, Value ifSet, Value ifClear);
+  /// `pointer + index * stride`, in one instruction that the compiler cannot take apart.
+  Value advanceByRows(Value pointer, Value index, Value stride);
   Value callPure(llvm::StringRef intrinsic, llvm::ArrayRef<Value> operands);
   /// Saturates, and turns NaN into 0.
   Value toInteger(Value value, mlir::Type type);

@@ -23,10 +23,16 @@ StringRef intrinsicOf(Operation *op) {
       .Case([](math::FloorOp) { return "llvm.floor"; })
       .Case([](math::CeilOp) { return "llvm.ceil"; })
       .Case([](math::RoundEvenOp) { return "llvm.roundeven"; })
+      .Case([](PermuteBytesOp) { return "llvm.nvvm.prmt"; })
       .Default(StringRef());
 }
 
 bool isE4m3(Value value) { return isa<Float8E4M3FNType>(elementOf(value)); }
+
+bool areComplements(Value a, Value b) {
+  const std::optional<int64_t> first = getConstantIntValue(a);
+  return first && getConstantIntValue(b) == ~*first;
+}
 
 } // namespace
 
@@ -104,6 +110,10 @@ LogicalResult RoleLowering::lowerElementwise(Operation *op) {
       if (auto masked = operands[0].getDefiningOp<arith::AndIOp>();
           masked && getConstantIntValue(masked.getRhs()))
         return emit.maskThen(masked.getLhs(), masked.getRhs(), operands[1], isa<arith::XOrIOp>(op));
+    if (isa<arith::OrIOp>(op) && type.isInteger(32))
+      if (auto a = operands[0].getDefiningOp<arith::AndIOp>(), b = operands[1].getDefiningOp<arith::AndIOp>();
+          a && b && areComplements(a.getRhs(), b.getRhs()))
+        return emit.selectBits(a.getRhs(), a.getLhs(), b.getLhs());
     if (isa<arith::FloorDivSIOp>(op))
       return floorDivide(operands[0], operands[1]);
     if (isa<arith::FPToSIOp>(op))

@@ -16,6 +16,7 @@ void addKernelPasses(OpPassManager &passes) {
   passes.addPass(createChooseCopies());
   passes.addPass(createSpecializeRoles());
   passes.addPass(createAssignLayouts());
+  passes.addPass(createSinkIntoBranches());
   passes.addPass(createLimitWork());
   passes.addPass(createPlaceWaits());
   passes.addPass(createOverlapSteps());

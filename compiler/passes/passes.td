@@ -39,6 +39,14 @@ def AssignLayouts : KernelPass<"assign-layouts", "Specialized"> {
   }];
 }
 
+def SinkIntoBranches : KernelPass<"sink-into-branches", "LaidOut"> {
+  let summary = "Keep what only a branch needs out of the registers of a loop before it";
+  let description = [{
+    Where a branch follows a loop, moves the arithmetic and the loads that only the branch uses into it. A load
+    does not move past a store or an atomic.
+  }];
+}
+
 def LimitWork : KernelPass<"limit-work", "LaidOut"> {
   let summary = "Refuse a kernel that would take long to compile";
   let description = [{

@@ -18,7 +18,10 @@ enum class Quantization : std::uint8_t {
   Fp8W8A16,
   Int8W8A16,
   Int4W4A16,
-  Mxfp4W4A16
+  Mxfp4W4A16,
+  Nvfp4W4A16,
+  Mxfp4W4A8,
+  Int4W4A8
 };
 
 /// One call of a Mixture-of-Experts layer. Names and meanings are those of vLLM's `fused_experts`.
@@ -45,7 +48,9 @@ struct MoeArguments {
   bool perChannelQuant = false;
   /// Rows and columns of weights per scale. 0 rows mean groups of columns in each row.
   std::optional<std::array<int, 2>> blockShape;
-  std::optional<Tensor> w1Scale, w2Scale; ///< f32, bf16 or f16; or u8 for E8M0.
+  std::optional<Tensor> w1Scale, w2Scale; ///< f32, bf16 or f16; u8 for E8M0; e4m3 for NVFP4.
+  /// NVFP4's factors on whole matrices, f32: [E], or for `w1` [E, 2] with the gate's first.
+  std::optional<Tensor> w1GlobalScale, w2GlobalScale;
   std::optional<Tensor> w1Zp, w2Zp;       ///< Zero points of unsigned weights.
   std::optional<Tensor> a1Scale, a2Scale; ///< One static scale for each product's activations.
   std::optional<Tensor> a1qScale;         ///< The scales that `hiddenStates` was quantised with.

@@ -11,9 +11,18 @@
 namespace moejit::runtime {
 namespace {
 
-constexpr std::array<std::string_view, 10> kNames{
-    "silu",       "gelu",        "gelu_tanh",   "swigluoai",        "swigluoai_uninterleave",
-    "swiglustep", "silu_no_mul", "gelu_no_mul", "gelu_tanh_no_mul", "relu2_no_mul"};
+constexpr std::array<std::string_view, 12> kNames{"silu",
+                                                  "gelu",
+                                                  "gelu_tanh",
+                                                  "relu2",
+                                                  "situ",
+                                                  "swigluoai",
+                                                  "swigluoai_uninterleave",
+                                                  "swiglustep",
+                                                  "silu_no_mul",
+                                                  "gelu_no_mul",
+                                                  "gelu_tanh_no_mul",
+                                                  "relu2_no_mul"};
 
 /// What these give would depend on the tile. `max(x, 0)` is an easy slip for `maximum(x, 0.0)`.
 void refuseMixing(const compiler::Node &node) {
@@ -66,7 +75,7 @@ Activation activationOf(const std::string &text, std::optional<double> alpha, st
     refuse(R"(activation must be one of {}, or a `def activation`, but is "{:.80}")", fmt::join(kNames, ", "),
            text);
 
-  const bool oai = text.starts_with("swigluoai"), step = text == "swiglustep";
+  const bool oai = text.starts_with("swigluoai"), step = text == "swiglustep", situ = text == "situ";
   auto set = [&](const char *name, std::optional<double> given, bool applies, double &value,
                  double unlessGiven) {
     if (given && !applies)
@@ -79,8 +88,14 @@ Activation activationOf(const std::string &text, std::optional<double> alpha, st
   const bool gptOss = text == "swigluoai";
   if (oai && !gptOss && !limit)
     refuse("gemm1_clamp_limit is missing: the activation {} needs it", text);
-  set("gemm1_alpha", alpha, oai, activation.alpha, gptOss ? 1.702 : 1);
-  set("gemm1_beta", beta, oai, activation.beta, gptOss ? 1 : 0);
+  // vLLM has no default for the gate's cap, and SGLang's is not transformers'.
+  if (situ && !alpha)
+    refuse("gemm1_alpha is missing: the activation situ needs it");
+  for (const auto &[name, cap] : {std::pair("gemm1_alpha", alpha), {"gemm1_beta", beta}})
+    if (situ && cap && (*cap <= 0 || std::isinf(*cap)))
+      refuse("{} must be positive and finite for the activation situ, but is {}", name, *cap);
+  set("gemm1_alpha", alpha, oai || situ, activation.alpha, gptOss ? 1.702 : 1);
+  set("gemm1_beta", beta, oai || situ, activation.beta, gptOss ? 1 : 0);
   set("gemm1_clamp_limit", limit, oai || step || text == "silu", activation.limit,
       gptOss || step ? 7 : activation.limit);
   if (activation.limit <= 0)

@@ -43,6 +43,8 @@ inline constexpr auto kCallTensors = std::to_array<CallTensor>({
     {"w2_bias", &MoeArguments::w2Bias},
     {"w1_scale", &MoeArguments::w1Scale},
     {"w2_scale", &MoeArguments::w2Scale},
+    {"w1_global_scale", &MoeArguments::w1GlobalScale},
+    {"w2_global_scale", &MoeArguments::w2GlobalScale},
     {"w1_zp", &MoeArguments::w1Zp},
     {"w2_zp", &MoeArguments::w2Zp},
     {"a1_scale", &MoeArguments::a1Scale},

@@ -32,8 +32,9 @@ struct Format {
   std::string_view encoding = {};   ///< The templates' name for what a weight's bits mean.
   /// The encoding of weights that arrive as U8 although `stored` is I8. Empty if they may not.
   std::string_view unsignedEncoding = {};
-  bool floats = false;     ///< Whether the weights are floating-point numbers.
-  bool zeroPoints = false; ///< Whether the weights may have zero points, if they are unsigned.
+  bool floats = false;       ///< Whether the weights are floating-point numbers.
+  bool zeroPoints = false;   ///< Whether the weights may have zero points, if they are unsigned.
+  bool globalScales = false; ///< Whether each matrix has a factor of its own, beside its groups' scales.
 
   /// What activations are quantised to. None if they stay in 16 bits.
   std::optional<DType> quantizedActivations = {};
@@ -50,6 +51,8 @@ struct Format {
   Servers servers = {};
 
   bool quantizesActivations() const { return quantizedActivations.has_value(); }
+  bool isW8A8() const { return quantizesActivations() && bits == 8; }
+  bool isW4A8() const { return quantizesActivations() && bits == 4; }
 };
 
 /// Every format but the unquantised one, in the order of `Quantization`.

@@ -10,16 +10,17 @@ namespace {
 
 using enum Quantization;
 
-constexpr std::int64_t kUnit = 8; // Of 4-bit weights in a word, and of rows in a product.
+constexpr std::int64_t kUnit = 8;      // Of 4-bit weights in a word, and of rows in a product.
+constexpr std::int64_t kFp8Depth = 32; // The fewest columns that the tensor cores sum over in FP8.
 
 Constant orNothing(std::optional<DType> dtype) { return dtype ? Constant(*dtype) : Constant(""); }
 
 } // namespace
 
-bool Layer::dequantizes() const {
-  if (format().quantizesActivations())
-    return blockColumns != 0 && blockColumns != 32 && blockColumns != 64 && blockColumns != 128;
-  return quantization != None;
+bool Layer::quantizes() const {
+  if (format().isW8A8())
+    return blockColumns == 0 || blockColumns == 32 || blockColumns == 64 || blockColumns == 128;
+  return format().quantizesActivations();
 }
 
 Scaling scalingOf(const Format &format, bool inBlocks, bool perChannel) {
@@ -27,7 +28,7 @@ Scaling scalingOf(const Format &format, bool inBlocks, bool perChannel) {
     return Scaling::None;
   if (inBlocks)
     return Scaling::Block;
-  return perChannel || !format.quantizesActivations() ? Scaling::Channel : Scaling::Tensor;
+  return perChannel || !format.isW8A8() ? Scaling::Channel : Scaling::Tensor;
 }
 
 void checkLayer(const Layer &layer) {
@@ -51,13 +52,16 @@ void checkLayer(const Layer &layer) {
   if (const std::int64_t group = layer.format().fixedGroup;
       group > 0 && (layer.blockRows != 1 || layer.blockColumns != group))
     refuse("block_shape must be [1, {}] for {}, or left out", group, layer.format().name);
-  if (layer.powerOfTwoScales && layer.format().quantizesActivations() && layer.dequantizes())
+  if (layer.format().isW4A8() && layer.blockColumns % kFp8Depth != 0)
+    refuse("block_shape must have a multiple of {} columns for {}, but has {}", kFp8Depth,
+           layer.format().name, layer.blockColumns);
+  if (layer.powerOfTwoScales && layer.format().isW8A8() && !layer.quantizes())
     refuse("power_of_two_scales cannot go with blocks of {} columns, whose activations stay in 16 bits",
            layer.blockColumns);
   if (layer.powerOfTwoScales &&
       (!layer.quantizes() || (layer.staticInputScale && layer.staticIntermediateScale)))
     refuse("power_of_two_scales needs activations that are quantised dynamically, but this layer has none");
-  if (layer.input != Input::Plain && !layer.quantizes())
+  if (layer.input != Input::Plain && (!layer.quantizes() || layer.dequantizes()))
     refuse(
         "hidden_states can be quantised only for W8A8 weights, in blocks of 32, 64 or 128 columns if in any");
 }
@@ -72,6 +76,7 @@ Parameters parametersOf(const Layer &layer) {
           {"WEIGHT_TYPE", asSigned(layer.weights())},
           {"WEIGHT_BITS", layer.weightBits()},
           {"ENCODING", std::string(layer.dequantizes() ? layer.encoding() : "")},
+          {"OPERAND", layer.operands()},
           {"W1_ALIGNMENT", layer.w1Alignment},
           {"W2_ALIGNMENT", layer.w2Alignment},
           {"SCALE_ALIGNMENT", layer.scaleAlignment},
@@ -81,6 +86,7 @@ Parameters parametersOf(const Layer &layer) {
           {"SCALE_COLUMNS", layer.blockColumns},
           {"SCALE_TYPE", asSigned(layer.scales)},
           {"STRIDED_SCALES", layer.stridedScales},
+          {"GLOBAL_SCALES", layer.format().globalScales},
           {"ZERO_POINTS", layer.zeroPoints},
           {"STATIC_INPUT_SCALE", layer.staticInputScale},
           {"STATIC_INTERMEDIATE_SCALE", layer.staticIntermediateScale},

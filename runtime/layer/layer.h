@@ -54,15 +54,15 @@ struct Layer {
     return unsignedWeights ? format().unsignedEncoding : format().encoding;
   }
   bool takesZeroPoints() const { return format().zeroPoints && weights() == DType::U8; }
-  /// Whether the weights become 16 bits wide before they are multiplied. So do those of W8A8 in blocks that
-  /// do not suit the tensor cores.
-  bool dequantizes() const;
-  /// Whether the activations become 8 bits wide.
-  bool quantizes() const { return quantization != Quantization::None && !dequantizes(); }
+  /// Whether the activations become 8 bits wide. Those of W8A8 do not if its blocks do not suit the tensor
+  /// cores.
+  bool quantizes() const;
   /// The dtype that the tensor cores get.
   DType operands() const {
-    return dequantizes() ? activations : format().quantizedActivations.value_or(activations);
+    return quantizes() ? format().quantizedActivations.value_or(activations) : activations;
   }
+  /// Whether the weights are narrower than `operands`, and are widened before they are multiplied.
+  bool dequantizes() const { return weightBits() < 8L * sizeOf(operands()); }
   std::int64_t weightsPerExpert() const { return (activation.halves + 1) * hidden * intermediate; }
   /// Whether its code is for another architecture than its GPU's.
   bool isForced() const { return target->host != compiler::targetNamed(target->name).chip; }
@@ -75,8 +75,6 @@ Scaling scalingOf(const Format &format, bool inBlocks, bool perChannel);
 /// vLLM's name, such as "fp8_w8a8". Empty for none.
 inline std::string_view nameOf(Quantization quantization) { return formatFor(quantization).name; }
 using moejit::nameOf;
-
-inline bool isW8A8(Quantization quantization) { return formatFor(quantization).quantizesActivations(); }
 
 /// Throws ArgumentError unless the templates can run a layer of these sizes and formats.
 void checkLayer(const Layer &layer);

@@ -77,6 +77,18 @@ Tensor byBlock(const Layer &layer, const std::optional<Tensor> &given, std::int6
   return blocks;
 }
 
+/// A global scale for each half of each expert. The halves may share one.
+Tensor byHalf(const std::optional<Tensor> &given, std::int64_t halves) {
+  if (!given)
+    return {};
+  const bool shared = given->rank == 1 || given->shape[1] == 1;
+  return view(*given, {given->shape[0], halves, 1}, {given->strides[0], shared ? 0 : given->strides[1], 1});
+}
+
+Tensor byRuns(const Tensor &matrix, std::int64_t run) {
+  return view(matrix, {matrix.shape[0], matrix.shape[1] / run, run}, {matrix.strides[0], run, 1});
+}
+
 } // namespace
 
 Operands::Operands(const Layer &layer, const LayerConstants &constants, const MoeArguments &arguments,
@@ -112,6 +124,7 @@ void Operands::viewWeights(const Layer &layer, const MoeArguments &arguments) {
       layer, view(w1, {experts, width / 8, halves, 8, w1.shape[2]}, {w1.strides[0], 8 * row, half, row, 1}));
   w1Halves = view(w1, {experts, halves, width, w1.shape[2]}, {w1.strides[0], half, row, 1});
   w1Scale = byBlock(layer, arguments.w1Scale, halves * width);
+  w1GlobalScale = byHalf(arguments.w1GlobalScale, halves);
   w1Zero = byBlock(layer, arguments.w1Zp, halves * width);
   if (const auto &bias = arguments.w1Bias)
     w1Bias = interleaved ? view(*bias, {experts, width, 2}, {bias->strides[0], 2, 1})
@@ -120,6 +133,7 @@ void Operands::viewWeights(const Layer &layer, const MoeArguments &arguments) {
   w2ByRow = swapFirstAxes(arguments.w2);
   w2Scale = byBlock(layer, arguments.w2Scale, layer.hidden);
   w2ScaleByRow = swapFirstAxes(w2Scale);
+  w2GlobalScale = byHalf(arguments.w2GlobalScale, 1);
   w2Zero = byBlock(layer, arguments.w2Zp, layer.hidden);
   w2Bias = arguments.w2Bias.value_or(Tensor());
 }
@@ -147,6 +161,11 @@ void Operands::divide(const Layer &layer, const LayerConstants &constants, void 
                   : buffer(offsets.hPrepared, layer.operands(), {count, roundUp(width, constants.chunk)});
   hScale = buffer(offsets.hScale, DType::F32, {count, groupsIn(width, constants.intermediateGroup)});
   y = layer.topk > 1 ? buffer(offsets.y, layer.activations, {count, hidden}) : out;
+  if (layer.dequantizes()) {
+    xByFours = byRuns(x, 4);
+    hByFours = byRuns(h, 4);
+    hPreparedByEights = byRuns(hPrepared, 8);
+  }
 }
 
 std::size_t workspaceBytes(const Layer &layer, std::int64_t tokens) {

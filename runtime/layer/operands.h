@@ -13,12 +13,14 @@ struct Operands {
 
   std::int64_t tokens;
   Tensor x, out, ids, routerWeights, expertMap;
-  Tensor w1Paired, w1Halves, w1Scale, w1Zero, w1Bias;
-  Tensor w2, w2Scale, w2Zero, w2Bias, w2ByRow, w2ScaleByRow;
+  Tensor w1Paired, w1Halves, w1Scale, w1GlobalScale, w1Zero, w1Bias;
+  Tensor w2, w2Scale, w2GlobalScale, w2Zero, w2Bias, w2ByRow, w2ScaleByRow;
   Tensor xStatic, hStatic;
   Tensor xPrepared, xScale; ///< As the tensor cores get it, which may be `x` itself.
   Tensor tiles, routes;
   Tensor h, hPrepared, hScale;
+  /// `x`, `h` and `hPrepared` with their columns in runs, for the kernels that shuffle those.
+  Tensor xByFours, hByFours, hPreparedByEights;
   Tensor y; ///< A row per route. With one route per token it is `out`.
 
 private:

@@ -11,16 +11,19 @@ using enum Quantization;
 
 void refuseUnused(const MoeArguments &arguments, const Layer &layer) {
   const bool scaled = layer.quantization != None, offset = layer.takesZeroPoints();
-  const bool quantized = layer.format().quantizesActivations();
-  for (const auto &[name, given, used] : {std::tuple("w1_scale", arguments.w1Scale.has_value(), scaled),
-                                          {"w2_scale", arguments.w2Scale.has_value(), scaled},
-                                          {"per_channel_quant", arguments.perChannelQuant, scaled},
-                                          {"block_shape", arguments.blockShape.has_value(), scaled},
-                                          {"w1_zp", arguments.w1Zp.has_value(), offset},
-                                          {"w2_zp", arguments.w2Zp.has_value(), offset},
-                                          {"a1_scale", arguments.a1Scale.has_value(), quantized},
-                                          {"a2_scale", arguments.a2Scale.has_value(), quantized},
-                                          {"a1q_scale", arguments.a1qScale.has_value(), quantized}})
+  const bool quantized = layer.format().quantizesActivations(), global = layer.format().globalScales;
+  for (const auto &[name, given, used] :
+       {std::tuple("w1_scale", arguments.w1Scale.has_value(), scaled),
+        {"w2_scale", arguments.w2Scale.has_value(), scaled},
+        {"w1_global_scale", arguments.w1GlobalScale.has_value(), global},
+        {"w2_global_scale", arguments.w2GlobalScale.has_value(), global},
+        {"per_channel_quant", arguments.perChannelQuant, scaled},
+        {"block_shape", arguments.blockShape.has_value(), scaled},
+        {"w1_zp", arguments.w1Zp.has_value(), offset},
+        {"w2_zp", arguments.w2Zp.has_value(), offset},
+        {"a1_scale", arguments.a1Scale.has_value(), quantized},
+        {"a2_scale", arguments.a2Scale.has_value(), quantized},
+        {"a1q_scale", arguments.a1qScale.has_value(), layer.format().isW8A8()}})
     if (given && !used)
       refuse("{} does not go with {} weights of {}", name,
              scaled ? nameOf(layer.quantization) : "unquantised", nameOf(arguments.w1.dtype));
@@ -40,7 +43,7 @@ std::optional<std::array<std::int64_t, 2>> scaleBlockOf(const MoeArguments &argu
     refuse("per_channel_quant cannot go with {}", arguments.blockShape ? "block_shape" : format.name);
   if (arguments.blockShape) {
     const auto [rows, columns] = *arguments.blockShape;
-    return {{rows == 0 && !format.quantizesActivations() ? 1 : rows, columns}};
+    return {{rows == 0 && !format.isW8A8() ? 1 : rows, columns}};
   }
   if (format.fixedGroup > 0)
     return {{1, format.fixedGroup}};
@@ -88,6 +91,17 @@ void checkWeightScale(std::string_view name, const Tensor &scale, const Layer &l
         name, experts, rows, describe(scale), nameOf(layer.scales));
 }
 
+void checkGlobalScale(std::string_view name, const std::optional<Tensor> &scale, const Layer &layer,
+                      std::int64_t halves) {
+  if (!scale)
+    refuse("{} is missing: {} weights need it", name, nameOf(layer.quantization));
+  const std::int64_t experts = layer.experts;
+  if (scale->dtype != DType::F32 ||
+      !(hasShape(*scale, {experts}) || hasShape(*scale, {experts, 1}) || hasShape(*scale, {experts, halves})))
+    refuse("{} must be f32[{}]{}, but is {}", name, experts,
+           halves > 1 ? fmt::format(" or f32[{}, {}]", experts, halves) : "", describe(*scale));
+}
+
 void checkZeroPoints(std::string_view name, const std::optional<Tensor> &zeros, const Layer &layer,
                      std::int64_t rows, std::int64_t columns) {
   if (!zeros)
@@ -99,7 +113,7 @@ void checkZeroPoints(std::string_view name, const std::optional<Tensor> &zeros, 
 }
 
 void checkStaticScale(std::string_view name, const std::optional<Tensor> &scale, const Layer &layer) {
-  if (scale && layer.dequantizes())
+  if (scale && !layer.quantizes())
     refuse("{} cannot go with blocks of {} columns, whose activations stay in 16 bits", name,
            layer.blockColumns);
   if (scale && (scale->dtype != DType::F32 || elementCount(*scale) != 1))
@@ -128,6 +142,10 @@ void checkScales(const MoeArguments &arguments, const Layer &layer) {
   const std::int64_t rows = layer.activation.halves * layer.intermediate;
   checkWeightScale("w1_scale", *arguments.w1Scale, layer, rows, layer.hidden);
   checkWeightScale("w2_scale", *arguments.w2Scale, layer, layer.hidden, layer.intermediate);
+  if (layer.format().globalScales) {
+    checkGlobalScale("w1_global_scale", arguments.w1GlobalScale, layer, layer.activation.halves);
+    checkGlobalScale("w2_global_scale", arguments.w2GlobalScale, layer, 1);
+  }
   if (layer.zeroPoints) {
     checkZeroPoints("w1_zp", arguments.w1Zp, layer, rows, layer.hidden);
     checkZeroPoints("w2_zp", arguments.w2Zp, layer, layer.hidden, layer.intermediate);

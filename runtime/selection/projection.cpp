@@ -44,7 +44,7 @@ TritonConfig project(const Layer &layer, const Config &config) {
   entry.blockN = powerOfTwo(entry.blockN, 32, 256);
   entry.blockK = powerOfTwo(entry.blockK, 64, 256);
   // Triton reads one scale per step, and SGLang does not check that.
-  if (layer.blockRows > 1 || (layer.blockColumns > 0 && isW8A8(layer.quantization)))
+  if (layer.blockRows > 1 || (layer.blockColumns > 0 && layer.format().isW8A8()))
     entry.blockK =
         std::min(entry.blockK, std::max<std::int64_t>(layer.blockColumns & -layer.blockColumns, 16));
   // For few tokens, vLLM runs int4 in a CUDA kernel, whose step must be whole groups and divide the row.

@@ -7,15 +7,15 @@ namespace moejit::runtime {
 
 TableName TableName::of(const Layer &layer, std::string device) {
   const Format &format = layer.format();
-  // The servers do not name the groups of weights that meet 16-bit activations.
-  const bool blocks = format.quantizesActivations() || layer.blockRows > 1;
+  // The servers do not name the groups of weights that are dequantised.
+  const bool blocks = format.isW8A8() || layer.blockRows > 1;
   return {layer.experts,
           layer.intermediate,
           std::move(device),
           std::string(format.servers.namedBy == NamedBy::Neither ? "" : format.name),
           blocks ? layer.blockRows : 0,
           blocks ? layer.blockColumns : 0,
-          layer.scaling == Scaling::Channel && format.quantizesActivations()};
+          layer.scaling == Scaling::Channel && format.isW8A8()};
 }
 
 std::optional<TableName> TableName::parse(const std::string &file) {

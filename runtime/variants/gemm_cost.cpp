@@ -31,7 +31,8 @@ GemmCost::GemmCost(const Problem &problem, const Tiling &tiling, Activations act
                    double blockK)
     : problem(problem), tiling(tiling), activations(activations), isFirst(activations == Activations::Input),
       quantizesInput(isFirst && tiling.quantizes > 0), dequantizes(problem.layer.dequantizes()),
-      weightRows(weightRows), depth(isFirst ? problem.hidden : problem.intermediate), blockK(blockK),
+      isW4A8(problem.layer.format().isW4A8()), weightRows(weightRows),
+      depth(isFirst ? problem.hidden : problem.intermediate), blockK(blockK),
       weightGroup(dequantizes ? 0 : problem.layer.blockColumns),
       activationGroup(activationGroupOf(problem, tiling, isFirst)),
       group(real(std::gcd(weightGroup, activationGroup))), tall(tiling.swap > 0 ? weightRows : tiling.blockM),
@@ -47,14 +48,27 @@ bool GemmCost::mayRun() const {
   for (const double size : {real(weightGroup), real(activationGroup)})
     if (size > 0 && blockK < depth && !divides(size, blockK) && !divides(blockK, size))
       return false;
-  const double inFlight = group > 0 ? tiling.overlap * smallestPiece / weightRows : 0;
+  const double inFlight = isW4A8 ? 1 : group > 0 ? tiling.overlap * smallestPiece / weightRows : 0;
   return accumulators * (1 + inFlight) < (mostAccumulators(tiling) + 1) * tiling.warpgroups &&
          std::max(tiling.stages, 1.0) * operandBytesPerStage() * tiling.blocksPerSm <=
              real(problem.layer.target->sharedBytesPerBlock(1));
 }
 
 bool GemmCost::isLongSum() const {
-  return problem.constants.longestSum > 0 && group == 0 && depth > real(problem.constants.longestSum);
+  return problem.constants.longestSum > 0 && group == 0 && !isW4A8 &&
+         depth > real(problem.constants.longestSum);
+}
+
+/// W4A8 scales each step's product, or each group's where a group's scale cannot go into its weights.
+double GemmCost::scaledProducts(bool atEveryStep) const {
+  const Layer &layer = problem.layer;
+  if (isW4A8 && !layer.format().floats)
+    return std::ceil(depth / real(std::gcd(layer.blockColumns, static_cast<std::int64_t>(blockK))));
+  if (group > 0)
+    return std::ceil(depth / std::min(group, blockK));
+  if (atEveryStep || isW4A8)
+    return std::ceil(depth / blockK);
+  return isLongSum() ? std::ceil(depth / real(problem.constants.longestSum)) : 0;
 }
 
 /// The compiler or the assembler then widens both operands.
@@ -97,11 +111,12 @@ bool GemmCost::copiesTakeTooManyRegisters() const {
 }
 
 bool GemmCost::maySpill() const {
-  double needed = accumulators;
-  if (problem.layer.quantizes() && isFirst && tiling.swap > 0) // The epilogue holds the tokens' scales.
+  double needed = accumulators * (isW4A8 ? 2 : 1);
+  if (problem.layer.quantizes() && !isW4A8 && isFirst &&
+      tiling.swap > 0) // The epilogue holds the tokens' scales.
     needed += tiling.warpgroups * 8;
   if (dequantizes) // The weights wait in registers until their step ends.
-    needed += weightRows * std::min(blockK, real(2 * problem.constants.chunk)) / 256;
+    needed += weightRows * std::min(blockK, real(2 * problem.constants.chunk)) * problem.operandBytes / 512;
   if (!problem.layer.target->wgmma) // So do fragments, and the assembler runs several scale groups at once.
     needed += tall / 64 * (isFp8Emulated() ? 12 : 4) + (group > 0 ? accumulators : 0);
   // Such a product is cut in two for the 128 registers that a thread of two blocks starts with.
@@ -150,10 +165,7 @@ double GemmCost::cycles() const {
   const Pieces cut = pieces();
   const double overlap = problem.layer.target->wgmma ? tiling.overlap : 1; // `mma.sync` is never in flight.
   const double tensor = tensorCycles(cut.count), steps = std::ceil(depth / blockK);
-  const double groups = group > 0         ? std::ceil(depth / std::min(group, blockK))
-                        : cut.atEveryStep ? steps
-                        : isLongSum()     ? std::ceil(depth / real(problem.constants.longestSum))
-                                          : 0;
+  const double groups = scaledProducts(cut.atEveryStep);
   const double drains = cut.atEveryStep ? std::max(steps, groups * cut.count / overlap)
                         : overlap > 1   ? std::max(1.0, groups)
                                         : steps;

@@ -39,6 +39,7 @@ private:
   };
 
   bool isLongSum() const;
+  double scaledProducts(bool atEveryStep) const;
   bool isFp8Emulated() const;
   /// Registers that a thread can spare for accumulators.
   double registerRoom() const;
@@ -53,7 +54,7 @@ private:
   const Problem &problem;
   const Tiling &tiling;
   Activations activations;
-  bool isFirst, quantizesInput, dequantizes;
+  bool isFirst, quantizesInput, dequantizes, isW4A8;
   double weightRows, depth, blockK;
   /// Columns per scale, or 0 for all: of each operand, and of their product.
   std::int64_t weightGroup, activationGroup;

@@ -6,21 +6,18 @@
 #include <fmt/format.h>
 
 namespace moejit::runtime {
-namespace {
-
-std::string rowPassOf(const Layer &layer) { return layer.dequantizes() ? "arrange" : "quantize"; }
-
-} // namespace
 
 Bindings usualBindings() {
   return {{"x.values", &Operands::xPrepared},
           {"x.scales", &Operands::xScale},
           {"w1.values", &Operands::w1Paired},
           {"w1.scales", &Operands::w1Scale},
+          {"w1.global_scales", &Operands::w1GlobalScale},
           {"w1.zeros", &Operands::w1Zero},
           {"w1.bias", &Operands::w1Bias},
           {"w2.values", &Operands::w2},
           {"w2.scales", &Operands::w2Scale},
+          {"w2.global_scales", &Operands::w2GlobalScale},
           {"w2.zeros", &Operands::w2Zero},
           {"w2.bias", &Operands::w2Bias},
           {"router_weights", &Operands::routerWeights},
@@ -30,6 +27,7 @@ Bindings usualBindings() {
           {"schedule.route_in_slot", &Operands::routes},
           {"h_static_scale", &Operands::hStatic},
           {"h.values", &Operands::hPrepared},
+          {"h.pieces", &Operands::hPreparedByEights},
           {"h.scales", &Operands::hScale},
           {"y", &Operands::y},
           {"y.per_route", &Operands::y},
@@ -51,8 +49,10 @@ std::shared_ptr<Program> programOf(const Layer &layer, const KernelConfig &kerne
 }
 
 Launch inputLaunch(const Layer &layer) {
-  return {programOf(layer, {rowPassOf(layer), {{"IS_INPUT", true}}}),
-          {{"source", &Operands::x},
+  const KernelConfig kernel =
+      layer.quantizes() ? KernelConfig{"quantize", {{"IS_INPUT", true}}} : KernelConfig{"arrange", {}};
+  return {programOf(layer, kernel),
+          {{"source", layer.format().isW4A8() ? &Operands::xByFours : &Operands::x},
            {"static_scale", &Operands::xStatic},
            {"routing.ids", &Operands::ids},
            {"routing.expert_map", &Operands::expertMap},
@@ -65,10 +65,10 @@ Launch inputLaunch(const Layer &layer) {
 
 Launch intermediateLaunch(const Layer &layer, bool followsSort) {
   const bool sparse = followsSort && layer.routedExperts() > layer.experts;
-  const KernelConfig kernel{rowPassOf(layer), {{"IS_INPUT", false}, {"SPARSE", sparse}}};
+  const KernelConfig kernel{"quantize", {{"IS_INPUT", false}, {"SPARSE", sparse}}};
   const auto rows = declarationsOf(layer, kernel).exported<std::int64_t>("rows_per_item");
   return {programOf(layer, kernel),
-          {{"source", &Operands::h},
+          {{"source", layer.format().isW4A8() ? &Operands::hByFours : &Operands::h},
            {"static_scale", &Operands::hStatic},
            {"tiles", &Operands::tiles},
            {"destination", &Operands::hPrepared},

@@ -19,6 +19,7 @@ FORMATS = {
     "block32": ("fp8_w8a8", 32, 32),
     "block16": ("fp8_w8a8", 16, 16),
     "block24x64": ("fp8_w8a8", 24, 64),
+    "mxfp8": ("fp8_w8a8", 1, 32),
     "int8_static": ("int8_w8a8", WHOLE, WHOLE),
     "int8_channel": ("int8_w8a8", 1, WHOLE),
     "int8_block": ("int8_w8a8", 128, 128),
@@ -33,6 +34,12 @@ FORMATS = {
     "int4_zp_f16": ("int4_w4a16", 0, 16),
     "mxfp4": ("mxfp4_w4a16", 0, 32),
     "mxfp4_f16": ("mxfp4_w4a16", 0, 32),
+    "nvfp4": ("nvfp4_w4a16", 0, 16),
+    "nvfp4_f16": ("nvfp4_w4a16", 0, 16),
+    "mxfp4_w4a8": ("mxfp4_w4a8", 0, 32),
+    "mxfp4_w4a8_static": ("mxfp4_w4a8", 0, 32),
+    "int4_w4a8": ("int4_w4a8", 0, 128),
+    "int4_w4a8_f16": ("int4_w4a8", 0, 32),
 }
 MODES = list(FORMATS)
 
@@ -40,6 +47,10 @@ MODES = list(FORMATS)
 def swiglu_oai(gate, up, alpha=1.702, beta=1, limit=7):
     gate = gate.clamp(max=limit)
     return (up.clamp(-limit, limit) + beta) * gate * (alpha * gate).sigmoid()
+
+
+def situ(gate, up, alpha, beta=None):
+    return alpha * (gate / alpha).tanh() * gate.sigmoid() * (up if beta is None else beta * (up / beta).tanh())
 
 
 CUSTOM = """
@@ -50,6 +61,8 @@ ACTIVATIONS = {
     "silu": lambda gate, up, limit=torch.inf: functional.silu(gate.clamp(max=limit)) * up.clamp(-limit, limit),
     "gelu": lambda gate, up: functional.gelu(gate) * up,
     "gelu_tanh": lambda gate, up: functional.gelu(gate, approximate="tanh") * up,
+    "relu2": lambda gate, up: gate.relu().square() * up,
+    "situ": situ,
     "swigluoai": swiglu_oai,
     "swigluoai_uninterleave": lambda gate, up, limit, alpha=1, beta=0: swiglu_oai(gate, up, alpha, beta, limit),
     "swiglustep": lambda gate, up, limit=7: functional.silu(gate).clamp(max=limit) * up.clamp(-limit, limit),
@@ -59,6 +72,15 @@ ACTIVATIONS = {
     "relu2_no_mul": lambda x: x.relu().square(),
     CUSTOM: lambda gate, up: 4 * (gate / 4).tanh() * gate.sigmoid() * (up + 0.5) + 0.125,
 }
+
+
+def format_of(layer):
+    """Such as "fp8_w8a8", or "" for unquantised weights."""
+    return next((name.removeprefix("use_") for name in layer if name.startswith("use_") and layer[name]), "")
+
+
+def exponents_of(scales):
+    return (scales.log2().round() + 127).to(torch.uint8)
 
 
 def spread(blocks, rows, columns, shape):
@@ -78,7 +100,7 @@ def unpack(packed, axis):
     return torch.stack([packed & 15, packed >> 4], axis + 1).flatten(axis, axis + 1).long()
 
 
-def make_weights(mode, name, shape, dtype):
+def make_weights(mode, name, shape, dtype, halves=1):
     size = shape[2] ** -0.5
     if FORMATS[mode] is None:
         return {name: (torch.randn(shape) * size).to(dtype)}
@@ -87,10 +109,13 @@ def make_weights(mode, name, shape, dtype):
     # Scales that differ widely make a wrong one show.
     scales = size * (0.4 + 1.2 * torch.rand(blocks))
     options = {f"use_{flag}": True}
-    if flag == "mxfp4_w4a16":
-        values, scales = pack(torch.randint(16, shape), 2), ((scales / 3).log2().round() + 127).to(torch.uint8)
+    if flag.startswith("mxfp4"):
+        values, scales = pack(torch.randint(16, shape), 2), exponents_of(scales / 3)
+    elif flag.startswith("nvfp4"):
+        values, scales = pack(torch.randint(16, shape), 2), (scales * 256 / size).to(FP8)
+        options[f"{name}_global_scale"] = (0.5 + torch.rand(shape[0], halves)).squeeze(1) * size / 768
     elif rows == 0:
-        top = 16 if flag == "int4_w4a16" else 256
+        top = 16 if flag.startswith("int4") else 256
         stored = pack if top == 16 else lambda codes, _: codes.to(torch.uint8)
         values, scales = stored(torch.randint(top, shape), 2), (scales * 3 / top).to(dtype)
         options |= {f"{name}_zp": stored(torch.randint(top, blocks), 1)} if "zp" in mode else {}
@@ -98,11 +123,12 @@ def make_weights(mode, name, shape, dtype):
         values = torch.randn(shape) * 64
         values = values.clamp(-448, 448).to(FP8) if flag.startswith("fp8") else values.round().clamp(-128, 127).char()
         scales = (scales / 64).to(dtype if mode == "int8_weights_f16" else torch.float32)
+        scales = exponents_of(scales) if mode == "mxfp8" else scales
     if rows == WHOLE or (columns == WHOLE and flag.endswith("a16")):
         scales = scales.flatten(1).squeeze(1)
     elif columns == WHOLE:
         options["per_channel_quant"] = True
-    elif flag != "mxfp4_w4a16":
+    elif "fp4" not in flag:
         options["block_shape"] = [rows, columns]
     return options | {name: values, f"{name}_scale": scales}
 
@@ -119,7 +145,7 @@ def make_layer(mode, device, tokens, experts=4, topk=2, hidden=256, intermediate
     }
     halves = 1 if options.get("activation", "").endswith("_no_mul") else 2
     for name, rows, columns in (("w1", halves * intermediate, hidden), ("w2", hidden, intermediate)):
-        layer |= make_weights(mode, name, (experts, rows, columns), dtype)
+        layer |= make_weights(mode, name, (experts, rows, columns), dtype, halves if name == "w1" else 1)
         if bias:
             layer[f"{name}_bias"] = torch.randn(experts, rows).to(dtype if bias is True else bias) / 2
     if mode.endswith("static"):
@@ -138,17 +164,27 @@ def with_quantized_input(layer, group):
 
 
 def dequantized(layer, name):
+    values = scaled_by_block(layer, name)
+    if (factors := layer.get(f"{name}_global_scale")) is None:
+        return values
+    factors = factors.double().view(len(factors), -1)
+    repeats = values.size(1) // factors.size(1)
+    by_row = factors.repeat(1, repeats) if layer.get("activation") == "swigluoai" else factors.repeat_interleave(repeats, 1)
+    return values * by_row[:, :, None]
+
+
+def scaled_by_block(layer, name):
     values, scales = layer[name], layer.get(f"{name}_scale")
     if scales is None:
         return values.double()
-    rows, columns = layer.get("block_shape", (1, 32))
+    rows, columns = layer.get("block_shape", (1, 16 if "use_nvfp4_w4a16" in layer else 32))
     zeros = layer.get(f"{name}_zp")
     scales = 2 ** (scales.double() - 127) if scales.dtype == torch.uint8 else scales
-    if layer.get("use_mxfp4_w4a16"):
+    if "fp4" in format_of(layer):
         values = E2M1.to(values.device)[unpack(values.view(torch.uint8), 2)]
     elif "block_shape" not in layer:
         return values.double() * scales.double().view(scales.size(0), -1, 1)
-    elif layer.get("use_int4_w4a16"):
+    elif "int4" in format_of(layer):
         values = unpack(values, 2)
         values = values - (8 if zeros is None else spread(unpack(zeros, 1), 1, columns, values.shape))
     elif values.dtype == torch.uint8:
@@ -198,7 +234,7 @@ def assert_right(result, layer):
     bound = 0.008 if result.dtype == torch.bfloat16 else 0.001
     # Weights that are scaled in 16 bits are rounded once more, as in vLLM.
     bound *= 1.5 if any(name.endswith("a16") for name in layer) else 1
-    bound = 0.1 if layer.get("use_fp8_w8a8") else 0.05 if layer.get("use_int8_w8a8") else bound
+    bound = 0.1 if format_of(layer).endswith(("fp8_w8a8", "w4a8")) else 0.05 if layer.get("use_int8_w8a8") else bound
     miss, size = (result.double() - truth).norm(dim=1), truth.norm(dim=1)
     assert (miss <= bound * size).all(), f"worst token is off by {(miss / size).max():.4f}"
     assert miss.norm() <= 0.7 * bound * size.norm()

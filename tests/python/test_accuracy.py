@@ -8,6 +8,7 @@ from layers import FORMATS, FP8, assert_right, dequantized, make_layer
 import moejit
 
 SIZES = pytest.mark.parametrize("tokens", [2, 150])
+BLOCK_SCALED = ["nvfp4", "mxfp8", "mxfp4_w4a8", "int4_w4a8"]
 
 
 def with_outliers(layer, count):
@@ -24,7 +25,9 @@ def of_one_sign(mode, device, tokens, **sizes):
 
 
 @SIZES
-@pytest.mark.parametrize("mode", ["int8_block", "int8_channel", "int8_static", "block128", "block32", "channel"])
+@pytest.mark.parametrize(
+    "mode", ["int8_block", "int8_channel", "int8_static", "block128", "block32", "channel", *BLOCK_SCALED]
+)
 def test_outlier_channels(mode, tokens, device):
     layer = with_outliers(make_layer(mode, device, max(tokens, 16), 2, 1, hidden=1024, intermediate=256), 4)
     assert_accurate(in_batches(moejit.fused_experts, layer, tokens), layer)
@@ -57,7 +60,7 @@ def test_outliers_in_the_intermediate(tokens, device):
 
 
 @SIZES
-@pytest.mark.parametrize("mode", ["channel", "tensor", "block128", "block16", "int8_block", "int4", "bf16"])
+@pytest.mark.parametrize("mode", ["channel", "tensor", "block128", "block16", "int8_block", "int4", "bf16", *BLOCK_SCALED])
 def test_products_of_one_sign(mode, tokens, device):
     layer = of_one_sign(mode, device, max(tokens, 16), experts=2, topk=1, hidden=1280, intermediate=128)
     assert_accurate(in_batches(moejit.fused_experts, layer, tokens), layer)
@@ -74,7 +77,7 @@ GROUPED = ["mxfp4", "mxfp4_f16", "block16", "block128", "fp8_weights_f16", "int4
 
 
 @SIZES
-@pytest.mark.parametrize("mode", GROUPED)
+@pytest.mark.parametrize("mode", [*GROUPED, "nvfp4", "nvfp4_f16", "mxfp4_w4a8"])
 def test_zero_weights_under_the_largest_scale(mode, tokens, device):
     layer = make_layer(mode, device, tokens, hidden=136, intermediate=128)
     flag, rows, _ = FORMATS[mode]
@@ -90,13 +93,13 @@ def test_zero_weights_under_the_largest_scale(mode, tokens, device):
 
 @SIZES
 @pytest.mark.parametrize("exponent", [-80, 80])
-@pytest.mark.parametrize("mode", ["mxfp4", "block16", "int4", "uint8"])
+@pytest.mark.parametrize("mode", ["mxfp4", "block16", "int4", "uint8", "mxfp4_w4a8", "int4_w4a8"])
 def test_a_scale_of_any_size_that_the_input_makes_up_for(mode, exponent, tokens, device):
     layer = make_layer(mode, device, tokens)
     usual = moejit.fused_experts(**layer)
     layer["hidden_states"] *= 2.0**-exponent
     scales = layer["w1_scale"]
-    layer["w1_scale"] = (scales.int() + exponent).byte() if mode == "mxfp4" else scales * 2.0**exponent
+    layer["w1_scale"] = (scales.int() + exponent).byte() if "mxfp4" in mode else scales * 2.0**exponent
     assert torch.equal(moejit.fused_experts(**layer), usual)
 
 
@@ -112,11 +115,13 @@ def test_f16_weights_are_rounded_once_whatever_their_scale(mode, codes, scale, d
 
 @SIZES
 @pytest.mark.parametrize("name", ["w1", "w2"])
-@pytest.mark.parametrize("mode", ["fp8_weights", "fp8_weights_f16", "block16", "channel", "mxfp4", "mxfp4_f16"])
+@pytest.mark.parametrize(
+    "mode", ["fp8_weights", "fp8_weights_f16", "block16", "channel", "mxfp4", "mxfp4_f16", "nvfp4", "mxfp4_w4a8"]
+)
 def test_a_nan_weight_reaches_the_tokens_of_its_expert(mode, name, tokens, device):
     layer = make_layer(mode, device, tokens, topk=1)
     expert = layer["topk_ids"][0, 0]
-    layer[f"{name}_scale" if "mxfp4" in mode else name].view(torch.uint8)[expert, 3, 1] = 255
+    layer[f"{name}_scale" if "fp4" in mode else name].view(torch.uint8)[expert, 3, 1] = 255
     spoilt = moejit.fused_experts(**layer).isnan()[:, 3]
     assert torch.equal(spoilt, layer["topk_ids"][:, 0] == expert)
 

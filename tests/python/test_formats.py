@@ -25,7 +25,8 @@ def short(value):
 
 
 def options_for(activation):
-    return {"activation": activation} | ({"gemm1_clamp_limit": 7} if activation == "swigluoai_uninterleave" else {})
+    required = {"swigluoai_uninterleave": {"gemm1_clamp_limit": 7}, "situ": {"gemm1_alpha": 4}}
+    return {"activation": activation} | required.get(activation, {})
 
 
 @pytest.mark.parametrize("tokens", [1, 40])
@@ -41,6 +42,8 @@ def test_every_activation_with_biases(activation, tokens, device):
     [
         ("silu", {"gemm1_clamp_limit": 0.5}),
         ("swiglustep", {"gemm1_clamp_limit": 0.5}),
+        ("situ", {"gemm1_alpha": 0.5, "gemm1_beta": 0.75}),
+        ("situ", {"gemm1_alpha": 1e6, "gemm1_beta": 1e6}),
         ("swigluoai_uninterleave", {"gemm1_clamp_limit": 1.5}),
         ("swigluoai_uninterleave", {"gemm1_alpha": 0.7, "gemm1_beta": -2, "gemm1_clamp_limit": 1.5}),
     ],
@@ -76,7 +79,7 @@ def test_a_mistake_in_a_custom_activation_is_named(text, error, message):
         moejit.fused_experts(**make_layer("bf16", "cpu", 2), activation=text)
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(2 * len(MODES)))
 def test_drawn_shapes_modes_and_routings(seed, device):
     draw = random.Random(seed)
     mode, experts = MODES[seed % len(MODES)], draw.choice([1, 3, 7])
@@ -160,6 +163,13 @@ def test_weights_with_padded_strides(mode, padding, tokens, device):
         ("uint8_zp_f16", 384, 2, "swigluoai"),
         ("mxfp4", 160, 4, "swigluoai"),
         ("mxfp4", 96, 8, "silu"),
+        ("mxfp8", 160, 2, "silu"),
+        ("mxfp8", 128, 4, "silu"),
+        ("nvfp4", 160, 4, "silu"),
+        ("nvfp4", 96, 2, "swigluoai"),
+        ("nvfp4_f16", 96, 4, "relu2_no_mul"),
+        ("mxfp4_w4a8", 160, 4, "swigluoai"),
+        ("int4_w4a8", 384, 4, "silu"),
     ],
 )
 def test_tensor_parallel_ranks_sum_to_the_layer(mode, intermediate, ranks, activation, device):
@@ -181,6 +191,8 @@ def test_tensor_parallel_ranks_sum_to_the_layer(mode, intermediate, ranks, activ
         ("uint8", "--dtype=int8_w8a16 --group-size=64", 384, (2, 8)),
         ("mxfp4", "--dtype=mxfp4_w4a16", 96, (2, 3, 8)),
         ("mxfp4", "--dtype=mxfp4_w4a16", 360, (1, 2, 4)),
+        ("nvfp4", "--dtype=nvfp4_w4a16", 96, (2, 4)),
+        ("int4_w4a8", "--dtype=int4_w4a8", 384, (3, 4)),
     ],
 )
 def test_jit_tune_cuts_the_same_shard(mode, flags, intermediate, rank_counts):
@@ -222,7 +234,7 @@ def test_a_shard_refuses_a_quant_config_unless_it_is_none():
         moejit.shard_experts(0, 2, **layer, quant_config=SimpleNamespace())
 
 
-@pytest.mark.parametrize("mode", ["bf16", "block64", "int4"])
+@pytest.mark.parametrize("mode", ["bf16", "block64", "int4", "nvfp4", "mxfp4_w4a8"])
 def test_expert_parallel_ranks_sum_to_the_layer(mode, device):
     layer = make_layer(mode, device, 30, experts=6, topk=3, bias=True)
     total = 0
@@ -233,7 +245,7 @@ def test_expert_parallel_ranks_sum_to_the_layer(mode, device):
     assert_right(total.bfloat16(), layer)
 
 
-@pytest.mark.parametrize("mode", ["bf16", "tensor", "block32", "int4"])
+@pytest.mark.parametrize("mode", ["bf16", "tensor", "block32", "int4", "mxfp4_w4a8"])
 def test_batch_invariance(mode, device):
     layer = make_layer(mode, device, 300, hidden=128, intermediate=64, batch_invariant=True)
     layer["hidden_states"][298] *= 1000
@@ -252,6 +264,30 @@ def test_a_quant_config_stands_for_its_arguments():
     assert torch.equal(moejit.fused_experts(**rest, quant_config=config), moejit.fused_experts(**layer))
     with pytest.raises(moejit.ArgumentError, match="w1_bias cannot go with a quant_config"):
         moejit.fused_experts(**rest, quant_config=config, w1_bias=layer["w1_bias"])
-    config.weight_quant_dtype = "mxfp4"
-    with pytest.raises(moejit.ArgumentError, match="mxfp4 weights"):
+    config.weight_quant_dtype = "mxfp6_e3m2"
+    with pytest.raises(moejit.ArgumentError, match="mxfp6_e3m2 weights"):
         moejit.fused_experts(**rest, quant_config=config)
+
+
+@pytest.mark.parametrize(
+    ("mode", "attributes"),
+    [
+        ("nvfp4", {"weight_quant_dtype": "nvfp4", "use_nvfp4_w4a16": True}),
+        ("mxfp8", {"weight_quant_dtype": "mxfp8", "quant_dtype": "mxfp8"}),
+        ("mxfp4_w4a8", {"weight_quant_dtype": "mxfp4", "quant_dtype": "mxfp8"}),
+        ("mxfp4_w4a8", {"weight_quant_dtype": "mxfp4", "quant_dtype": FP8, "per_act_token_quant": True}),
+        ("int4_w4a8", {"weight_quant_dtype": "int4", "quant_dtype": FP8, "_w1": SimpleNamespace(shape=(1, 128))}),
+    ],
+)
+def test_a_quant_config_names_its_format_by_dtypes(mode, attributes):
+    layer = make_layer(mode, "cpu", 3)
+    config = SimpleNamespace(
+        **attributes,
+        use_fp8_w8a8=attributes.get("quant_dtype") == FP8,
+        w1_scale=layer["w1_scale"],
+        w2_scale=layer["w2_scale"],
+        g1_alphas=layer.get("w1_global_scale"),
+        g2_alphas=layer.get("w2_global_scale"),
+    )
+    tensors = [layer[name] for name in ("hidden_states", "w1", "w2", "topk_weights", "topk_ids")]
+    assert torch.equal(moejit.fused_experts(*tensors, quant_config=config), moejit.fused_experts(**layer))

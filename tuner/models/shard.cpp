@@ -72,8 +72,7 @@ Layer Shard::uncheckedLayer() const {
   if ((group > 0 || format.usualGroup > 0 || weights.zeroPoints) && !weights.blockShape) {
     layer.blockRows = 1;
     layer.blockColumns = group > 0 ? group : kWidestRow;
-    layer.scales =
-        format.fixedScaleType.value_or(format.quantizesActivations() ? DType::F32 : layer.activations);
+    layer.scales = format.fixedScaleType.value_or(format.isW8A8() ? DType::F32 : layer.activations);
     layer.unsignedWeights = !format.unsignedEncoding.empty();
     layer.zeroPoints = weights.zeroPoints;
   } else if (weights.blockShape) {

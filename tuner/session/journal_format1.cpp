@@ -49,7 +49,7 @@ void readFormat(const Settings &settings, Layer &layer) {
   const std::span<const Format> formats = quantizedFormats();
   const auto format = std::ranges::find_if(formats, [&](const Format &row) {
     return code.empty()
-               ? row.quantizesActivations() && row.stored == stored
+               ? row.isW8A8() && row.stored == stored
                : !row.quantizesActivations() && (row.encoding == code || row.unsignedEncoding == code);
   });
   if (format == formats.end())

@@ -12,13 +12,17 @@ namespace {
 
 using runtime::Activation;
 
-double curve(const Activation &activation, double x) {
+double softCapped(double x, double cap) { return cap > 0 ? cap * std::tanh(x / cap) : x; }
+
+double gateFunction(const Activation &activation, double x) {
   if (activation.name.starts_with("gelu_tanh"))
     return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
   if (activation.name.starts_with("gelu"))
     return x / 2 * std::erfc(-x / std::numbers::sqrt2);
-  return activation.name == "relu2_no_mul" ? std::pow(std::max(x, 0.0), 2)
-                                           : x / (1 + std::exp(-activation.alpha * x));
+  if (activation.name == "situ")
+    return softCapped(x, activation.alpha) / (1 + std::exp(-x));
+  return activation.name.starts_with("relu2") ? std::pow(std::max(x, 0.0), 2)
+                                              : x / (1 + std::exp(-activation.alpha * x));
 }
 
 std::vector<float> interpret(const Activation &activation, std::span<const float> results) {
@@ -48,12 +52,13 @@ std::vector<float> activate(const Activation &activation, std::span<const float>
   const double limit = activation.limit;
   for (size_t i = 0; i < hidden.size(); ++i) {
     const double gate = results[activation.interleaved() ? 2 * i : i];
-    double value = activation.name == "swiglustep" ? std::min(curve(activation, gate), limit)
-                                                   : curve(activation, std::min(gate, limit));
-    if (activation.halves == 2)
-      value *= std::clamp<double>(results[activation.interleaved() ? 2 * i + 1 : hidden.size() + i], -limit,
-                                  limit) +
-               activation.beta;
+    double value = activation.name == "swiglustep" ? std::min(gateFunction(activation, gate), limit)
+                                                   : gateFunction(activation, std::min(gate, limit));
+    if (activation.halves == 2) {
+      const double up = results[activation.interleaved() ? 2 * i + 1 : hidden.size() + i];
+      value *= activation.name == "situ" ? softCapped(up, activation.beta)
+                                         : std::clamp(up, -limit, limit) + activation.beta;
+    }
     hidden[i] = static_cast<float>(value);
   }
   return hidden;

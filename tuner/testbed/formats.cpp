@@ -29,6 +29,11 @@ Layer offset(Layer layer, bool zeroPoints) {
   return layer;
 }
 
+Layer withStaticScales(Layer layer) {
+  layer.staticInputScale = layer.staticIntermediateScale = true;
+  return layer;
+}
+
 using Cases = std::vector<std::pair<std::string, Layer>>;
 
 /// A format with the scales that it usually has.
@@ -67,6 +72,7 @@ const Cases kFormats = withEveryFormat({
     {"block32", blocks(Fp8W8A8, 32, 32)},
     {"block16", blocks(Fp8W8A8, 16, 16)},
     {"block48x128", blocks(Fp8W8A8, 48, 128)},
+    {"mxfp8", blocks(Fp8W8A8, 1, 32, DType::U8)},
     {"int8_static",
      {.quantization = Int8W8A8,
       .scaling = runtime::Scaling::Tensor,
@@ -90,6 +96,11 @@ const Cases kFormats = withEveryFormat({
     {"int4_zero_points", inHalves(offset(blocks(Int4W4A16, 1, 8, DType::BF16), true))},
     {"mxfp4", blocks(Mxfp4W4A16, 1, 32, DType::U8)},
     {"mxfp4_f16", inHalves(blocks(Mxfp4W4A16, 1, 32, DType::U8))},
+    {"nvfp4", blocks(Nvfp4W4A16, 1, 16, DType::E4M3)},
+    {"nvfp4_f16", inHalves(blocks(Nvfp4W4A16, 1, 16, DType::E4M3))},
+    {"mxfp4_w4a8", blocks(Mxfp4W4A8, 1, 32, DType::U8)},
+    {"int4_w4a8", blocks(Int4W4A8, 1, 128, DType::BF16)},
+    {"int4_w4a8_static", withStaticScales(inHalves(blocks(Int4W4A8, 1, 32)))},
 });
 
 } // namespace

@@ -42,6 +42,8 @@ const Codebook *codebookOf(const Layer &layer) {
 
 /// A prime, so that neighbouring rows and experts never share their scales.
 constexpr std::int64_t kScalePeriod = 262147;
+/// The usual size of a global scale. It puts the groups' scales in e4m3's range for rows of any length.
+constexpr float kGlobalScale = 1.0F / 1024;
 
 /// A unit normal value. Picking one from a pool takes a tenth of the time of making it.
 float drawNormal(Random &random) {
@@ -105,19 +107,24 @@ Pattern randomInputs(DType dtype, float deviation, std::int64_t columns, Data da
           }};
 }
 
-RandomWeights::RandomWeights(const Layer &layer, std::int64_t rows, std::int64_t columns,
-                             std::optional<DType> bias, int device, Data data, Random &random)
-    : layer(layer), rows(rows), columns(columns), blockRows(layer.scaling == Scaling::Block ? layer.blockRows
-                                                            : layer.scaling == Scaling::Channel ? 1
-                                                                                                : rows),
+RandomWeights::RandomWeights(const Layer &layer, Stack stack, int device, Data data, Random &random)
+    : layer(layer), halves(stack == Stack::GateUp ? layer.activation.halves : 1),
+      rows(stack == Stack::GateUp ? halves * layer.intermediate : layer.hidden),
+      columns(stack == Stack::GateUp ? layer.hidden : layer.intermediate),
+      blockRows(layer.scaling == Scaling::Block     ? layer.blockRows
+                : layer.scaling == Scaling::Channel ? 1
+                                                    : rows),
       blockColumns(layer.scaling == Scaling::Block ? layer.blockColumns : columns), device(device),
       pattern(patternFor(layer, columns, data, random)), scales(std::min(blockCount(), kScalePeriod), 1),
-      zeros(layer.zeroPoints ? blockCount() : 1, middleOf(layer)), biases(layer.experts * rows) {
+      zeros(layer.zeroPoints ? blockCount() : 1, middleOf(layer)), biases(layer.experts * rows),
+      globalScales(layer.experts * halves, 1) {
+  if (layer.format().globalScales)
+    drawGlobalScales(random);
   if (layer.quantization != None)
-    drawScales(deviationFor(columns, data), random);
+    drawScales(deviationFor(columns, data) / (layer.format().globalScales ? kGlobalScale : 1), random);
   if (layer.zeroPoints)
     drawZeroPoints(random);
-  if (bias) {
+  if (const std::optional<DType> bias = stack == Stack::GateUp ? layer.w1Bias : layer.w2Bias) {
     std::ranges::generate(
         biases, [&] { return rounded(*bias, std::uniform_real_distribution<float>(-1, 1)(random)); });
     biasBuffer = Buffer(*bias, {layer.experts, rows}, device);
@@ -142,6 +149,13 @@ void RandomWeights::drawScales(float deviation, Random &random) {
   scaleBuffer =
       Buffer(layer.scales, {layer.experts, cdiv(rows, blockRows), cdiv(columns, blockColumns)}, device);
   scaleBuffer.fillFloats(stored);
+}
+
+void RandomWeights::drawGlobalScales(Random &random) {
+  std::ranges::generate(
+      globalScales, [&] { return kGlobalScale * std::uniform_real_distribution<float>(0.6F, 1.4F)(random); });
+  globalScaleBuffer = Buffer(DType::F32, {layer.experts, halves}, device);
+  globalScaleBuffer.fillFloats(globalScales);
 }
 
 void RandomWeights::drawZeroPoints(Random &random) {
@@ -179,14 +193,16 @@ std::vector<float> RandomWeights::times(std::int64_t expert, std::span<const flo
   for (std::int64_t row = 0; row < rows; ++row) {
     const float *weights = pattern.row(expert * rows + row).data();
     std::int64_t block = (expert * cdiv(rows, blockRows) + row / blockRows) * cdiv(columns, blockColumns);
+    const std::int64_t half = layer.activation.interleaved() ? row % halves : row * halves / rows;
     for (std::int64_t first = 0; first < columns; first += blockColumns, ++block) {
       const float scale = scales[block % scales.size()], zero = zeros[layer.zeroPoints ? block : 0];
-      result[row] += std::transform_reduce(
-          weights + first, weights + std::min(columns, first + blockColumns), &vector[first], 0.0F,
-          std::plus(), [&](float code, float x) {
-            const float weight = (code - zero) * scale;
-            return (weightType == DType::F32 ? weight : rounded(weightType, weight)) * x;
-          });
+      result[row] += globalScales[expert * halves + half] *
+                     std::transform_reduce(
+                         weights + first, weights + std::min(columns, first + blockColumns), &vector[first],
+                         0.0F, std::plus(), [&](float code, float x) {
+                           const float weight = (code - zero) * scale;
+                           return (weightType == DType::F32 ? weight : rounded(weightType, weight)) * x;
+                         });
     }
   }
   return result;

@@ -43,12 +43,14 @@ Pattern randomInputs(DType dtype, float deviation, std::int64_t columns, Data da
 /// of their inputs.
 class RandomWeights {
 public:
-  RandomWeights(const runtime::Layer &layer, std::int64_t rows, std::int64_t columns,
-                std::optional<DType> bias, int device, Data data, Random &random);
+  enum class Stack : std::uint8_t { GateUp, Down };
+
+  RandomWeights(const runtime::Layer &layer, Stack stack, int device, Data data, Random &random);
 
   /// The copies are equal, and differ only in what L2 holds of them.
   const Tensor &copy(size_t index);
   std::optional<Tensor> scale() const { return scaleBuffer.ifAny(); }
+  std::optional<Tensor> globalScale() const { return globalScaleBuffer.ifAny(); }
   std::optional<Tensor> zeroPoints() const { return zeroBuffer.ifAny(); }
   std::optional<Tensor> bias() const { return biasBuffer.ifAny(); }
   /// An expert's matrix times a vector, plus its bias, computed plainly on the host. `weightType` is what a
@@ -58,14 +60,16 @@ public:
 private:
   std::int64_t blockCount() const;
   void drawScales(float deviation, Random &random);
+  void drawGlobalScales(Random &random);
   void drawZeroPoints(Random &random);
 
   runtime::Layer layer;
-  std::int64_t rows, columns, blockRows, blockColumns;
+  std::int64_t halves, rows, columns, blockRows, blockColumns;
   int device;
   Pattern pattern;
   std::vector<float> scales, zeros, biases; ///< The first two by block. The scales repeat.
-  Buffer scaleBuffer, zeroBuffer, biasBuffer;
+  std::vector<float> globalScales;          ///< By expert and half.
+  Buffer scaleBuffer, globalScaleBuffer, zeroBuffer, biasBuffer;
   std::vector<Buffer> copies;
 };
 

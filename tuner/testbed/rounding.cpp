@@ -27,7 +27,7 @@ void roundOperand(const Layer &layer, Rounding rounding, bool staticScale, std::
   if (rounding == Rounding::None || (rounding == Rounding::StaticScales && !staticScale))
     return;
   roundAll(layer.activations, 1, row);
-  const size_t width = layer.blockColumns > 0 ? layer.blockColumns : row.size();
+  const size_t width = layer.blockColumns > 0 && layer.format().isW8A8() ? layer.blockColumns : row.size();
   for (size_t first = 0; layer.quantizes() && first < row.size(); first += width) {
     const std::span group = row.subspan(first, std::min(width, row.size() - first));
     roundAll(layer.operands(), staticScale ? kStaticScale : dynamicScaleOf(layer, group), group);
@@ -40,8 +40,8 @@ void roundResult(const Layer &layer, Rounding rounding, std::span<float> row) {
 }
 
 DType weightTypeOf(const Layer &layer, Rounding rounding) {
-  return rounding == Rounding::Format && layer.dequantizes() && layer.blockColumns > 0 ? layer.activations
-                                                                                       : DType::F32;
+  return rounding == Rounding::Format && !layer.quantizes() && layer.blockColumns > 0 ? layer.activations
+                                                                                      : DType::F32;
 }
 
 } // namespace moejit::tuner

@@ -77,9 +77,8 @@ void fillIntegers(const Buffer &buffer, const std::vector<std::int64_t> &values)
 
 Testbed::Testbed(const Layer &layer, int device, Routing routing, std::uint64_t seed, Data data)
     : layer(layer), device(device), scope(device), routing(std::move(routing)), seed(seed), data(data),
-      random(seed), w1(layer, layer.activation.halves * layer.intermediate, layer.hidden, layer.w1Bias,
-                       device, data, random),
-      w2(layer, layer.hidden, layer.intermediate, layer.w2Bias, device, data, random),
+      random(seed), w1(layer, RandomWeights::Stack::GateUp, device, data, random),
+      w2(layer, RandomWeights::Stack::Down, device, data, random),
       inputs(randomInputs(inputType(layer), layer.input == Input::Plain ? 1 : kQuantizedDeviation,
                           layer.hidden, data, random)),
       expertMap(DType::I32, {layer.routedExperts()}, device), staticScale(DType::F32, {1}, device) {
@@ -213,6 +212,8 @@ MoeArguments Testbed::argumentsOf(size_t call) {
   arguments.expertMap = given(layer.globalExperts > 0, expertMap);
   arguments.w1Scale = w1.scale();
   arguments.w2Scale = w2.scale();
+  arguments.w1GlobalScale = w1.globalScale();
+  arguments.w2GlobalScale = w2.globalScale();
   arguments.w1Zp = w1.zeroPoints();
   arguments.w2Zp = w2.zeroPoints();
   arguments.w1Bias = w1.bias();

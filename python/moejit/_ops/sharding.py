@@ -25,7 +25,7 @@ def shard_experts(rank: int, world_size: int, *, w1: torch.Tensor, w2: torch.Ten
     """Cuts one tensor-parallel rank's share out of a whole layer. The ranks' results sum to the layer's.
 
     It takes and returns the weights and options of `fused_experts`, by name. No weight is requantised. Ranks past 0
-    get a `w2_bias` of zeros. An MXFP4 shard holds whole groups, so the last ones may end in zeros.
+    get a `w2_bias` of zeros. An MXFP4 or NVFP4 shard holds whole groups, so the last ones may end in zeros.
     """
     weight_format = next((each for each in _core.formats.values() if options.get(each.flag)), None)
     packing = 8 // weight_format.bits if weight_format else 1

@@ -37,10 +37,15 @@ def fused_experts(
     use_int8_w8a16: bool = False,
     use_int4_w4a16: bool = False,
     use_mxfp4_w4a16: bool = False,
+    use_nvfp4_w4a16: bool = False,
+    use_mxfp4_w4a8: bool = False,
+    use_int4_w4a8: bool = False,
     per_channel_quant: bool = False,
     block_shape: Sequence[int] | None = None,
     w1_scale: torch.Tensor | None = None,
     w2_scale: torch.Tensor | None = None,
+    w1_global_scale: torch.Tensor | None = None,
+    w2_global_scale: torch.Tensor | None = None,
     w1_zp: torch.Tensor | None = None,
     w2_zp: torch.Tensor | None = None,
     a1_scale: torch.Tensor | None = None,
@@ -65,8 +70,8 @@ def fused_experts(
         out: Where the result goes, if not in a new tensor. That of a quantised input is bfloat16.
         workspace: Scratch memory that may hold anything, if not from torch's allocator.
         activation: One of vLLM's names, or a `def activation` in the tile language.
-        gemm1_alpha: The factor inside swigluoai's sigmoid.
-        gemm1_beta: What swigluoai adds to the up half.
+        gemm1_alpha: The factor inside swigluoai's sigmoid, or situ's soft cap on the gate half.
+        gemm1_beta: What swigluoai adds to the up half, or situ's soft cap on that half.
         gemm1_clamp_limit: The limit of silu, swiglustep or swigluoai; swigluoai_uninterleave needs one.
         apply_router_weight_on_input: Weight the first product instead of the second.
         global_num_experts: The length of `expert_map`, or E without one, with or without fused shared experts. -1 takes
@@ -78,8 +83,10 @@ def fused_experts(
         per_channel_quant: W8A8 weights have a scale per row, [E, rows, 1], rather than per expert, [E].
         block_shape: Rows and columns of weights per scale; [0, g] for groups of g columns.
         w1_scale: The scales of quantised weights, as is `w2_scale`.
+        w1_global_scale: NVFP4's float32 factor on each expert, [E], or on its gate and up halves, [E, 2].
+        w2_global_scale: Likewise, [E].
         w1_zp: The zero points of unsigned weights, as is `w2_zp`.
-        a1_scale: One static scale for the input of W8A8.
+        a1_scale: One static scale for the input of W8A8 or W4A8.
         a2_scale: Likewise for the intermediate.
         a1q_scale: The scales that `hidden_states` was quantised with.
         power_of_two_scales: Round the dynamic scales of activations up to a power of two.
