@@ -166,6 +166,12 @@ def test_static_scales_go_with_weights_per_channel():
     assert shape["per_channel"] and shape["static_scales"]
 
 
+@pytest.mark.parametrize(("flags", "group"), [("mxfp4_w4a8", 32), ("int4_w4a8", 128), ("int4_w4a8 --group-size 64", 64)])
+def test_static_scales_go_with_the_groups_of_w4a8(flags, group):
+    layer = answer(f"shape {SMALL} --static-scales --dtype {flags}")["layer"]
+    assert (layer["block_columns"], layer["static_input_scale"]) == (group, True)
+
+
 def test_a_hub_id_is_looked_up_in_the_local_cache(tmp_path):
     cache = {"HF_HUB_CACHE": str(tmp_path)}
     assert "hf download org/name config.json" in complaint("shape --model org/name", **cache)
@@ -193,6 +199,9 @@ def test_a_hub_id_is_looked_up_in_the_local_cache(tmp_path):
         (f"shape {SMALL} --tp-size 3 --enable-expert-parallel --ep-rank 3", "from 0 to 2"),
         (f"shape {SMALL} --ep-rank 0", "--enable-expert-parallel"),
         (f"shape {SMALL} --dtype fp8_w8a8 --block-shape 64,64 --static-scales", "excludes"),
+        (f"shape {SMALL} --dtype fp8_w8a8 --group-size 64 --static-scales", "excludes"),
+        (f"shape {SMALL} --dtype int8_w8a8 --block-shape 1,32 --e8m0-scales", "needs FP8 weights"),
+        (f"shape {SMALL} --dtype fp8_w8a8 --e8m0-scales", "--block-shape"),
         (f"compile {SMALL} --arch sm_75", "sm_75"),
         (f"compile {SMALL} --arch sm_80 --device-name NVIDIA_H200", "--arch"),
         (f"shape {SMALL} --device-name A,B", "no comma"),

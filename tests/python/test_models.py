@@ -13,25 +13,24 @@ FOLDERS = sorted(folder for root in (DATA / "models", CASES) for folder in root.
 
 # By the first pattern that a folder's name matches.
 FORMATS = {
-    "(?i).*nvfp4": "nvfp4",
-    "(?i).*mxfp8": "mxfp8",
-    ".*ct-w4a8": "int4_w4a8",
-    ".*w4afp8": "w4afp8",
+    "(?i).*nvfp4": "nvfp4_w4a16",
+    "(?i).*mxfp8": "fp8_w8a16",
+    ".*(ct-w4a8|w4afp8)": "int4_w4a8",
     ".*(autoround|awq|gptq|Kimi-K2.5)": "int4_w4a16",
     r".*(ct-mxfp4|gpt-oss|Kimi-K3|DeepSeek-V4(\.1)?-(Flash|Pro)$)": "mxfp4_w4a16",
     ".*GLM-4.7-FP8": "bf16",  # This copy has no quantization_config.
     ".*(FP8|MiniMax-M2|MiMo|DeepSeek-(V3|R1)|Kimi-K2-Instruct)": "fp8_w8a8",
     "": "bf16",
 }
-SITU = "def activation(gate, up):\n    return 4.0 * tanh(gate / 4.0) * sigmoid(gate) * 25.0 * tanh(up / 25.0)\n"
 ACTIVATIONS = {
     ".*gpt-oss": "swigluoai",
     ".*MiniMax-M3": "swigluoai_uninterleave",
     "(?i).*gemma": "gelu_tanh",
     ".*Nemotron": "relu2_no_mul",
-    ".*Kimi-K3": SITU,
+    ".*Kimi-K3": "situ",
     "": "silu",
 }
+WARNINGS = {".*Muse": ".*normalises each expert.*\n", "(?i).*mxfp8": ".*run MXFP8 as fp8_w8a16.*\n", "": ""}
 # Experts, top-k, hidden and intermediate size of the checkpoints that expected.tsv does not list.
 SIZES = {
     ".*MiniMax-M2": (256, 8, 3072, 1536),
@@ -82,10 +81,7 @@ def test_a_real_config_names_its_layer(folder):
     shape, dtype = json.loads(result.stdout), first_match(FORMATS, folder.name)
     assert (shape["experts"], shape["topk"], shape["hidden"], shape["intermediate"]) == sizes_of(folder.name)
     assert (shape["dtype"], shape["activation"]) == (dtype, first_match(ACTIVATIONS, folder.name))
-    if dtype in ("nvfp4", "mxfp8", "int4_w4a8", "w4afp8"):
-        assert re.fullmatch(f".*cannot run {dtype} weights.*\n", result.stderr)
-    else:
-        assert re.fullmatch(".*normalises each expert.*\n" if "Muse" in folder.name else "", result.stderr)
+    assert re.fullmatch(first_match(WARNINGS, folder.name), result.stderr)
 
 
 @needs_data

@@ -31,7 +31,8 @@ FP8_BLOCKS = {"dtype": "fp8_w8a8", "block_shape": [128, 128]}
 FP8_STATIC = {"dtype": "fp8_w8a8", "static_scales": True}
 FP8_CHANNELS = {"dtype": "fp8_w8a8", "per_channel": True}
 INT4_GROUPS = {"dtype": "int4_w4a16", "group_size": 128}
-FORMAT_KEYS = "dtype block_shape group_size per_channel static_scales zero_points power_of_two_scales"
+INT4_W4A8, NVFP4_WEIGHTS = INT4_GROUPS | {"dtype": "int4_w4a8"}, {"dtype": "nvfp4_w4a16"}
+FORMAT_KEYS = "dtype block_shape group_size per_channel static_scales zero_points e8m0_scales power_of_two_scales"
 
 
 def group(target, weights, inputs=None):
@@ -200,24 +201,50 @@ def test_the_routed_experts_format_is_read(checkpoint, model, quantization, expe
 
 
 @pytest.mark.parametrize(
+    ("quantization", "expected"),
+    [
+        (FP8 | {"moe_quant_algo": "NVFP4"}, NVFP4_WEIGHTS),
+        (FP8 | {"quant_algo": "NVFP4"}, NVFP4_WEIGHTS),
+        (FP8 | {"expert_dtype": "nvfp4", "expert_block_size": 16}, NVFP4_WEIGHTS),
+        (FP8 | {"expert_block_size": 16, "expert_scale_fmt": "e4m3"}, NVFP4_WEIGHTS),
+        ({"quant_method": "mxfp4", "expert_dtype": "nvfp4"}, NVFP4_WEIGHTS),
+        (mixed(dict.fromkeys(each_layer("layers.{}.ffn.experts", range(6)), "W4A16_NVFP4")), NVFP4_WEIGHTS),
+        (AUTOROUND | {"data_type": "nv_fp", "group_size": 16, "act_bits": 4}, NVFP4_WEIGHTS),
+        (FP8 | {"quant_method": "w4afp8"}, INT4_W4A8 | {"static_scales": True}),
+        (compressed(group("Linear", INT4, PER_TOKEN)), INT4_W4A8),
+        (compressed(group("Linear", MX | {"num_bits": 4}, PER_TOKEN)), {"dtype": "mxfp4_w4a8"}),
+        (compressed(group("Linear", MX | {"num_bits": 4}, MX | {"num_bits": 4})), MXFP4),
+    ],
+)
+def test_a_conversion_is_read_despite_a_stale_expert_dtype(checkpoint, quantization, expected):
+    assert read(checkpoint(V4 | {"expert_dtype": "fp4"}, quantization)) == (expected, "")
+
+
+@pytest.mark.parametrize(
+    "quantization",
+    [
+        {"quant_method": "mxfp8"},
+        NVFP4 | {"quant_algo": "MXFP8"},
+        compressed(group("Linear", MX | {"num_bits": 8}, MX | PER_TOKEN)),
+    ],
+)
+def test_mxfp8_names_the_layer_that_is_served_unless_w8a8_is_asked_for(checkpoint, quantization):
+    folder = checkpoint(GLM, quantization)
+    found, warnings = read(folder)
+    assert found == {"dtype": "fp8_w8a16", "block_shape": [1, 32], "e8m0_scales": True}
+    assert "--dtype fp8_w8a8 names" in warnings
+    by_flags = f"{SHAPE} --dtype fp8_w8a8 --block-shape 1,32 --e8m0-scales --power-of-two-scales --model"
+    assert answer(f"{SHAPE} --dtype fp8_w8a8 --model", folder) == answer(by_flags, folder)
+
+
+@pytest.mark.parametrize(
     ("quantization", "dtype"),
     [
-        (FP8 | {"moe_quant_algo": "NVFP4"}, "nvfp4"),
-        (FP8 | {"quant_algo": "NVFP4"}, "nvfp4"),
-        (FP8 | {"expert_dtype": "nvfp4", "expert_block_size": 16}, "nvfp4"),
-        (FP8 | {"expert_block_size": 16, "expert_scale_fmt": "e4m3"}, "nvfp4"),
-        ({"quant_method": "mxfp4", "expert_dtype": "nvfp4"}, "nvfp4"),
-        (mixed(dict.fromkeys(each_layer("layers.{}.ffn.experts", range(6)), "W4A16_NVFP4")), "nvfp4"),
-        (NVFP4 | {"quant_algo": "MXFP8"}, "mxfp8"),
         (NVFP4 | {"quant_algo": "W4A8_AWQ"}, "w4a8_awq"),
-        (FP8 | {"quant_method": "w4afp8"}, "w4afp8"),
-        (compressed(group("Linear", MX | {"num_bits": 8}, MX | PER_TOKEN)), "mxfp8"),
-        (compressed(group("Linear", MX | {"num_bits": 4}, PER_TOKEN)), "mxfp4_w4a8"),
-        (compressed(group("Linear", INT4, PER_TOKEN)), "int4_w4a8"),
+        (compressed(group("Linear", INT4, PER_TOKEN | {"type": "int"})), "int4_w4a8_with_integer_inputs"),
         (compressed(group("Linear", INT8, STATIC | {"symmetric": False})), "int8_w8a8_with_asymmetric_inputs"),
         (compressed(group("Linear", INT4 | {"actorder": "group"})), "int4_w4a16_in_activation_order"),
         (GPTQ | {"desc_act": True}, "int4_w4a16_in_activation_order"),
-        (AUTOROUND | {"data_type": "nv_fp", "group_size": 16, "act_bits": 4}, "nvfp4"),
         ({"quant_method": "hqq", "bits": 4}, "hqq"),
     ],
 )

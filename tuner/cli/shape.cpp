@@ -22,6 +22,7 @@ Json flagsOf(const Shard &shard, const std::string &device) {
           {"block_shape", weights.blockShape ? Json(*weights.blockShape) : Json()},
           {"group_size", weights.groupSize > 0 ? Json(weights.groupSize) : Json()},
           {"zero_points", weights.zeroPoints},
+          {"e8m0_scales", weights.e8m0Scales},
           {"per_channel", weights.perChannel},
           {"static_scales", weights.staticScales},
           {"power_of_two_scales", weights.powerOfTwoScales},

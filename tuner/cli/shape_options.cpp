@@ -65,8 +65,8 @@ void ShapeOptions::addTo(CLI::App &command, int impliedRanks) {
       ->check(kPositive)
       ->excludes("--enable-expert-parallel");
   group.add_option("--activation", given.gate.activation = "", "One of vLLM's names, or a `def activation`");
-  group.add_option("--gemm1-alpha", given.gate.alpha, "Of swigluoai");
-  group.add_option("--gemm1-beta", given.gate.beta, "Of swigluoai");
+  group.add_option("--gemm1-alpha", given.gate.alpha, "Of swigluoai, or situ's cap on the gate half");
+  group.add_option("--gemm1-beta", given.gate.beta, "Of swigluoai, or situ's cap on the up half");
   group.add_option("--gemm1-clamp-limit", given.gate.limit, "Of a clamped activation");
   group.add_flag("--bias", given.biases, "Both products have biases");
   group.add_flag("--apply-router-weight-on-input", given.weightOnInput, "As in Llama-4");
@@ -93,12 +93,14 @@ void ShapeOptions::addFormatOptions(CLI::App &command) {
       group.add_flag("--per-channel,--per-channel-quant", given.weights.perChannel,
                      "A scale per row of weights")};
   group.add_flag("--static-scales", given.weights.staticScales, "Activations have given scales")
-      ->excludes(scalings[0], scalings[1]);
+      ->excludes(scalings[0]);
   for (size_t i = 0; i < scalings.size(); ++i)
     for (size_t earlier = 0; earlier < i; ++earlier)
       scalings.at(i)->excludes(scalings.at(earlier));
   group.add_flag("--zero-points", given.weights.zeroPoints, "Integer weights have zero points")
       ->excludes(scalings[0]);
+  group.add_flag("--e8m0-scales", given.weights.e8m0Scales, "The blocks' scales are exponents, as in MXFP8")
+      ->needs(scalings[0]);
   group.add_flag_function(
       "--power-of-two-scales,!--no-power-of-two-scales",
       [this](std::int64_t count) { powerOfTwo = count > 0; },
@@ -153,26 +155,32 @@ void ShapeOptions::overrideFormat(Shard &shard) const {
   const WeightFormat &flags = given.weights;
   const std::string asked = dtype == "bfloat16" ? "bf16" : dtype == "float16" ? "fp16" : dtype;
   const bool otherFormat = asked != "auto" && asked != weights.dtype;
-  const bool scaled = flags.perChannel || flags.staticScales || flags.groupSize > 0 || !blockShape.empty();
+  const bool laidOut = flags.perChannel || flags.groupSize > 0 || !blockShape.empty();
+  const bool scaled = laidOut || flags.staticScales;
   if (otherFormat || scaled) {
     weights = {.dtype = otherFormat ? asked : weights.dtype,
                .groupSize = flags.groupSize,
                .perChannel = flags.perChannel,
-               .staticScales = flags.staticScales};
-    if (!scaled)
+               .staticScales = flags.staticScales,
+               .e8m0Scales = flags.e8m0Scales};
+    if (!laidOut)
       weights.groupSize = weights.row().usualGroup;
     if (!blockShape.empty())
       weights.blockShape = {blockShape[0], blockShape[1]};
     shard.halfActivations = weights.isPlain() ? weights.dtype == "fp16" : shard.halfActivations;
   }
   const Format &format = weights.row();
-  if (scaled && format.fixedGroup > 0)
+  if (laidOut && format.fixedGroup > 0)
     refuse("{} always has groups of {}, so it takes no flag for its scales", format.name, format.fixedGroup);
   if (scaled && weights.isPlain())
     refuse("--block-shape, --group-size, --per-channel and --static-scales need a --dtype such as fp8_w8a8");
   if (flags.staticScales && !format.quantizesActivations())
     refuse("--static-scales needs --dtype {}",
            formatsWhere([](const Format &other) { return other.quantizesActivations(); }));
+  if (flags.staticScales && flags.groupSize > 0 && format.isW8A8())
+    refuse("--static-scales excludes --group-size for {}", format.name);
+  if (flags.e8m0Scales && !format.floats)
+    refuse("--e8m0-scales needs FP8 weights, but these are {}", weights.dtype);
   weights.zeroPoints |= flags.zeroPoints;
   shard.quantizedInput = given.quantizedInput;
   if (given.halfActivations && weights.isPlain())
@@ -180,15 +188,19 @@ void ShapeOptions::overrideFormat(Shard &shard) const {
   shard.halfActivations |= given.halfActivations;
 }
 
-void ShapeOptions::followVllmWithoutFp8(WeightFormat &weights, const Gpu &gpu) const {
+void ShapeOptions::widenActivationsAsServed(WeightFormat &weights, const Gpu &gpu, Server server) const {
   const bool asksForW8A8 =
       dtype != "auto" || given.weights.staticScales || given.quantizedInput || powerOfTwo.value_or(false);
-  // The card decides, even where another's code path is forced on it.
-  if (weights.dtype != "fp8_w8a8" || asksForW8A8 || compiler::targetNamed(gpu.target->host).fp8)
+  if (weights.dtype != "fp8_w8a8" || asksForW8A8)
     return;
-  warn(fmt::format("an {} has no FP8 instructions, so vLLM runs this model as fp8_w8a16, as is done here; "
-                   "--dtype fp8_w8a8 names the layer with quantised activations",
-                   gpu.name));
+  // The card decides, even where another's code path is forced on it.
+  const bool lacksFp8 = server == Server::Vllm && !compiler::targetNamed(gpu.target->host).fp8;
+  if (!lacksFp8 && weights != WeightFormat::mxfp8())
+    return;
+  warn(fmt::format("{} as fp8_w8a16, as is done here; --dtype fp8_w8a8 names the layer with quantised "
+                   "activations",
+                   lacksFp8 ? fmt::format("an {} has no FP8 instructions, so vLLM runs this model", gpu.name)
+                            : "moejit's plug-ins run MXFP8"));
   weights.dtype = "fp8_w8a16";
   weights.staticScales = false;
 }
@@ -203,8 +215,7 @@ std::vector<Shard> ShapeOptions::shards(const Gpu &gpu, Server server) const {
   overrideSizes(whole);
   overrideGate(whole.gate);
   overrideFormat(whole);
-  if (server == Server::Vllm)
-    followVllmWithoutFp8(whole.weights, gpu);
+  widenActivationsAsServed(whole.weights, gpu, server);
   whole.biases |= given.biases;
   whole.weightOnInput |= given.weightOnInput;
   whole.weightedInput = given.weightedInput;

@@ -30,7 +30,8 @@ private:
   void overrideSizes(Shard &shard) const;
   void overrideGate(Gate &gate) const;
   void overrideFormat(Shard &shard) const;
-  void followVllmWithoutFp8(WeightFormat &weights, const runtime::Gpu &gpu) const;
+  /// Turns FP8 W8A8 into W8A16 where the server would, unless a flag asks for quantised activations.
+  void widenActivationsAsServed(WeightFormat &weights, const runtime::Gpu &gpu, runtime::Server server) const;
 
   std::string model, prefix, dtype = "auto", deviceName, architecture;
   std::int64_t ranks = 1;

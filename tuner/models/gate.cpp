@@ -34,34 +34,28 @@ std::string activationName(const Fields &config, const Family &family) {
 }
 
 /// The text of a value that tanh keeps within ±cap.
-std::string softcapped(std::string_view value, std::optional<double> cap) {
-  return cap ? fmt::format("{1:#} * tanh({0} / {1:#})", value, *cap) : std::string(value);
+std::string softcapped(std::string_view value, double cap) {
+  return fmt::format("{1:#} * tanh({0} / {1:#})", value, cap);
 }
 
-Gate softcappedSwiglu(std::optional<double> gateCap, std::optional<double> upCap) {
-  return {fmt::format("def activation(gate, up):\n    return {} * sigmoid(gate) * {}\n",
-                      softcapped("gate", gateCap), softcapped("up", upCap))};
-}
-
-/// The gates that vLLM has no name for, or that moejit takes only as a `def activation`.
-std::optional<Gate> customGate(const Fields &config, const Family &family, const std::string &name) {
+/// The gates in which tanh caps a value.
+std::optional<Gate> softcappedGate(const Fields &config, const std::string &name) {
   if (name == "situ")
-    return softcappedSwiglu(config.positive("activation_situ_beta").value_or(1),
-                            config.positive("activation_situ_linear_beta"));
-  if (const auto gateCap = config.positive("mlp_gate_softcap"), upCap = config.positive("mlp_up_softcap");
-      gateCap || upCap)
-    return softcappedSwiglu(gateCap, upCap);
+    return Gate{name, config.positive("activation_situ_beta").value_or(1),
+                config.positive("activation_situ_linear_beta")};
+  const auto gateCap = config.positive("mlp_gate_softcap"), upCap = config.positive("mlp_up_softcap");
+  if (gateCap)
+    return Gate{"situ", gateCap, upCap};
+  if (upCap)
+    return Gate{
+        fmt::format("def activation(gate, up):\n    return gate * sigmoid(gate) * {}\n", softcapped("up", *upCap))};
   if (const auto cap = config.positive("activation_clamp_value")) {
     if (name != "relu2_no_mul")
       refuse("activation_clamp_value is not known to go with the activation {}", name);
     return Gate{fmt::format("def activation(x):\n    y = {}\n    return where(y < 0.0, 0.0, y * y)\n",
-                            softcapped("x", cap))};
+                            softcapped("x", *cap))};
   }
-  if (name != "relu2")
-    return std::nullopt;
-  if (!family.isKnown())
-    refuse("some families with the activation relu2 have a gate, and others have none (relu2_no_mul)");
-  return Gate{"def activation(gate, up):\n    return where(gate < 0.0, 0.0, gate * gate) * up\n"};
+  return std::nullopt;
 }
 
 std::optional<double> limitOf(const Fields &config, std::int64_t layer) {
@@ -81,11 +75,13 @@ Gate gateOfLayer(const Fields &config, const Family &family, std::int64_t layer)
   Gate gate{activationName(config, family), config.positive("swiglu_alpha"), {}, limitOf(config, layer)};
   if (config["swiglu_beta"].is_number()) // 0 is a value, not a switch.
     gate.beta = config["swiglu_beta"].get<double>();
-  if (const auto custom = customGate(config, family, gate.activation)) {
+  if (const auto capped = softcappedGate(config, gate.activation)) {
     if (gate.alpha || gate.beta || gate.limit)
       refuse("swiglu_alpha, swiglu_beta and swiglu_limit are not known to go with this model's activation");
-    return *custom;
+    return *capped;
   }
+  if (gate.activation == "relu2" && !family.isKnown())
+    refuse("some families with the activation relu2 have a gate, and others have none (relu2_no_mul)");
   if (gate.activation == "silu" && gate.alpha) {
     if (family.isKnown())
       refuse("it has a swiglu_alpha, which this family's SiLU does not take");

@@ -19,6 +19,12 @@ struct WeightFormat {
   std::optional<std::array<std::int64_t, 2>> blockShape = {};
   std::int64_t groupSize = 0; ///< Columns of a row per scale, or 0 for all.
   bool perChannel = false, staticScales = false, zeroPoints = false, powerOfTwoScales = false;
+  bool e8m0Scales = false; ///< Whether FP8 weights' scales are stored as exponents.
+
+  static WeightFormat nvfp4() { return {"nvfp4_w4a16"}; }
+  static WeightFormat mxfp8() {
+    return {.dtype = "fp8_w8a8", .blockShape = {{1, 32}}, .powerOfTwoScales = true, .e8m0Scales = true};
+  }
 
   bool operator==(const WeightFormat &) const = default;
   bool isPlain() const { return dtype == "bf16" || dtype == "fp16"; }

@@ -78,6 +78,7 @@ Layer Shard::uncheckedLayer() const {
   } else if (weights.blockShape) {
     layer.blockRows = (*weights.blockShape)[0];
     layer.blockColumns = (*weights.blockShape)[1];
+    layer.scales = weights.e8m0Scales ? DType::U8 : DType::F32;
   }
   layer.scaling = scalingOf(format, layer.blockRows > 0, weights.perChannel);
   return layer;

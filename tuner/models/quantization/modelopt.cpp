@@ -10,7 +10,9 @@ using namespace runtime;
 
 WeightFormat formatOfAlgorithm(const std::string &algorithm, std::optional<std::int64_t> groupSize) {
   if (algorithm.find("nvfp4") != std::string::npos)
-    return {"nvfp4"};
+    return WeightFormat::nvfp4();
+  if (algorithm == "mxfp8")
+    return WeightFormat::mxfp8();
   if (algorithm == "fp8")
     return {.dtype = "fp8_w8a8", .staticScales = true};
   if (algorithm == "fp8_per_channel_per_token")

@@ -138,6 +138,7 @@ std::string flagsOf(const WeightFormat &format) {
   for (const auto &[has, flag] : {std::pair(format.perChannel, " --per-channel"),
                                   {format.staticScales, " --static-scales"},
                                   {format.zeroPoints, " --zero-points"},
+                                  {format.e8m0Scales, " --e8m0-scales"},
                                   {format.powerOfTwoScales, " --power-of-two-scales"}})
     flags += has ? flag : "";
   return flags;

@@ -9,18 +9,21 @@ using namespace runtime;
 
 constexpr std::int64_t kMxGroup = 32, kNvfp4Group = 16;
 
-/// The formats whose name fixes their scales. Empty for another.
-std::string microscaledName(const Scheme &scheme) {
-  const std::int64_t bits = scheme.weights.bits;
-  if (!scheme.weights.floats)
-    return "";
-  if (bits == 4 && scheme.groupSize == kNvfp4Group)
-    return "nvfp4";
+/// The formats whose name fixes their scales. None for another.
+std::optional<WeightFormat> microscaledFormat(const Scheme &scheme) {
+  const Scheme::Numbers &weights = scheme.weights, &inputs = scheme.inputs;
+  if (!weights.floats)
+    return std::nullopt;
+  if (weights.bits == 4 && scheme.groupSize == kNvfp4Group)
+    return WeightFormat::nvfp4();
   if (scheme.groupSize != kMxGroup)
-    return "";
-  if (bits == 8)
-    return scheme.exponentScales ? "mxfp8" : "";
-  return fmt::format("mxfp{0}_w{0}a{1}", bits, scheme.inputs.bits);
+    return std::nullopt;
+  if (weights.bits == 8)
+    return scheme.exponentScales ? std::optional(WeightFormat::mxfp8()) : std::nullopt;
+  // As in vLLM, activations of 4 bits stay in 16 where no tensor core takes them.
+  const bool takesFp8 = inputs.bits == 8 && inputs.floats;
+  return WeightFormat{.dtype = fmt::format("mxfp{0}_w{0}a{1}", weights.bits, takesFp8 ? 8 : 16),
+                      .staticScales = takesFp8 && scheme.staticInputs};
 }
 
 } // namespace
@@ -29,8 +32,8 @@ WeightFormat formatOf(const Scheme &scheme) {
   const Scheme::Numbers &weights = scheme.weights, &inputs = scheme.inputs;
   if (weights.bits >= 16)
     return {};
-  if (const std::string name = microscaledName(scheme); !name.empty())
-    return {name};
+  if (const auto format = microscaledFormat(scheme))
+    return *format;
   const bool grouped = scheme.groupSize > 0, quantizesInputs = inputs.bits < 16;
   WeightFormat format{
       .dtype = fmt::format("{0}{1}_w{1}a{2}", weights.floats ? "fp" : "int", weights.bits, inputs.bits),
@@ -42,7 +45,8 @@ WeightFormat formatOf(const Scheme &scheme) {
   if (format.staticScales && format.dtype.ends_with("w8a8") && (grouped || scheme.blockShape))
     refuse("static input scales do not go with weights in blocks or groups");
   // Without a suffix, these would pass for formats that moejit runs.
-  if (quantizesInputs && inputs.bits == weights.bits && inputs.floats != weights.floats)
+  const bool meetsFloats = weights.floats || (weights.bits == 4 && inputs.bits == 8);
+  if (quantizesInputs && inputs.floats != meetsFloats)
     format.dtype += inputs.floats ? "_with_float_inputs" : "_with_integer_inputs";
   if (quantizesInputs && !inputs.symmetric)
     format.dtype += "_with_asymmetric_inputs";

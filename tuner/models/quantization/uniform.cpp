@@ -34,7 +34,7 @@ WeightFormat fp4Format(const Fields &fields) {
   const std::int64_t group = fields.integer("expert_block_size").value_or(32);
   const WeightFormat format = formatOf({.weights = {.floats = true, .bits = 4}, .groupSize = group});
   const std::string scales = fields.word("expert_scale_fmt");
-  if (format.dtype != "nvfp4" &&
+  if (format != WeightFormat::nvfp4() &&
       (fields.flag("expert_global_scale") || !(scales.empty() || scales.ends_with("e8m0"))))
     refuse("expert_scale_fmt and expert_global_scale describe neither MXFP4 nor NVFP4");
   return format;
@@ -65,7 +65,7 @@ WeightFormat overridableFormat(const QuantizationConfig &config) {
   if (isAmong(experts, "fp4 mxfp4"))
     return fp4Format(config.fields);
   if (isAmong(experts, "nvfp4 mxfp8"))
-    return {experts};
+    return experts == "nvfp4" ? WeightFormat::nvfp4() : WeightFormat::mxfp8();
   if (!experts.empty() && experts != "fp8")
     refuse("the experts are stored as {:.60} (expert_dtype, store_dtype or routed_experts_quant_method), "
            "which is "
@@ -73,7 +73,7 @@ WeightFormat overridableFormat(const QuantizationConfig &config) {
            experts);
   if (config.method.ends_with("mxfp4"))
     return fp4Format(config.fields);
-  return config.method == "mxfp8" ? WeightFormat{"mxfp8"} : eightBitFormat(config.fields, true);
+  return config.method == "mxfp8" ? WeightFormat::mxfp8() : eightBitFormat(config.fields, true);
 }
 
 WeightFormat formatOfMethod(const QuantizationConfig &config) {
@@ -82,8 +82,8 @@ WeightFormat formatOfMethod(const QuantizationConfig &config) {
       {"w8a8_fp8", {.dtype = "fp8_w8a8", .perChannel = true}},
       {"w8a8_int8", {.dtype = "int8_w8a8", .perChannel = true}},
       {"experts_int8", {.dtype = "int8_w8a16", .perChannel = true}},
-      {"minimax_m3_nvfp4", {"nvfp4"}},
-      {"w4afp8", {"w4afp8"}}};
+      {"minimax_m3_nvfp4", WeightFormat::nvfp4()},
+      {"w4afp8", {.dtype = "int4_w4a8", .groupSize = 128, .staticScales = true}}};
   if (const auto fixed = kFixed.find(config.method); fixed != kFixed.end())
     return fixed->second;
   return config.method == "blockwise_int8" ? eightBitFormat(config.fields, false) : overridableFormat(config);
