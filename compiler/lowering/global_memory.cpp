@@ -7,6 +7,19 @@ using namespace mlir;
 using namespace moejit::tile;
 
 namespace moejit::compiler {
+namespace {
+
+/// Accesses per thread whose addresses a loop has registers for, at two each.
+constexpr int64_t kMostKeptAddresses = 8;
+
+/// Whether each turn of a loop visits the same gathered rows.
+bool revisitsGatheredRows(WindowOp window, unsigned axis) {
+  const Value index = window.getIndices()[axis];
+  auto loop = window->getParentOfType<scf::ForOp>();
+  return inRegisters(index) && loop && loop.isDefinedOutsideOfLoop(index);
+}
+
+} // namespace
 
 void RoleLowering::visitGlobal(Value windowValue, const Layout &layout, Value mask, GlobalVisitor visit) {
   auto window = windowValue.getDefiningOp<WindowOp>();
@@ -45,7 +58,10 @@ void RoleLowering::visitGlobal(Value windowValue, const Layout &layout, Value ma
   auto isValid = [&](unsigned axis, Offset index) {
     return staysInside(window, axis) ? Value() : emit.below(emit.flatten(index), global.extents[axis]);
   };
-  auto isGathered = [&](unsigned axis) { return inRegisters(window.getIndices()[axis]); };
+  // LLVM would hoist the addresses of such rows out of the loop. Adding them last keeps only their indices.
+  auto comesLast = [&](unsigned axis) {
+    return layout.registerCount() > kMostKeptAddresses * width && revisitsGatheredRows(window, axis);
+  };
   std::map<Shape, std::pair<Value, Value>> rows;
   std::map<std::pair<Shape, void *>, Value> columnStarts;
   const SmallVector<Shape> positions = layout.registerPositions();
@@ -58,7 +74,7 @@ void RoleLowering::visitGlobal(Value windowValue, const Layout &layout, Value ma
       for (unsigned axis = 0; axis < last; ++axis) {
         const Value index = emit.flatten(indexAt(axis, position));
         auto wide = [&](Value value) { return emit.createOrFold<arith::ExtUIOp>(emit.getI64Type(), value); };
-        if (!isGathered(axis))
+        if (!comesLast(axis))
           row = emit.advance(row, emit.createOrFold<arith::MulIOp>(wide(index), wide(global.strides[axis])));
         rowValid = emit.both(rowValid, isValid(axis, {index}));
       }
@@ -68,8 +84,7 @@ void RoleLowering::visitGlobal(Value windowValue, const Layout &layout, Value ma
     if (!start) {
       const Value wide = emit.createOrFold<arith::ExtSIOp>(emit.getI64Type(), column.base);
       start = emit.advance(row, emit.createOrFold<arith::MulIOp>(wide, emit.i64(bytes)));
-      // A gathered row comes last, so that a loop over columns keeps only its index, not its address too.
-      for (const unsigned axis : llvm::make_filter_range(llvm::seq(last), isGathered))
+      for (const unsigned axis : llvm::make_filter_range(llvm::seq(last), comesLast))
         start = emit.advanceByRows(start, emit.flatten(indexAt(axis, position)), global.strides[axis]);
     }
     const Value valid = emit.both(rowValid, isValid(last, column));

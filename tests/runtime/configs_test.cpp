@@ -37,9 +37,8 @@ Layer drawLayer(const std::string &format, tuner::Random &random) {
   layer.w1Alignment = pick<int>({16, 16, 16, 8}, random);
   if (layer.quantizes() && !layer.staticInputScale) {
     layer.powerOfTwoScales = random() % 4 == 0;
-    layer.input = random() % 4 > 0         ? Input::Plain
-                  : layer.blockColumns > 0 ? Input::ScaledGroups
-                                           : Input::ScaledRows;
+    if (random() % 4 == 0 && layer.format().isW8A8())
+      layer.input = layer.blockColumns > 0 ? Input::ScaledGroups : Input::ScaledRows;
   }
   return layer;
 }

@@ -47,8 +47,8 @@ std::optional<Gate> softcappedGate(const Fields &config, const std::string &name
   if (gateCap)
     return Gate{"situ", gateCap, upCap};
   if (upCap)
-    return Gate{
-        fmt::format("def activation(gate, up):\n    return gate * sigmoid(gate) * {}\n", softcapped("up", *upCap))};
+    return Gate{fmt::format("def activation(gate, up):\n    return gate * sigmoid(gate) * {}\n",
+                            softcapped("up", *upCap))};
   if (const auto cap = config.positive("activation_clamp_value")) {
     if (name != "relu2_no_mul")
       refuse("activation_clamp_value is not known to go with the activation {}", name);
