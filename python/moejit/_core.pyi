@@ -18,7 +18,7 @@ class Format:
     bits: int
     floats: bool
     fixed_group: int
-    quantizes_activations: bool
+    is_w8a8: bool
 
 class Layer:
     quantizes_activations: bool

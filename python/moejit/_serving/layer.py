@@ -66,7 +66,7 @@ class Layer:
         weight_format = _core.formats.get(self.quantization or "")
         if weight_format and (self.block_shape or weight_format.fixed_group):
             rows, columns = self.block_shape or (1, weight_format.fixed_group)
-            if not weight_format.quantizes_activations:
+            if not weight_format.is_w8a8:
                 rows = rows or 1  # vLLM writes groups of columns as [0, g].
             description |= {"scaling": "block", "block_rows": rows, "block_columns": columns}
         return _core.Layer(json.dumps(description))

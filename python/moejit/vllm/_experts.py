@@ -68,7 +68,7 @@ class MoejitExperts(FusedMoEExpertsModular):
             if (constant := getattr(self.quant_config, name, None)) is not None:
                 self.options[name] = constant
         self.weights_first_product = self.router_weight_application() is RouterWeightApplication.GEMM1
-        if layer.quantization and _core.formats[layer.quantization].quantizes_activations:
+        if layer.quantization and _core.formats[layer.quantization].is_w8a8:
             self.options["per_channel_quant"] = self.per_act_token_quant or self.per_out_ch_quant
         on_input = module.apply_router_weight_on_input
         routing = {
