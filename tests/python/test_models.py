@@ -5,11 +5,8 @@ import json
 import re
 
 import pytest
-from cli import DATA, ROOT, answer, complaint, needs_data, run
-
-ROWS = re.findall(r"^\| [^|]+ \| `([^`]+)` \|.*\| (Runs|No)\b", (ROOT / "docs" / "models.md").read_text(), re.M)
-CASES = DATA.parent / "cases" / "models"
-FOLDERS = sorted(folder for root in (DATA / "models", CASES) for folder in root.glob("*--*"))
+from cli import DATA, answer, needs_data, run
+from model_table import FOLDERS, ROWS, shape_of
 
 # By the first pattern that a folder's name matches.
 FORMATS = {
@@ -60,10 +57,6 @@ SIZES = {
 }
 
 
-def models_of(pattern):
-    return sorted(folder for folder in (DATA / "models").glob(f"*--{pattern}") if folder.is_dir())
-
-
 def first_match(values, name):
     return next(value for pattern, value in values.items() if re.match(pattern, name))
 
@@ -85,16 +78,14 @@ def test_a_real_config_names_its_layer(folder):
 
 
 @needs_data
-def test_every_model_has_a_row():
-    assert {folder for pattern, _ in ROWS for folder in models_of(pattern)} == set(models_of("*"))
+def test_every_config_has_one_row():
+    assert sorted(folder for row in ROWS for folder in row.folders) == FOLDERS
 
 
 @needs_data
-@pytest.mark.parametrize(("pattern", "verdict"), ROWS)
-def test_a_family_compiles_or_is_refused_as_the_docs_say(pattern, verdict):
-    line = "compile --arch sm_90a --tp-size 2 --tokens 256 --model"
-    if verdict == "No":
-        assert all("cannot run nvfp4" in complaint(line, folder) for folder in models_of(pattern))
-    else:
-        kernels = answer(line, models_of(pattern)[0])["kernels"]
+@pytest.mark.parametrize("row", ROWS, ids=str)
+def test_every_config_of_a_row_compiles(row):
+    assert row.library and row.folders
+    for folder in {json.dumps(shape_of(folder)): folder for folder in row.folders}.values():
+        kernels = answer("compile --arch sm_90a --tp-size 2 --tokens 256 --model", folder)["kernels"]
         assert [kernel for kernel in kernels if kernel["slowdown"]] == []
