@@ -17,14 +17,32 @@ def per_channel(kind):
     return compressed_tensors(f"{kind}-quantized", common | weights, common | activations)
 
 
+def in_groups(bits, kind, size, **fields):
+    return {"num_bits": bits, "type": kind, "strategy": "group", "group_size": size, "symmetric": True} | fields
+
+
 def grouped(bits, symmetric=True):
-    weights = {"num_bits": bits, "type": "int", "strategy": "group", "group_size": 32, "symmetric": symmetric}
-    return compressed_tensors("pack-quantized", weights)
+    return compressed_tensors("pack-quantized", in_groups(bits, "int", 32, symmetric=symmetric))
+
+
+def microscaled(bits, **fields):
+    return in_groups(bits, "float", 32, scale_dtype="torch.uint8", **fields)
+
+
+def modelopt(algorithm, **fields):
+    return {"quant_method": "modelopt", "quant_algo": algorithm, "ignore": [], **fields}
+
+
+def auto_round(packing, **fields):
+    common = {"quant_method": "auto-round", "bits": 4, "group_size": 32, "sym": True, "data_type": "int"}
+    return common | {"packing_format": f"auto_round:{packing}"} | fields
 
 
 OTHER_GPUS = {"NVIDIA B200": (10, 0), "NVIDIA A100-SXM4-80GB": (8, 0), "NVIDIA L40S": (8, 9)}
 
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": True, "desc_act": False}
+NVFP4 = in_groups(4, "float", 16, strategy="tensor_group")
+FP8_TOKENS = {"num_bits": 8, "type": "float", "strategy": "token", "dynamic": True, "symmetric": True}
 
 # The quantization_config of each format's config.json.
 CONFIGS = {
@@ -36,8 +54,27 @@ CONFIGS = {
     "int8-group": grouped(8),
     "int4-group": grouped(4),
     "int4-asymmetric": grouped(4, symmetric=False),
+    "int4-w4a8": compressed_tensors("pack-quantized", in_groups(4, "int", 128), FP8_TOKENS),
+    "w4afp8": {"quant_method": "w4afp8"},
     "gptq": GPTQ,
+    "gptq-int8": GPTQ | {"bits": 8},
+    "gptq-asymmetric": GPTQ | {"sym": False},
+    "awq": {"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": True, "version": "gemm"},
+    "gptq-autoround": auto_round("auto_gptq"),
+    "awq-autoround": auto_round("auto_awq", sym=False),
     "mxfp4": {"quant_method": "mxfp4"},
+    "mxfp4-ct": compressed_tensors("mxfp4-pack-quantized", microscaled(4)),
+    "mxfp4-ct-w4a4": compressed_tensors("mxfp4-pack-quantized", microscaled(4), microscaled(4, dynamic=True)),
+    "mxfp4-ct-w4a8": compressed_tensors("mxfp4-pack-quantized", microscaled(4), microscaled(8, dynamic=True)),
+    "mxfp4-autoround": auto_round("llm_compressor", data_type="mx_fp", act_bits=4, act_data_type="mx_fp"),
+    "mxfp8": {"quant_method": "mxfp8", "activation_scheme": "dynamic", "weight_block_size": [1, 32]},
+    "mxfp8-modelopt": modelopt("MXFP8"),
+    "mxfp8-ct": compressed_tensors("mxfp8-quantized", microscaled(8), microscaled(8, dynamic=True)),
+    "mxfp8-autoround": auto_round("llm_compressor", bits=8, data_type="mx_fp", act_bits=8, act_data_type="mx_fp"),
+    "nvfp4": modelopt("NVFP4", group_size=16),
+    "nvfp4-w4a16": modelopt("W4A16_NVFP4", group_size=16),
+    "nvfp4-ct": compressed_tensors("nvfp4-pack-quantized", NVFP4, NVFP4 | {"dynamic": "local"}),
+    "nvfp4-ct-w4a16": compressed_tensors("nvfp4-pack-quantized", NVFP4),
 }
 
 
@@ -48,41 +85,104 @@ def pack(values, bits, dtype):
     return values.to(torch.uint8).contiguous().view(dtype)
 
 
+def spread(scales, rows, columns):
+    """Gives each weight the scale of its block."""
+    return scales.repeat_interleave(rows // len(scales), 0).repeat_interleave(columns // scales.shape[1], 1)
+
+
+def random_scales(rows, columns, block, deviation):
+    """Scales that differ widely make a wrong one show."""
+    values = 0.5 + torch.rand(rows // block[0], columns // block[1])
+    return (values / deviation / columns**0.5).bfloat16().float()
+
+
+def random_e2m1(rows, columns):
+    """Packed codes, and their values."""
+    codes = torch.randint(16, (rows, columns))
+    values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes % 8] * (1 - 2 * (codes // 8))
+    return pack(codes, 4, torch.uint8), values
+
+
+def bf16_matrix(_kind, rows, columns):
+    weight = (torch.randn(rows, columns) / columns**0.5).bfloat16()
+    return {"weight": weight}, weight.float()
+
+
+def mxfp4_matrix(kind, rows, columns):
+    codes, values = random_e2m1(rows, columns)
+    exponents = torch.randint(121, 124, (rows, columns // 32), dtype=torch.uint8)
+    tensors = {"weight" if kind == "mxfp4" else "weight_packed": codes, "weight_scale": exponents}
+    return tensors, values * spread(2 ** (exponents - 127.0), rows, columns)
+
+
+def mxfp8_matrix(_kind, rows, columns):
+    weight = (30 * torch.randn(rows, columns)).to(FP8)
+    exponents = torch.randint(117, 120, (rows, columns // 32), dtype=torch.uint8)
+    return {"weight": weight, "weight_scale": exponents}, weight.float() * spread(
+        2 ** (exponents - 127.0), rows, columns
+    )
+
+
+def nvfp4_matrix(kind, rows, columns):
+    """Each matrix has a global scale of its own, so those of gate and up differ."""
+    codes, values = random_e2m1(rows, columns)
+    scales = (100 + 200 * torch.rand(rows, columns // 16)).to(FP8)
+    overall, of_input = random_scales(rows, columns, (rows, columns), 600).squeeze(), torch.tensor(0.002)
+    if "-ct" in kind:
+        tensors = {"weight_packed": codes, "weight_global_scale": 1 / overall[None]}
+        activations = {"input_global_scale": 1 / of_input[None]}
+    else:
+        tensors, activations = {"weight": codes, "weight_scale_2": overall}, {"input_scale": of_input}
+    tensors |= {"weight_scale": scales} | ({} if kind.endswith("w4a16") else activations)
+    return tensors, values * spread(scales.float(), rows, columns) * overall
+
+
+def w8a8_matrix(kind, rows, columns):
+    weight = (30 * torch.randn(rows, columns)).clamp(-127, 127).to(torch.int8 if kind == "int8-channel" else FP8)
+    block = {"fp8-static": (rows, columns), "fp8-block": (128, 128)}.get(kind, (1, columns))
+    scale = random_scales(rows, columns, block, 30)
+    tensors = {"weight": weight, "weight_scale_inv" if kind == "fp8-block" else "weight_scale": scale}
+    if kind == "fp8-static":
+        tensors.update(weight_scale=scale.squeeze(), input_scale=torch.tensor(0.1))
+    return tensors, weight.float() * spread(scale, rows, columns)
+
+
+def pack_as_awq(values):
+    """Packs eight rows into a word, the even ones first."""
+    return pack(values.T.unflatten(1, (-1, 4, 2)).transpose(2, 3).flatten(1), 4, torch.int32)
+
+
+def grouped_matrix(kind, rows, columns):
+    bits, group = 8 if "int8" in kind else 4, 128 if kind in ("int4-w4a8", "w4afp8") else 32
+    codes, middle = torch.randint(2**bits, (rows, columns)), 2 ** (bits - 1)
+    has_zeros = "asymmetric" in kind or kind.startswith("awq")
+    zeros = middle + torch.randint(-2, 3, (rows, columns // group)) * has_zeros
+    scale = random_scales(rows, columns, (1, group), middle / 2)
+    if kind.startswith("awq"):
+        tensors = {"qweight": pack_as_awq(codes), "qzeros": pack_as_awq(zeros), "scales": scale.bfloat16().T}
+    elif kind.startswith("gptq"):
+        tensors = {
+            "qweight": pack(codes, bits, torch.int32).T,
+            "qzeros": pack(zeros.T - 1, bits, torch.int32),  # GPTQ stores one less.
+            "scales": scale.bfloat16().T,
+            "g_idx": torch.arange(columns, dtype=torch.int32) // group,
+        }
+    elif kind == "w4afp8":  # Its values are in two's complement.
+        weight = pack((codes - middle) % 16, bits, torch.int8)
+        tensors = {"weight": weight, "weight_scale_inv": scale, "input_scale": torch.tensor([0.05])}
+    else:
+        tensors = {"weight_packed": pack(codes, bits, torch.int32), "weight_scale": scale.bfloat16()}
+        if has_zeros:
+            tensors["weight_zero_point"] = pack(zeros.T, bits, torch.int32).T
+    return tensors, (codes - spread(zeros, rows, columns)) * spread(scale, rows, columns)
+
+
 def random_matrix(kind, rows, columns):
     """Its tensors by name, and its true values."""
-
-    def scales(height, width, deviation):
-        # Scales that differ widely make a wrong one show.
-        values = ((0.5 + torch.rand(rows // height, columns // width)) / deviation / columns**0.5).bfloat16().float()
-        return values, values.repeat_interleave(height, 0).repeat_interleave(width, 1)
-
-    if kind == "bf16":
-        weight = (torch.randn(rows, columns) / columns**0.5).bfloat16()
-        return {"weight": weight}, weight.float()
-    if kind == "mxfp4":
-        codes = torch.randint(16, (rows, columns))
-        exponents = torch.randint(121, 124, (rows, columns // 32), dtype=torch.uint8)
-        values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes % 8] * (1 - 2 * (codes // 8))
-        values *= (2 ** (exponents - 127.0)).repeat_interleave(32, 1)
-        return {"weight": pack(codes, 4, torch.uint8), "weight_scale": exponents}, values
     if kind in ("fp8-static", "fp8-channel", "fp8-block", "int8-channel"):
-        weight = (30 * torch.randn(rows, columns)).clamp(-127, 127).to(torch.int8 if kind == "int8-channel" else FP8)
-        scale, spread = scales(*{"fp8-static": (rows, columns), "fp8-block": (128, 128)}.get(kind, (1, columns)), 30)
-        tensors = {"weight": weight, "weight_scale_inv" if kind == "fp8-block" else "weight_scale": scale}
-        if kind == "fp8-static":
-            tensors.update(weight_scale=scale.squeeze(), input_scale=torch.tensor(0.1))
-        return tensors, weight.float() * spread
-
-    bits = 8 if kind == "int8-group" else 4
-    codes, middle = torch.randint(2**bits, (rows, columns)), 2 ** (bits - 1)
-    zeros = middle + torch.randint(-2, 3, (rows, columns // 32)) * (kind == "int4-asymmetric")
-    scale, spread = scales(1, 32, middle / 2)
-    tensors = {"weight_packed": pack(codes, bits, torch.int32), "weight_scale": scale.bfloat16()}
-    if kind == "int4-asymmetric":
-        tensors["weight_zero_point"] = pack(zeros.T, bits, torch.int32).T
-    if kind == "gptq":
-        tensors = {"qweight": tensors["weight_packed"].T, "scales": scale.bfloat16().T}
-    return tensors, (codes - zeros.repeat_interleave(32, 1)) * spread
+        return w8a8_matrix(kind, rows, columns)
+    makers = {"bf16": bf16_matrix, "mxfp4": mxfp4_matrix, "mxfp8": mxfp8_matrix, "nvfp4": nvfp4_matrix}
+    return makers.get(kind.partition("-")[0], grouped_matrix)(kind, rows, columns)
 
 
 class Checkpoint:
@@ -131,7 +231,8 @@ class Checkpoint:
 
     def assert_close(self, result, expected):
         """Each token is as near as a few roundings of its activations allow."""
-        bound = 0.1 if self.kind.startswith("fp8") else 0.05 if self.kind == "int8-channel" else 0.02
+        has_fp8_activations = self.kind.startswith("fp8") or self.kind.endswith(("w4a8", "w4afp8"))
+        bound = 0.1 if has_fp8_activations else 0.05 if self.kind == "int8-channel" else 0.02
         miss, size = (result.float() - expected).norm(dim=1), expected.norm(dim=1)
         assert size.any()
         assert (miss <= bound * size).all(), f"the worst token is off by {(miss / size).max():.3f}"
