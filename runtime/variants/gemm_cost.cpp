@@ -83,7 +83,7 @@ double GemmCost::registerRoom() const {
                       : tiling.blocksPerSm > 1                                     ? 48
                       : tiling.warpgroups * tiling.teams > 1 && !target.setmaxnreg ? 80
                                                                                    : 128;
-  return room - (isW4A8 ? 16 : dequantizes ? 32 : 0);
+  return room - (!dequantizes ? 0 : target.wgmma ? 16 : 32);
 }
 
 // A long sum leaves the tensor cores whole if there is room for a second one, and else at every step. Then,
@@ -115,9 +115,10 @@ bool GemmCost::maySpill() const {
   if (problem.layer.quantizes() && !isW4A8 && isFirst &&
       tiling.swap > 0) // The epilogue holds the tokens' scales.
     needed += tiling.warpgroups * 8;
-  if (dequantizes) // The weights wait in registers until their step ends.
-    needed += weightRows * std::min(blockK, isW4A8 ? depth : real(2 * problem.constants.chunk)) *
-              problem.operandBytes / 512;
+  if (dequantizes) { // The weights wait in registers until their product ends: with `wgmma`, a whole step.
+    const double waiting = problem.layer.target->wgmma ? depth : real(2 * problem.constants.chunk);
+    needed += weightRows * std::min(blockK, waiting) * problem.operandBytes / 512;
+  }
   if (!problem.layer.target->wgmma) // So do fragments, and the assembler runs several scale groups at once.
     needed += tall / 64 * (isFp8Emulated() ? 12 : 4) + (group > 0 ? accumulators : 0);
   // Such a product is cut in two for the 128 registers that a thread of two blocks starts with.
