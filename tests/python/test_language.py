@@ -194,6 +194,25 @@ def test_spans_read_zero_outside_a_tensor(run, read):
     assert_equal(run(source, x, blank(16, 32)), torch.nn.functional.pad(x, (0, 8, 3, 3)))
 
 
+@pytest.mark.parametrize(("stop", "step", "offset"), [(64, 16, 0), (64, 16, 1), (65, 16, 0), (61, 12, 0), (52, 3, 0)])
+@pytest.mark.parametrize("divisor", [1, 2])
+def test_spans_in_a_loop_read_zero_past_the_end(build, device, stop, step, offset, divisor):
+    """The compiler leaves out the checks that a loop's bounds make needless."""
+    length, width = 64 // divisor, 16 // divisor
+    kernel = build(f"""
+        @kernel
+        def case(x: Tensor[f32, {length}], out: Tensor[f32, {width}]):
+            total = zeros(f32, {width})
+            for start in range(0, {stop}, {step}):
+                total = total + load(x[span(start // {divisor} + {offset}, {width})])
+            store(out, total)
+    """)
+    frame, out = torch.ones(128, device=device), blank(width).to(device)
+    kernel(frame[:length], out, programs=1)
+    starts = torch.arange(0, stop, step) // divisor + offset
+    assert_equal(out.cpu(), (starts[:, None] + torch.arange(width) < length).sum(0).float())
+
+
 def test_stores_stop_at_ragged_edges(build, device):
     kernel = build("""
         @kernel
@@ -548,3 +567,17 @@ def test_a_fetch_of_rows_at_any_address(run, dtype):
     """
     x = integers(24, 45, dtype=dtype, limit=90)
     assert_equal(run(source, x, blank(24, 45, dtype=dtype), T=dtype), x)
+
+
+def test_permute_bytes_picks_bytes_or_their_signs(check):
+    table = [0x01, 0x82, 0x03, 0x7F, 0xF5, 0x06, 0x80, 0x48]
+    picks = torch.tensor(table + [0xFF * (byte >> 7) for byte in table], dtype=torch.uint8)
+    selectors = torch.randint(-(2**31), 2**31, (256,)).int()
+    expected = picks[selectors[:, None] >> torch.arange(0, 16, 4) & 15].view(int32)[:, 0]
+    check("permute_bytes(0x7F038201, 0x488006F5, a)", selectors, expected=expected)
+
+
+@pytest.mark.parametrize("other", [~0x0F0F0F0F, 0x70F0F0F1])
+def test_two_masked_words_are_merged(check, other):
+    a, b = torch.randint(-(2**31), 2**31, (2, 256)).int()
+    check(f"(a & 0x0F0F0F0F) | (b & {other})", a, b, expected=(a & 0x0F0F0F0F) | (b & other))
