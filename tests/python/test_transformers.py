@@ -25,6 +25,7 @@ SIZES = {
 MODELS = {
     "qwen3_moe": {"num_experts": 4},
     "mixtral": {"num_local_experts": 4},
+    "gpt_oss": {"num_local_experts": 4, "head_dim": 32},
     "deepseek_v3": {
         "n_routed_experts": 8,
         "n_group": 2,
@@ -227,7 +228,6 @@ def test_an_fp8_checkpoint_loads_and_runs(device, tmp_path, monkeypatch):
         ("qwen3_moe", {"dtype": torch.float32}, "Qwen3MoeExperts: its weights are torch.float32"),
         ("qwen3_moe", {"hidden_act": "mish"}, "its activation is Mish"),
         ("qwen3_moe", {"moe_intermediate_size": 36}, "cannot run Qwen3MoeExperts: .*36"),
-        ("gpt_oss", {"num_local_experts": 4}, "GptOssExperts: its weights are transposed"),
     ],
 )
 def test_what_moejit_cannot_run_is_refused(kind, fields, reason):

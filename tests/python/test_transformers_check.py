@@ -121,6 +121,7 @@ def capped_before_the_split(product):
     "gate",
     [
         in_place,
+        lambda x: 4 * (x[:, :32] / 4).tanh() * x[:, :32].sigmoid() * x[:, 32:],
         capped_before_the_split,
         lambda x: x[:, :32] * functional.gelu(x[:, 32:]),
         lambda x: functional.leaky_relu(x[:, :32], 0.2) * functional.hardswish(x[:, 32:]),
@@ -154,6 +155,21 @@ def test_a_gate_that_mixes_elements_is_refused(gate):
 def test_a_gate_that_depends_on_the_dtype_is_refused(gate):
     with pytest.raises(moejit.ArgumentError, match="in another dtype"):
         custom_experts(gate=gate)(*inputs())
+
+
+def test_interleaved_rows_with_another_activation_are_refused():
+    experts = custom_experts(gate=lambda x: functional.gelu(x[:, ::2]) * x[:, 1::2])
+    experts.is_concatenated = False
+    with pytest.raises(moejit.ArgumentError, match="rows are interleaved"):
+        experts(*inputs())
+
+
+@pytest.mark.parametrize(("flag", "value"), [("is_transposed", False), ("is_concatenated", True)])
+def test_a_layout_that_is_declared_wrongly_is_refused(flag, value):
+    experts = make_experts("GptOssExperts", intermediate_size=64).half()
+    setattr(experts, flag, value)
+    with pytest.raises(moejit.ArgumentError, match="cannot run GptOssExperts: it"):
+        run(experts, "moejit", torch.float16)
 
 
 def test_what_a_subclass_does_around_the_forward_runs():

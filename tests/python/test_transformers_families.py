@@ -20,12 +20,10 @@ FAMILIES = {
     for name in re.findall(r"^@use_experts_implementation.*\nclass (\w+)", path.read_text(), re.M)
 }
 REFUSED = {
-    "AriaExperts": "transposed",
-    "ErgoExperts": "transposed",
-    "GptOssExperts": "transposed",
+    "ErgoExperts": "a norm after each expert",
     "MuseSparkExperts": "a norm after each expert",
-    "OpenAIPrivacyFilterExperts": "transposed",
 }
+TRANSPOSED = {"AriaExperts", "GptOssExperts", "OpenAIPrivacyFilterExperts"}
 # transformers itself cannot build an FP8Experts from these families' configs.
 NO_FP8 = {"Ernie4_5_VLMoeMoeExperts", "Lfm2MoeExperts", "NemotronHExperts"}
 SIZES = {
@@ -86,7 +84,7 @@ def as_fp8(experts):
 
 def test_the_families_are_found():
     assert len(FAMILIES) > 70
-    assert {"MixtralExperts", *REFUSED, *NO_FP8} <= set(FAMILIES)
+    assert {"MixtralExperts", *REFUSED, *TRANSPOSED, *NO_FP8} <= set(FAMILIES)
 
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name not in REFUSED])
@@ -100,7 +98,7 @@ def test_a_family_is_refused(name):
         run(make_experts(name).half(), "moejit", torch.float16)
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in {*REFUSED, *NO_FP8}])
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in {*REFUSED, *TRANSPOSED, *NO_FP8}])
 def test_a_family_in_fp8_matches_its_own_class(name):
     experts = make_experts(name)
     ours = run(as_fp8(experts), "moejit", torch.bfloat16)
@@ -110,6 +108,13 @@ def test_a_family_in_fp8_matches_its_own_class(name):
 def test_a_norm_that_fp8_experts_drops_is_refused():
     with pytest.raises(moejit.ArgumentError, match="stands for MuseSparkExperts, and it has a norm"):
         run(as_fp8(make_experts("MuseSparkExperts")), "moejit", torch.bfloat16)
+
+
+def test_a_layout_that_fp8_experts_drops_is_refused():
+    with pytest.raises(
+        moejit.ArgumentError, match="stands for AriaExperts, and FP8Experts does not have its transposed"
+    ):
+        run(as_fp8(make_experts("AriaExperts", num_local_experts=4)), "moejit", torch.bfloat16)
 
 
 def test_a_gate_that_fp8_experts_gets_wrong_is_refused():
@@ -124,6 +129,17 @@ def test_a_gate_that_fp8_experts_gets_wrong_is_refused():
         ("Qwen3MoeExperts", {}, {"activation": "silu"}),
         ("Qwen3MoeExperts", {"hidden_act": "gelu"}, {"activation": "gelu"}),
         ("Qwen3MoeExperts", {"hidden_act": "gelu_new"}, {"activation": "gelu_tanh"}),
+        ("Qwen3MoeExperts", {"hidden_act": "relu2"}, {"activation": "relu2"}),
+        (
+            "Inkling2Experts",
+            {"mlp_gate_softcap": 4.0, "mlp_up_softcap": 25.0},
+            {"activation": "situ", "gemm1_alpha": 4, "gemm1_beta": 25},
+        ),
+        (
+            "GptOssExperts",
+            {"swiglu_alpha": 1.25, "swiglu_limit": 3.0},
+            {"activation": "swigluoai", "gemm1_alpha": 1.25, "gemm1_beta": 1, "gemm1_clamp_limit": 3},
+        ),
         ("BeamExperts", {}, {"activation": "silu"}),
         ("NemotronHExperts", {}, {"activation": "relu2_no_mul"}),
         ("NemotronHExperts", {"mlp_hidden_act": "gelu"}, {"activation": "gelu_no_mul"}),
@@ -141,11 +157,13 @@ def test_a_gate_with_a_name_runs_under_that_name(name, fields, options, monkeypa
     calls = []
 
     def noting(*tensors, **given):
-        calls.append(given)
+        calls.append({key: value for key, value in given.items() if not key.endswith("_bias")})
         return moejit.fused_experts(*tensors, **given)
 
     monkeypatch.setattr(moejit.transformers, "fused_experts", noting)
-    assert_matches_eager(make_experts(name, **fields))
+    experts = make_experts(name, **fields)
+    next(experts.parameters()).div_(4)  # Within float16's range.
+    assert_matches_eager(experts)
     assert calls == [options]
 
 
@@ -155,7 +173,7 @@ def test_fp8_experts_with_a_limit_for_each_layer():
 
 
 @pytest.mark.parametrize(
-    "activation", ["relu", "relu2", "relu6", "quick_gelu", "gelu_10", "laplace", "sigmoid", "tanh", "linear"]
+    "activation", ["relu", "relu6", "quick_gelu", "gelu_10", "laplace", "sigmoid", "tanh", "linear"]
 )
 def test_an_activation_without_a_name_runs(activation, device):
     experts = make_experts("Qwen3MoeExperts", hidden_act=activation)

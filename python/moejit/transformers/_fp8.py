@@ -1,4 +1,4 @@
-"""Runs the weights and scales of transformers' `FP8Experts`."""
+"""Runs the weights and scales of transformers' `FP8Experts`, which holds FP8, MXFP8 or MXFP4."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from transformers.integrations.finegrained_fp8 import FP8Experts
 from moejit import ArgumentError, fused_experts
 
 _FP8 = torch.finfo(torch.float8_e4m3fn)
+_MX_BLOCK = (1, 32)
+_E8M0_DTYPES = (torch.float8_e8m0fnu, torch.uint8)
 _LINEAR_IN_UP = [{"activation": name} for name in ("silu", "gelu", "gelu_tanh")]
 
 
@@ -16,10 +18,15 @@ def run(
 ) -> torch.Tensor:
     """`first` names the weights of the first product, and `options` hold the activation."""
     if not isinstance(experts, FP8Experts):
-        raise ArgumentError("its weights are FP8, but it is no FP8Experts, so their scales are unknown")
-    layer = {"w1": getattr(experts, first), "w2": experts.down_proj, **_weight_scales(experts, first), **options}
+        raise ArgumentError("its weights are quantised, but it is no FP8Experts, so their scales are unknown")
+    layer = {"w1": getattr(experts, first), "w2": experts.down_proj, **options}
+    if experts.down_proj.dtype != torch.float8_e4m3fn:
+        return fused_experts(x, topk_weights=weights, topk_ids=ids, **layer, **_fp4_format(experts, first))
+    layer.update(_weight_scales(experts, first))
     if experts.activation_scheme == "dynamic":
-        return fused_experts(x, topk_weights=weights, topk_ids=ids, use_fp8_w8a8=True, **layer)
+        # Scaling a product after every 32 columns costs more than FP8 activations save.
+        layer["use_fp8_w8a16" if tuple(experts.block_size or ()) == _MX_BLOCK else "use_fp8_w8a8"] = True
+        return fused_experts(x, topk_weights=weights, topk_ids=ids, **layer)
     if experts.activation_scheme != "static":
         raise ArgumentError(f"its activation_scheme is {experts.activation_scheme!r}")
     if options not in _LINEAR_IN_UP:
@@ -27,6 +34,20 @@ def run(
     if experts.block_size is not None and experts.down_proj.size(2) % experts.block_size[0]:
         raise ArgumentError("its static activation scales need gate and up weights that share no block")
     return _run_static(experts, x, weights, ids, layer)
+
+
+def _fp4_format(experts: Any, first: str) -> dict[str, Any]:
+    w1_scale, w2_scale = getattr(experts, f"{first}_scale_inv"), experts.down_proj_scale_inv
+    # NVIDIA's DeepSeek-V4 checkpoints load into this class as uint8, and leave its scales uninitialised.
+    if experts.down_proj.dtype != torch.int8:
+        raise ArgumentError(
+            f"its weights are {experts.down_proj.dtype}, as in an NVFP4 checkpoint, whose scales transformers drops"
+        )
+    if w2_scale.dtype not in _E8M0_DTYPES:
+        raise ArgumentError(f"its FP4 weights have {w2_scale.dtype} scales, where MXFP4 needs the scale_fmt 'ue8m0'")
+    if experts.activation_scheme != "dynamic":
+        raise ArgumentError("its FP4 weights run with 16-bit activations, which cannot take static activation scales")
+    return {"use_mxfp4_w4a16": True, "w1_scale": w1_scale, "w2_scale": w2_scale}
 
 
 def _as_float(scales: torch.Tensor) -> torch.Tensor:

@@ -82,7 +82,8 @@ def stand_in_for(module: torch.nn.Module) -> Any:
     """A copy on the CPU that runs eagerly. Its tensors take no memory, and using one raises `ArgumentError`."""
     stand_in: Any = object.__new__(type_before_parametrizations(module))
     torch.nn.Module.__init__(stand_in)
-    for name, value in (settings_of(module) | module._parameters | module._buffers).items():
+    # compressed-tensors keeps a module's tensors in mappings that have no `|`.
+    for name, value in {**settings_of(module), **module._parameters, **module._buffers}.items():
         vars(stand_in)[name] = _Unreadable(value, name) if isinstance(value, torch.Tensor) else value
     for name, submodule in module.named_children():
         if _has_hooks(submodule):

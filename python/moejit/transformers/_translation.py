@@ -11,7 +11,7 @@ from transformers.integrations import moe
 from transformers.integrations.finegrained_fp8 import FP8Experts
 
 from moejit import ArgumentError
-from moejit.transformers._activation import LARGEST_EXPONENT, SMALLEST_EXPONENT, Activation, GateSample
+from moejit.transformers._activation import LARGEST_EXPONENT, SMALLEST_EXPONENT, Activation, GateSample, Layout
 from moejit.transformers._stand_in import stand_in_for
 
 _TOLERANCE = 1e-4  # Of each token's result. The check is in float64, but a forward may sum in float32.
@@ -27,9 +27,11 @@ class Sizes(NamedTuple):
 
 def translate(experts: Any, sizes: Sizes) -> dict[str, Any]:
     """The options that give the module's activation. Raises `ArgumentError` if the module does anything more."""
-    _check_flags(experts)
+    _check_for_norm(experts)
     activation = _sample_gate(experts, sizes).activation()
     if activation is None:
+        if _layout_of(experts) is Layout.INTERLEAVED:
+            raise ArgumentError("its gate and up rows are interleaved, which only gpt-oss's activation allows")
         if experts.has_gate and type(experts)._apply_gate is not moe._default_apply_gate:
             raise ArgumentError("it has a gate of its own, which no activation expresses")
         raise ArgumentError(f"its activation is {experts.act_fn}")
@@ -39,18 +41,22 @@ def translate(experts: Any, sizes: Sizes) -> dict[str, Any]:
     return activation.options
 
 
-def _check_flags(experts: Any) -> None:
-    """These give a better message than a mismatch does."""
-    if experts.is_transposed or not experts.is_concatenated:
-        raise ArgumentError("its weights are transposed or interleaved")
+def _check_for_norm(experts: Any) -> None:
+    """This gives a better message than a mismatch does."""
     if getattr(experts, "has_post_expert_norm", False):
         raise ArgumentError("it has a norm after each expert")
 
 
+def _layout_of(experts: Any) -> Layout:
+    if not experts.has_gate:
+        return Layout.UNGATED
+    return Layout.CONCATENATED if experts.is_concatenated else Layout.INTERLEAVED
+
+
 def _sample_gate(experts: Any, sizes: Sizes) -> GateSample:
     stand_in = stand_in_for(experts)
-    gate, halves = (stand_in._apply_gate, 2) if experts.has_gate else (stand_in.act_fn, 1)
-    sample, *narrow = (GateSample(gate, halves, sizes.intermediate, dtype) for dtype in _GATE_DTYPES)
+    gate = stand_in._apply_gate if experts.has_gate else stand_in.act_fn
+    sample, *narrow = (GateSample(gate, _layout_of(experts), sizes.intermediate, dtype) for dtype in _GATE_DTYPES)
     if any(other.transcript != sample.transcript for other in narrow):
         raise ArgumentError("its gate takes other steps or constants in another dtype")
     return sample
@@ -64,19 +70,20 @@ def _dispatches(kind: type) -> bool:
 def _check_forward(experts: Any, activation: Activation, sizes: Sizes) -> None:
     """Runs the eager forward that moejit takes the place of, and the layer that moejit would run, on test values."""
     random = torch.Generator().manual_seed(0)
-    halves, first = (2, "gate_up_proj") if experts.has_gate else (1, "up_proj")
-    up = _TestProjection(sizes.experts, halves * sizes.intermediate, sizes.hidden, experts.has_bias, random)
+    layout, first = _layout_of(experts), "gate_up_proj" if experts.has_gate else "up_proj"
+    up = _TestProjection(sizes.experts, layout.halves * sizes.intermediate, sizes.hidden, experts.has_bias, random)
     down = _TestProjection(sizes.experts, sizes.hidden, sizes.intermediate, experts.has_bias, random)
     x, ids, weights = _test_routes(sizes, random)
 
     stand_in = stand_in_for(experts)
-    vars(stand_in).update({first: up.weights, "down_proj": down.weights})
+    for name, projection in ((first, up), ("down_proj", down)):
+        vars(stand_in)[name] = projection.weights.mT if experts.is_transposed else projection.weights
     if experts.has_bias:
         vars(stand_in).update({f"{first}_bias": up.biases, "down_proj_bias": down.biases})
     # What a subclass does around the dispatching forward still runs with moejit.
     kind: Any = next(filter(_dispatches, type(stand_in).__mro__), type(stand_in))
     theirs = kind.forward(stand_in, x.clone(), ids.clone(), weights.clone())
-    intermediate = activation.function(*up.apply(x[:, None], ids).chunk(halves, -1))
+    intermediate = activation.function(*layout.split(up.apply(x[:, None], ids)))
     ours = (weights[..., None] * down.apply(intermediate, ids)).sum(1)
 
     if theirs.shape != ours.shape:
@@ -120,7 +127,9 @@ def _check_replaced_class(config: Any, activation: Activation, sizes: Sizes) -> 
     objection = "FP8Experts does not have its gate"
     for original in _instances_of(kinds, config):
         try:
-            _check_flags(original)
+            _check_for_norm(original)
+            if original.is_transposed or not original.is_concatenated:
+                raise ArgumentError("FP8Experts does not have its transposed or interleaved weights")
             if _sample_gate(original, sizes).matches(activation):
                 return _check_forward(original, activation, sizes)
         except ArgumentError as error:
