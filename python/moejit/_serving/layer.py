@@ -25,7 +25,7 @@ class Layer:
     batch_invariant: bool
     max_tokens: int
     global_experts: int
-    scale_format: str | None = None  # The `scale_fmt` of the model's quantization_config.
+    scale_format: str | None = None  # That of the activations, as `scale_fmt` in a quantization_config names it.
 
     @property
     def key(self) -> str:

@@ -13,6 +13,8 @@ from moejit._serving.won_ranges import Ranges, won_ranges
 
 logger = logging.getLogger("moejit")
 
+_OVERRULE = f"set {SERVE_VARIABLE}=required to serve it anyway"
+
 
 class Declined(Exception):
     """Says why a layer is left to the server."""
@@ -39,11 +41,15 @@ def choose(layer: Layer, *, can_alternate: bool) -> Ranges | None:
     if won is None or _covers(won, layer.max_tokens):
         return None
     if not won:
-        raise Declined("it was slower at every token count compared")
+        raise Declined(f"it was slower at every token count compared; {_OVERRULE}")
     if layer.batch_invariant:
-        raise Declined(f"it is faster only at {_spell(won)}, and changing kernels would break batch invariance")
+        raise Declined(
+            f"it is faster only at {_spell(won)}, and changing kernels would break batch invariance; {_OVERRULE}"
+        )
     if not can_alternate:
-        raise Declined(f"it is faster only at {_spell(won)}, and cannot share its weights with the server's kernel")
+        raise Declined(
+            f"it is faster only at {_spell(won)}, and cannot share its weights with the server's kernel; {_OVERRULE}"
+        )
     return won
 
 
@@ -82,13 +88,13 @@ def _device_name() -> str:
     try:
         name, (major, minor) = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
     except (AssertionError, RuntimeError) as error:
-        raise Declined("there is no NVIDIA GPU") from error
+        raise Declined("PyTorch sees no NVIDIA GPU; check the driver and CUDA_VISIBLE_DEVICES") from error
     # AMD's MI200 also calls itself 9.0.
     if torch.version.hip:
-        raise Declined(f"{name} is not an NVIDIA GPU")
+        raise Declined(f"{name} is not an NVIDIA GPU, and moejit runs on no other")
     if 10 * major + minor not in _core.capabilities:
         supported = ", ".join(f"{capability / 10:.1f}" for capability in _core.capabilities)
-        raise Declined(f"{name} has compute capability {major}.{minor}, not one of {supported}")
+        raise Declined(f"{name} has compute capability {major}.{minor}, not one of {supported} that moejit runs on")
     return name
 
 
