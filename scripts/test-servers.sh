@@ -10,13 +10,12 @@ check() {
   local environment=.venv/servers/$1
   uv venv --quiet --allow-existing --python .venv/bin/python "$environment"
   uv pip install --quiet --python "$environment" pytest "${@:2}"
-  "$environment/bin/python" -m pytest --quiet --disable-warnings "tests/servers/test_$1_plugin.py" || status=1
+  "$environment/bin/python" -m pytest --quiet --disable-warnings tests/servers/test_"$1"_*.py || status=1
 }
 
 for release in 0.35.0 0.36.0; do
   check vllm vllm==$release
-  .venv/servers/vllm/bin/python -m pytest --quiet --disable-warnings tests/python/test_vllm_tune.py \
-    tests/servers/test_vllm_server.py || status=1
+  .venv/servers/vllm/bin/python -m pytest --quiet --disable-warnings tests/python/test_vllm_tune.py || status=1
 done
 check sglang --prerelease=allow sglang==0.5.23 ray
 # Some GPU packages that this release pins could not be installed, and these tests call none of them.

@@ -60,6 +60,7 @@ CONFIGS = {
     "gptq-int8": GPTQ | {"bits": 8},
     "gptq-asymmetric": GPTQ | {"sym": False},
     "awq": {"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": True, "version": "gemm"},
+    "awq-symmetric": auto_round("auto_awq"),
     "gptq-autoround": auto_round("auto_gptq"),
     "awq-autoround": auto_round("auto_awq", sym=False),
     "mxfp4": {"quant_method": "mxfp4"},
@@ -155,7 +156,7 @@ def pack_as_awq(values):
 def grouped_matrix(kind, rows, columns):
     bits, group = 8 if "int8" in kind else 4, 128 if kind in ("int4-w4a8", "w4afp8") else 32
     codes, middle = torch.randint(2**bits, (rows, columns)), 2 ** (bits - 1)
-    has_zeros = "asymmetric" in kind or kind.startswith("awq")
+    has_zeros = "asymmetric" in kind or kind in ("awq", "awq-autoround")
     zeros = middle + torch.randint(-2, 3, (rows, columns // group)) * has_zeros
     scale = random_scales(rows, columns, (1, group), middle / 2)
     if kind.startswith("awq"):

@@ -1,10 +1,13 @@
+import functools
 import logging
 import sys
+import types
 from pathlib import Path
 
 import pytest
 import tomllib
 import torch
+from vllm_layers import MAX_TOKENS
 
 ROOT = Path(__file__).parents[2]
 
@@ -46,14 +49,15 @@ def recordings(monkeypatch, tmp_path):
     return tmp_path / "routing"
 
 
+def name_gpu(patch, name, capability):
+    patch.setattr(torch.cuda, "get_device_name", lambda *_: name)
+    patch.setattr(torch.cuda, "get_device_capability", lambda *_: capability)
+
+
 @pytest.fixture(autouse=True)
 def pretend_gpu(monkeypatch):
     """Tensors stay on the CPU, but the GPU that is asked about is an H200 until this is called."""
-
-    def pretend(name, capability):
-        monkeypatch.setattr(torch.cuda, "get_device_name", lambda *_: name)
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: capability)
-
+    pretend = functools.partial(name_gpu, monkeypatch)
     pretend("NVIDIA H200", (9, 0))
     return pretend
 
@@ -62,3 +66,58 @@ def pretend_gpu(monkeypatch):
 def log(caplog):
     caplog.set_level(logging.INFO)
     return caplog
+
+
+@pytest.fixture(scope="module")
+def vllm_server(installed, tmp_path_factory):
+    """Starts vLLM with the plug-in, for CPU tensors. Only the answers about the GPU are made up."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MOEJIT_SERVE", "on")
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        name_gpu(patch, "NVIDIA H200", (9, 0))
+        # vLLM's CUDA kernels cannot be loaded without a driver.
+        for name in ("vllm._C_stable_libtorch", "vllm.vllm_flash_attn._vllm_fa2_C"):
+            patch.setitem(sys.modules, name, types.ModuleType(name))
+        for question in ("group_gemm_supported", "scaled_mm_supports_fp8", "scaled_mm_supports_block_fp8"):
+            patch.setattr(torch.ops._C, f"cutlass_{question}", lambda _: True, raising=False)
+        import vllm.platforms
+        from vllm.platforms.cuda import NonNvmlCudaPlatform
+        from vllm.platforms.interface import DeviceCapability
+
+        class Platform(NonNvmlCudaPlatform):
+            device_type, dispatch_key, dist_backend = "cpu", "CPU", "gloo"
+            get_device_name = classmethod(lambda *_, **__: torch.cuda.get_device_name())
+            get_device_capability = classmethod(lambda *_, **__: DeviceCapability(*torch.cuda.get_device_capability()))
+            get_device_total_memory = classmethod(lambda *_, **__: 141 << 30)
+
+        vllm.platforms.current_platform = Platform()
+        from vllm import distributed
+        from vllm.config import VllmConfig, set_current_vllm_config
+        from vllm.plugins import load_general_plugins
+
+        load_general_plugins()
+        if not distributed.model_parallel_is_initialized():
+            with set_current_vllm_config(VllmConfig()):
+                store = tmp_path_factory.mktemp("group") / "store"
+                distributed.init_distributed_environment(1, 0, f"file://{store}", 0, "gloo")
+                distributed.initialize_model_parallel(backend="gloo")
+        distributed.get_tp_group().device = torch.device("cpu")
+        yield
+
+
+@pytest.fixture
+def config(vllm_server, log, monkeypatch):
+    """vLLM's current config, which a test may change."""
+    from vllm.config import VllmConfig, set_current_vllm_config
+    from vllm.v1.worker import workspace
+
+    config = VllmConfig()
+    config.scheduler_config.max_num_batched_tokens = MAX_TOKENS
+    workspace.init_workspace_manager(torch.device("cpu"))
+    # As in a server, so that `log` hears only what reaches vLLM's own logger.
+    monkeypatch.setattr(logging.getLogger("vllm"), "propagate", False)
+    logging.getLogger("vllm").addHandler(log.handler)
+    with set_current_vllm_config(config):
+        yield config
+    logging.getLogger("vllm").removeHandler(log.handler)
+    workspace.reset_workspace_manager()

@@ -1,13 +1,9 @@
-"""Runs vLLM's own layer with CPU tensors. Only the answers about the GPU are made up."""
+"""Which layers the plug-in takes over in vLLM, how it runs them, and how it records their routing."""
 
 import contextlib
-import copy
-import importlib.util
-import json
-import logging
 import math
 import os
-import sys
+import re
 import types
 
 import pytest
@@ -26,120 +22,27 @@ from checkpoints import (
     route,
 )
 from torch.nn.functional import gelu, silu
+from vllm_layers import (
+    IN_VLLM,
+    MAX_TOKENS,
+    NAME,
+    build,
+    check,
+    experts_of,
+    finish_loading,
+    forward,
+    load,
+    model_config,
+    online,
+    reason_in,
+    reload,
+)
 
 import moejit
 from moejit import _core
 from moejit._serving.won_ranges import layer_key, save_won_ranges
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM: run scripts/test-servers.sh")
-
-NAME = "model.layers.0.mlp.experts"
-MAX_TOKENS = 20
-GPU = {"name": "NVIDIA H200", "capability": (9, 0)}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def server(installed, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MOEJIT_SERVE", "on")
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        # vLLM's CUDA kernels cannot be loaded without a driver.
-        for name in ("vllm._C_stable_libtorch", "vllm.vllm_flash_attn._vllm_fa2_C"):
-            patch.setitem(sys.modules, name, types.ModuleType(name))
-        for question in ("group_gemm_supported", "scaled_mm_supports_fp8", "scaled_mm_supports_block_fp8"):
-            patch.setattr(torch.ops._C, f"cutlass_{question}", lambda _: True, raising=False)
-        import vllm.platforms
-        from vllm.platforms.cuda import NonNvmlCudaPlatform
-        from vllm.platforms.interface import DeviceCapability
-
-        class Platform(NonNvmlCudaPlatform):
-            device_type, dispatch_key, dist_backend = "cpu", "CPU", "gloo"
-            get_device_name = classmethod(lambda *_, **__: GPU["name"])
-            get_device_capability = classmethod(lambda *_, **__: DeviceCapability(*GPU["capability"]))
-            get_device_total_memory = classmethod(lambda *_, **__: 141 << 30)
-
-        vllm.platforms.current_platform = Platform()
-        from vllm import distributed
-        from vllm.config import VllmConfig, set_current_vllm_config
-        from vllm.plugins import load_general_plugins
-
-        load_general_plugins()
-        with set_current_vllm_config(VllmConfig()):
-            store = tmp_path_factory.mktemp("group") / "store"
-            distributed.init_distributed_environment(1, 0, f"file://{store}", 0, "gloo")
-            distributed.initialize_model_parallel(backend="gloo")
-        distributed.get_tp_group().device = torch.device("cpu")
-        yield
-
-
-@pytest.fixture(autouse=True)
-def pretend_gpu(pretend_gpu, monkeypatch):
-    """Tells vLLM too."""
-
-    def pretend(name, capability):
-        pretend_gpu(name, capability)
-        monkeypatch.setitem(GPU, "name", name)
-        monkeypatch.setitem(GPU, "capability", capability)
-
-    return pretend
-
-
-@pytest.fixture(autouse=True)
-def config(log, monkeypatch):
-    from vllm.config import VllmConfig, set_current_vllm_config
-    from vllm.v1.worker import workspace
-
-    config = VllmConfig()
-    config.scheduler_config.max_num_batched_tokens = MAX_TOKENS
-    workspace.init_workspace_manager(torch.device("cpu"))
-    # As in a server, so that `log` hears only what reaches vLLM's own logger.
-    monkeypatch.setattr(logging.getLogger("vllm"), "propagate", False)
-    logging.getLogger("vllm").addHandler(log.handler)
-    with set_current_vllm_config(config):
-        yield config
-    logging.getLogger("vllm").removeHandler(log.handler)
-    workspace.reset_workspace_manager()
-
-
-def build(kind="bf16", experts=4, hidden=128, intermediate=128, method=None, **options):
-    from vllm.model_executor.layers.fused_moe import FusedMoEFactory
-    from vllm.model_executor.layers.quantization import get_quantization_config
-
-    if quantization := copy.deepcopy(CONFIGS[kind]):
-        quantization = get_quantization_config(method or quantization["quant_method"]).from_config(quantization)
-    defaults = {"top_k": 2, "params_dtype": torch.bfloat16, "custom_routing_function": route, "reduce_results": False}
-    sizes = {"num_experts": experts, "hidden_size": hidden, "intermediate_size": intermediate}
-    return FusedMoEFactory(**sizes, **{"prefix": NAME, "quant_config": quantization} | defaults | options)
-
-
-def finish_loading(layer):
-    layer.routed_experts.quant_method.process_weights_after_loading(layer.routed_experts)
-    return layer
-
-
-def load(checkpoint, **options):
-    layer = build(checkpoint.kind, checkpoint.experts, checkpoint.hidden, checkpoint.intermediate, **options)
-    assert list(layer.load_weights(checkpoint.tensors.items()))
-    return finish_loading(layer)
-
-
-def experts_of(layer):
-    return layer.routed_experts.quant_method.moe_kernel.fused_experts
-
-
-def forward(layer, x, logits):
-    from vllm.config import get_current_vllm_config
-    from vllm.forward_context import set_forward_context
-
-    with set_forward_context(None, get_current_vllm_config(), num_tokens=len(x)):
-        return layer(x, logits)
-
-
-def check(layer, checkpoint, activation=None, tokens=5, router=route, **options):
-    assert type(experts_of(layer)).__name__ == "MoejitExperts"
-    x, logits = random_tokens(tokens, checkpoint)
-    routes = router(x, logits, layer.moe_config.experts_per_token, False)
-    checkpoint.assert_close(forward(layer, x, logits), checkpoint.expected(x, *routes, activation, **options))
+pytestmark = IN_VLLM
 
 
 def scout_options():
@@ -231,12 +134,6 @@ def test_qwen_shards_cut_through_scale_blocks(tp):
     check(load(checkpoint, tp_size=tp), checkpoint, tp=tp)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in CONFIGS if kind not in ("fp8-static", "gptq")])
-def test_formats(kind):
-    checkpoint = Checkpoint(kind)
-    check(load(checkpoint), checkpoint)
-
-
 @pytest.mark.parametrize("config_json", [CONFIGS["fp8-static"], {"quant_method": "modelopt", "quant_algo": "FP8"}])
 def test_static_fp8(config_json, monkeypatch):
     monkeypatch.setitem(CONFIGS, "fp8-static", config_json)
@@ -289,13 +186,6 @@ def test_static_int8_weights_the_first_product_as_triton_does(ranges, monkeypatc
     assert_static_rounding(forward(layer, x, logits), x, *routes, *matrices, scale, torch.int8, weights_tokens=False)
 
 
-def online(name):
-    from vllm.config.quantization import resolve_quantization_config
-    from vllm.model_executor.layers.quantization.online.base import OnlineQuantizationConfig
-
-    return OnlineQuantizationConfig(resolve_quantization_config(name, None))
-
-
 def test_online_int8():
     checkpoint = Checkpoint("bf16")
     layer = load(checkpoint, quant_config=online("int8_per_channel_weight_only"))
@@ -310,20 +200,12 @@ def test_online_fp8_is_selected(name, monkeypatch):
     assert "process_weights_after_loading" in vars(build(quant_config=online(name)).routed_experts.quant_method)
 
 
-def model_config(folder, **fields):
-    from vllm.config import ModelConfig
-
-    model = {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"], "dtype": "bfloat16"}
-    (folder / "config.json").write_text(json.dumps(model | fields))
-    return ModelConfig(str(folder), skip_tokenizer_init=True, model_impl="transformers")
-
-
 @pytest.mark.parametrize(("asked", "allowed"), [(True, True), (True, False), (False, True)])
-def test_a_model_gets_the_power_of_two_scales_that_it_asks_for(asked, allowed, config, monkeypatch, tmp_path):
+def test_a_model_gets_the_power_of_two_scales_that_it_asks_for(asked, allowed, config, monkeypatch):
     monkeypatch.setenv("VLLM_USE_DEEP_GEMM_E8M0", str(int(allowed)))
     checkpoint = Checkpoint("fp8-block")
     quantization = CONFIGS["fp8-block"] | ({"scale_fmt": "ue8m0"} if asked else {})
-    config.model_config = model_config(tmp_path, quantization_config=quantization)
+    config.model_config = model_config(quantization_config=quantization)
     layer = load(checkpoint)
     assert experts_of(layer).options["power_of_two_scales"] == (asked and allowed)
     check(layer, checkpoint)
@@ -366,11 +248,6 @@ def test_batch_invariance(monkeypatch):
     assert experts_of(layer).options["batch_invariant"]
     x, logits = random_tokens(MAX_TOKENS, checkpoint)
     assert torch.equal(forward(layer, x, logits)[:1], forward(layer, x[:1], logits[:1]))
-
-
-def test_gptq_through_moe_wna16():
-    checkpoint = Checkpoint("gptq")
-    check(load(checkpoint, method="moe_wna16"), checkpoint)
 
 
 @pytest.mark.parametrize(
@@ -421,20 +298,6 @@ def test_a_hook_on_each_routes_result_is_refused():
     experts_of(layer).post_gemm2_hook = lambda *_: None
     with pytest.raises(moejit.Error, match="each route's result"):
         forward(layer, *random_tokens(5, checkpoint))
-
-
-@pytest.mark.parametrize(
-    ("kind", "method", "intermediate"),
-    [("mxfp4", None, 128), ("int4-group", None, 128), ("gptq", "moe_wna16", 128), ("fp8-block", None, 384)],
-)
-def test_the_second_rank_gets_the_scales_of_its_columns(kind, method, intermediate):
-    checkpoint = Checkpoint(kind, intermediate=intermediate)
-    layer = build(kind, intermediate=intermediate, method=method, tp_size=2)
-    layer.moe_config.moe_parallel_config.tp_rank = 1
-    assert list(layer.load_weights(checkpoint.tensors.items()))
-    x, logits = random_tokens(5, checkpoint)
-    whole, first = (checkpoint.expected(x, *route(x, logits, 2, False), tp=tp) for tp in (1, 2))
-    checkpoint.assert_close(forward(finish_loading(layer), x, logits), whole - first)
 
 
 def test_gpt_oss_is_served_in_shards_padded_to_whole_groups():
@@ -522,7 +385,7 @@ def name_model(monkeypatch, model_type):
 @pytest.fixture(
     params=[
         *("ipc_cache", "model_share", "modelexpress", "sharded_state", "runai_streamer_sharded", "tensorizer"),
-        *("a_plugins_loader", "draft", "peers", "glm5_next", "zaya"),
+        *("a_plugins_loader", "draft", "peers", "glm5_next", "zaya", "monokernel"),
     ]
 )
 def fixed_layout(request, config, monkeypatch):
@@ -539,6 +402,8 @@ def fixed_layout(request, config, monkeypatch):
         case "glm5_next" | "zaya":
             name_model(monkeypatch, request.param)
             return "own kernels"
+        case "monokernel":
+            config.additional_config = {"decode_backend": "latency_specialized"}
         case load_format:
             config.load_config.load_format = load_format
     return request.param
@@ -548,10 +413,10 @@ def test_a_layout_that_others_rely_on_is_kept(fixed_layout, flashinfer, log):
     method = build().routed_experts.quant_method
     assert method.experts_cls.__name__ == "FlashInferExperts"
     assert "process_weights_after_loading" not in vars(method)
-    assert fixed_layout in log.text.partition(f"moejit does not serve {NAME}: ")[2]
+    assert fixed_layout in reason_in(log) and "--moe-backend triton" in reason_in(log)
 
 
-@pytest.mark.parametrize("kind", ["mxfp4", "int4-group", "fp8-channel"])
+@pytest.mark.parametrize("kind", ["mxfp4", "int4-group", "fp8-channel", "nvfp4", "mxfp8", "awq"])
 def test_converted_weights_of_other_formats_are_left_to_vllm(kind, config, pretend_gpu, monkeypatch):
     pretend_gpu("NVIDIA A100", (8, 0))
     monkeypatch.setenv("MOEJIT_SERVE", "required")
@@ -577,23 +442,9 @@ def test_converted_weights_that_no_setting_announced_are_refused(flashinfer):
         load(Checkpoint("bf16"))
 
 
-@pytest.mark.parametrize("kind", ["bf16", "int4-group", "mxfp4"])
-def test_a_reload_in_checkpoint_format_keeps_the_plain_layout(kind, flashinfer, config):
-    from vllm.model_executor.model_loader.reload import record_metadata_for_reloading
-    from vllm.model_executor.model_loader.reload.inplace import reload_weights
-
-    if kind != "bf16":
-        config.kernel_config.moe_backend = "auto"
-    layer, second = build(kind), Checkpoint(kind, seed=1)
-    record_metadata_for_reloading(layer)
-    assert list(layer.load_weights(Checkpoint(kind).tensors.items()))
-    finish_loading(layer)
-    model = torch.nn.Sequential(layer)
-    model.load_weights = lambda tensors: set(layer.load_weights(tensors))
-    config.model_config = types.SimpleNamespace(quantization=None, dtype=torch.bfloat16)
-    reload_weights(config, model, second.tensors.items(), None, is_checkpoint_format=True)
-    config.model_config = None
-    check(layer, second)
+def test_a_reload_in_checkpoint_format_keeps_the_plain_layout(flashinfer, config):
+    first, second = Checkpoint("bf16"), Checkpoint("bf16", seed=1)
+    check(reload(first, second, config), second)
 
 
 @pytest.mark.parametrize("backend", ["triton", "flashinfer_cutlass"])
@@ -614,20 +465,20 @@ def test_a_reload_in_kernel_format_needs_vllms_own_layout(backend, flashinfer, c
 
 @pytest.fixture(
     params=[
-        *("LoRA", "activation", "float32", "batched", "alltoall_batched", "elastic", "capability", "route", "Flint"),
-        *("gemm1_alpha", "gemm1_beta", "gemm1_clamp_limit", "cuts MXFP4 groups", "16-bit activations"),
+        *("LoRA", "own code", "float32", "batched", "alltoall_batched", "elastic", "capability", "route", "Flint"),
+        *("swiglu_alpha", "swiglu_beta", "swiglu_limit", "cuts MXFP4 groups", "cuts NVFP4 groups", "cuts MXFP8 groups"),
     ]
 )
-def unsupported(request, config, pretend_gpu, monkeypatch, tmp_path):
+def unsupported(request, config, pretend_gpu, monkeypatch):
     """A word of the reason, and options for `build`."""
     from vllm.config import LoRAConfig
-    from vllm.config.quantization import resolve_quantization_config
+    from vllm.model_executor.layers.fused_moe import RoutedExperts
 
     match request.param:
         case "LoRA":
             config.lora_config = LoRAConfig()
-        case "activation":
-            return request.param, {"activation": "situ"}
+        case "own code":
+            return request.param, {"routed_experts_cls": type("OwnExperts", (RoutedExperts,), {})}
         case "float32":
             return request.param, {"params_dtype": torch.float32}
         case "batched":
@@ -644,20 +495,18 @@ def unsupported(request, config, pretend_gpu, monkeypatch, tmp_path):
             name_model(monkeypatch, "ergo")
         case "Flint":
             name_model(monkeypatch, "flint")
-        case "gemm1_alpha":
+        case "swiglu_alpha":
             return request.param, {"activation": "swigluoai", "swiglu_alpha": 1.0}
-        case "gemm1_beta":
+        case "swiglu_beta":
             return request.param, {"swiglu_beta": 1.0}
-        case "gemm1_clamp_limit":
+        case "swiglu_limit":
             return request.param, {"activation": "gelu", "swiglu_limit": 7.0}
         case "cuts MXFP4 groups":
             return request.param, {"kind": "mxfp4", "intermediate": 96, "tp_size": 2}
-        case "16-bit activations":
-            config.model_config = model_config(tmp_path)
-            config.model_config.quantization_config = resolve_quantization_config(
-                None, {"moe": {"activation": "fp8_per_token"}}
-            )
-            return request.param, {"kind": "mxfp4"}
+        case "cuts NVFP4 groups":
+            return request.param, {"kind": "nvfp4", "intermediate": 48, "tp_size": 2}
+        case "cuts MXFP8 groups":
+            return request.param, {"kind": "mxfp8-ct", "intermediate": 96, "tp_size": 2}
     return request.param, {}
 
 
@@ -665,7 +514,8 @@ def test_fallback(unsupported, log):
     word, options = unsupported
     method = build(**options).routed_experts.quant_method
     assert "process_weights_after_loading" not in vars(method)
-    assert word in log.text.partition(f"moejit does not serve {NAME}: ")[2]
+    assert word in reason_in(log)
+    assert not re.search(r"[a-z]Experts|MoE|Method", reason_in(log)), "it names a class"
 
 
 def test_required_fails_instead(unsupported, monkeypatch):
@@ -673,19 +523,6 @@ def test_required_fails_instead(unsupported, monkeypatch):
     monkeypatch.setenv("MOEJIT_SERVE", "required")
     with pytest.raises(moejit.Error, match=word):
         build(**options)
-
-
-def test_a_models_own_activation_scheme_binds_only_when_vllm_is_strict(monkeypatch, log):
-    from vllm.model_executor.layers.quantization import mxfp4
-    from vllm.model_executor.layers.quantization.utils.quant_utils import kMxfp8Dynamic
-
-    # As DeepSeek-V4's config does.
-    monkeypatch.setattr(mxfp4.Mxfp4Config, "_make_moe_method", lambda _, moe: mxfp4.Mxfp4MoEMethod(moe, kMxfp8Dynamic))
-    checkpoint = Checkpoint("mxfp4")
-    check(load(checkpoint), checkpoint)
-    monkeypatch.setenv("VLLM_STRICT_QUANT_SCHEME", "1")
-    assert build("mxfp4", prefix="strict").routed_experts.quant_method.experts_cls.__name__ != "MoejitExperts"
-    assert "16-bit activations" in log.text
 
 
 def test_a_failed_warm_up_falls_back(log, monkeypatch):
@@ -697,11 +534,13 @@ def test_a_failed_warm_up_falls_back(log, monkeypatch):
     assert f"moejit does not serve {NAME}: the driver is too old" in log.text
 
 
-def test_unknown_format_falls_back(log, monkeypatch):
-    awq = {"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": True}
-    monkeypatch.setitem(CONFIGS, "awq", awq)
-    assert build("awq").routed_experts.quant_method.experts_cls.__name__ == "HummingIndexedExperts"
-    assert "does not know the weights of AutoAWQMoEMethod" in log.text
+def test_a_failed_warm_up_stops_the_server_if_no_other_kernel_reads_the_weights(monkeypatch):
+    def fail(*_, **__):
+        raise moejit.Error("the driver is too old")
+
+    monkeypatch.setattr(moejit, "warmup", fail)
+    with pytest.raises(moejit.Error, match="the driver is too old; set MOEJIT_SERVE=off"):
+        load(Checkpoint("nvfp4"))
 
 
 def test_settings_reach_ray_workers_and_the_compile_cache():

@@ -63,8 +63,10 @@ class MoejitExperts(FusedMoEExpertsModular):
         self.other = None if ranges is None else other
         self.other_has_run = False
         self.options = layer.options | {name: getattr(self.quant_config, name) for name in _TENSORS}
-        # As in vLLM, a constant of the activation that the quant method sets overrides the layer's.
-        for name in layer.activation:
+        if layer.quantization == "nvfp4_w4a16":
+            self.options |= {"w1_global_scale": self.g1_alphas, "w2_global_scale": self.g2_alphas}
+        # As in vLLM, a constant of SwiGLU that the quant method sets overrides the layer's. SiTU has other constants.
+        for name in layer.activation if layer.activation["activation"] != "situ" else ():
             if (constant := getattr(self.quant_config, name, None)) is not None:
                 self.options[name] = constant
         self.weights_first_product = self.router_weight_application() is RouterWeightApplication.GEMM1
@@ -97,7 +99,9 @@ class MoejitExperts(FusedMoEExpertsModular):
 
     def apply(self, *, hidden_states: torch.Tensor, **call: Any) -> None:
         if self.post_gemm2_hook is not None:
-            raise moejit.Error("the model needs each route's result before the sum, which moejit does not keep")
+            raise moejit.Error(
+                "the model needs each route's result before the sum, which moejit does not keep; set MOEJIT_SERVE=off"
+            )
         # The first call is vLLM's profile run. CUTLASS must take it, as it cannot reserve scratch under the lock.
         if self.other and not (self.other_has_run and policy.serves(self.ranges, len(hidden_states))):
             self.other_has_run = True

@@ -7,6 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from vllm.config import get_current_vllm_config
+from vllm.model_executor.layers.fused_moe.activation import MoEActivation
+from vllm.model_executor.layers.fused_moe.config import FusedMoEQuantConfig
+from vllm.model_executor.layers.fused_moe.oracle.base import make_moe_kernel
 from vllm.model_executor.layers.fused_moe.oracle.fp8 import Fp8MoeBackend
 from vllm.model_executor.layers.fused_moe.oracle.mxfp4 import Mxfp4MoeBackend
 from vllm.model_executor.utils import is_weights_pre_processed
@@ -14,6 +17,8 @@ from vllm.model_executor.utils import is_weights_pre_processed
 from moejit import Error
 from moejit._serving.policy import Declined
 from moejit.vllm._experts import MoejitExperts
+from moejit.vllm._formats import Format
+from moejit.vllm._storage import Reader
 
 _KERNELS_OF_PLAIN_WEIGHTS = {"TritonExperts", "TritonWNA16Experts", "TritonOrCutlassExperts"}
 # Any other loader, a third party's too, may bring tensors that were converted for the kernel that vLLM chose.
@@ -27,29 +32,35 @@ _MODELS_THAT_READ_WEIGHTS = {"glm5_next", "glm5_next_text", "zaya"}
 _changed_layers: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def plain_method(chosen: Any, quantization: str | None, model_type: str | None, choose_again: Callable[[], Any]) -> Any:
+def plain_method(chosen: Any, weights: Format, model_type: str | None, choose_again: Callable[[], Any]) -> Any:
     """A quant method that leaves the weights in the plain layout: `chosen` itself, if that does.
 
     Raises:
         Declined: There is none, or the layout must stay as vLLM chose it.
     """
     if chosen.experts_cls is None:
-        raise Declined("vLLM has no kernel for this platform")
+        raise Declined("vLLM has no kernel for this platform, and moejit needs an NVIDIA GPU")
     if chosen.experts_cls.__name__ in _KERNELS_OF_PLAIN_WEIGHTS:
         return chosen
-    if reason := _why_layout_is_fixed(model_type):
-        raise Declined(f"{reason} in the layout of {chosen.experts_cls.__name__}")
-    if quantization == "mxfp4_w4a16":
-        # Only emulation leaves these unconverted, and its own kernel needs a package that may be absent.
-        method = copy.copy(chosen)
-        method.mxfp4_backend, method.experts_cls = Mxfp4MoeBackend.EMULATION, MoejitExperts
-        return method
-    if quantization == "fp8_w8a16":
-        # Triton refuses these. The backend decides only that activations stay as they are; the class converts weights.
-        method = copy.copy(chosen)
-        method.fp8_backend, method.experts_cls = Fp8MoeBackend.MARLIN, MoejitExperts
-        return method
-    return _triton_method(chosen.moe, choose_again)
+    is_mxfp4 = weights.name in ("mxfp4_w4a16", "mxfp4_w4a8")
+    is_weight_only_fp8 = weights.name == "fp8_w8a16" or weights.is_mxfp8
+    triton_reads_it = not (is_mxfp4 or is_weight_only_fp8 or weights.reader)
+    _check_layout_is_free(model_type, triton_reads_it)
+    if triton_reads_it:
+        return _triton_method(chosen.moe, choose_again)
+
+    # A copy keeps the class, by whose name vLLM's loader tells how to load.
+    method = copy.copy(chosen)
+    method.experts_cls = MoejitExperts
+    if is_mxfp4:
+        # Only emulation leaves these unconverted and unpadded, and its own kernel needs a package that may be absent.
+        method.mxfp4_backend, method.activation_key = Mxfp4MoeBackend.EMULATION, None
+    if is_weight_only_fp8:
+        # The backend decides only that activations reach moejit as they are; the class converts weights.
+        method.fp8_backend = method.mxfp8_backend = Fp8MoeBackend.MARLIN
+    if weights.reader:
+        _read_as_stored(method, weights.reader)
+    return method
 
 
 def refuse_converted_weights(module: Any, method: Any) -> None:
@@ -66,27 +77,53 @@ def refuse_converted_weights(module: Any, method: Any) -> None:
     method.process_weights_after_loading = process_unconverted
 
 
-def _why_layout_is_fixed(model_type: str | None) -> str | None:
+def _check_layout_is_free(model_type: str | None, triton_reads_it: bool) -> None:
+    def refusal(dependant: str, *cures: str) -> Declined:
+        if triton_reads_it:
+            cures += ("use --moe-backend triton everywhere",)
+        advice = ", or ".join(cures) or "no setting changes that for this format"
+        return Declined(f"{dependant} in the layout of vLLM's kernel, which moejit does not read; {advice}")
+
     config = get_current_vllm_config()
     for load_config in config.load_config, getattr(config.speculative_config, "draft_load_config", None):
         if load_config and load_config.load_format not in _CHECKPOINT_LOAD_FORMATS:
-            return f"the load format {load_config.load_format} may bring weights"
+            raise refusal(f"the load format {load_config.load_format} may bring weights", "use --load-format auto")
     sharing = getattr(config, "model_share_config", None)  # Since 0.36.
     if sharing and sharing.export:
-        return "the peers of model_share expect weights"
+        raise refusal("the peers of model_share expect weights", "do not export them")
     if model_type in _MODELS_THAT_READ_WEIGHTS:
-        return "the model's own kernels read weights"
-    return None
+        raise refusal("the model's own kernels read weights")
+    extras = config.additional_config
+    if isinstance(extras, dict) and extras.get("decode_backend") == "latency_specialized":
+        raise refusal("the model's specialised decode reads weights", "drop --monokernel and decode_backend")
+
+
+def _read_as_stored(method: Any, reader: Reader) -> None:
+    """Replaces the step in which `method` converts the loaded weights and builds its kernel."""
+
+    def build_kernel(module: Any) -> None:
+        method.moe_quant_config = FusedMoEQuantConfig.make(**reader(module))
+        tables = module._expert_routing_tables()
+        method.moe_kernel = make_moe_kernel(method.moe_quant_config, method.moe, MoejitExperts, tables)
+
+    method.process_weights_after_loading = build_kernel
+    method.get_fused_moe_quant_config = lambda _: method.moe_quant_config
 
 
 def _triton_method(moe: Any, choose_again: Callable[[], Any]) -> Any:
-    requested, moe.moe_backend = moe.moe_backend, "triton"
+    backend, activation = moe.moe_backend, moe.activation
+    moe.moe_backend = "triton"
+    if activation is MoEActivation.SITU:
+        moe.activation = MoEActivation.SILU  # Triton's kernel for groups does not list SiTU, which changes no weight.
     try:
         return choose_again()
     except ValueError as error:
-        raise Declined(f"vLLM cannot load its weights in the plain layout: {error}") from error
+        raise Declined(
+            "it reads these weights as vLLM loads them for --moe-backend triton, which refuses this layer; "
+            f"change the setting that vLLM names: {error}"
+        ) from error
     finally:
-        moe.moe_backend = requested
+        moe.moe_backend, moe.activation = backend, activation
 
 
 @functools.cache

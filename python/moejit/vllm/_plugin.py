@@ -71,7 +71,10 @@ def _serve_after_loading(method: Any, layer: Layer, ranges: Ranges | None) -> No
             experts.serve(module, layer, dispatcher.topk_indices_dtype(), ranges, getattr(built, "other", built))
         except Error as reason:
             if isinstance(built, MoejitExperts):
-                raise  # No kernel of vLLM's reads these weights.
+                raise Error(
+                    f"moejit cannot run {module.layer_name}, and no kernel of vLLM reads the weights as they were "
+                    f"loaded for it: {reason}; set {settings.SERVE_VARIABLE}=off"
+                ) from reason
             policy.decline(module.layer_name, reason)
         else:
             method.moe_kernel = FusedMoEKernel(dispatcher, experts)

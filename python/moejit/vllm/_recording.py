@@ -56,17 +56,19 @@ def _attach(worker: Any) -> None:
 
 def _check_deployment(config: Any, runner: Any) -> None:
     if type(runner).__module__ != "vllm.v1.worker.gpu.model_runner":
-        raise Declined(f"it does not know the steps of {type(runner).__name__}")
+        raise Declined("it follows only the steps of vLLM's usual GPU worker; record on a server that has one")
     if config.aux_output_config.enabled:
-        raise Declined("--enable-return-routed-experts takes the routers' only hook")
+        raise Declined("--enable-return-routed-experts takes the routers' only hook; drop that flag")
     if config.parallel_config.enable_elastic_ep:
-        raise Declined("elastic expert parallelism changes the ranks")
+        raise Declined("elastic expert parallelism changes the ranks; drop --enable-elastic-ep")
     if config.parallel_config.prefill_context_parallel_size > 1:
-        raise Declined("prefill context parallelism puts padding among the tokens")
+        raise Declined(
+            "prefill context parallelism puts padding among the tokens; drop --prefill-context-parallel-size"
+        )
     if config.cache_config.kv_sharing_fast_prefill:
-        raise Declined("fast prefill gives some layers fewer tokens than the step has")
+        raise Declined("fast prefill gives some layers fewer tokens than the step has; drop --kv-sharing-fast-prefill")
     if config.speculative_config and config.speculative_config.enable_adaptive_verification:
-        raise Declined("adaptive verification chooses the tokens on the GPU")
+        raise Declined("adaptive verification chooses the tokens on the GPU; switch it off in --speculative-config")
 
 
 def _check_layers(model: Any, layers: int, topk: int) -> None:
