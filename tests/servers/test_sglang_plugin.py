@@ -2,8 +2,6 @@
 
 import collections
 import contextlib
-import copy
-import importlib.util
 import os
 import subprocess
 import sys
@@ -24,6 +22,19 @@ from checkpoints import (
     relu2,
     route,
 )
+from sglang_layers import (
+    MAX_TOKENS,
+    NAME,
+    build,
+    check,
+    fill,
+    finish_loading,
+    forward,
+    load,
+    needs_sglang,
+    running_server,
+    situ,
+)
 from torch.nn.functional import gelu, silu
 
 import moejit
@@ -31,34 +42,12 @@ from moejit import _core
 from moejit._serving import policy
 from moejit._serving.won_ranges import layer_key, save_won_ranges
 
-pytestmark = pytest.mark.skipif(
-    not importlib.util.find_spec("sglang"), reason="needs SGLang: run scripts/test-servers.sh"
-)
-
-NAME = "model.layers.0.mlp.experts"
-MAX_TOKENS = 20
+pytestmark = needs_sglang
 
 
 @pytest.fixture(scope="module", autouse=True)
 def server(installed, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MOEJIT_SERVE", "on")
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        patch.setattr("sglang.kernels.fused_op._platform_key", lambda: "cuda")
-        patch.setattr("sglang.srt.layers.moe.token_dispatcher.standard.get_device", lambda: "cpu")
-        # One process plays the first of several ranks.
-        patch.setattr("sglang.srt.runtime_context._validate_parallel", lambda *_: None)
-        from sglang.srt import distributed, runtime_context
-        from sglang.srt.plugins import load_plugins
-        from sglang.srt.server_args import ServerArgs
-
-        load_plugins()
-        arguments = ServerArgs(model_path="dummy", device="cpu", chunked_prefill_size=MAX_TOKENS)
-        runtime_context.publish(arguments, role="test", ranks=runtime_context.SpawnRanks(world_rank=0))
-        store = tmp_path_factory.mktemp("group") / "store"
-        distributed.init_distributed_environment(1, 0, f"file://{store}", 0, "gloo")
-        distributed.initialize_model_parallel(backend="gloo")
-        distributed.get_tp_group().device = torch.device("cpu")
+    with running_server(tmp_path_factory):
         yield
 
 
@@ -77,56 +66,8 @@ def refines_blocks():
         pytest.skip("this SGLang cannot load a shard that cuts scale blocks")
 
 
-def build(kind="bf16", experts=4, hidden=128, intermediate=128, method=None, tp=1, ep=1, **options):
-    from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
-    from sglang.srt.layers.quantization import get_quantization_config
-    from sglang.srt.runtime_context import get_parallel
-
-    if quantization := copy.deepcopy(CONFIGS[kind]):
-        quantization = get_quantization_config(method or quantization["quant_method"]).from_config(quantization)
-    options = {"top_k": 2, "params_dtype": torch.bfloat16, "quant_config": quantization, "prefix": NAME} | options
-    with get_parallel().override(tp_size=tp * ep, attn_tp_size=tp * ep, moe_tp_size=tp, moe_ep_size=ep):
-        return FusedMoE(experts, hidden, intermediate, layer_id=0, **options)
-
-
-def fill(layer, checkpoint):
-    """Loads weights as SGLang's models do."""
-    shards = {"gate_proj": ("w13", "w1"), "up_proj": ("w13", "w3"), "down_proj": ("w2", "w2")}
-    for name, tensor in checkpoint.tensors.items():
-        expert, projection, part = name.split(".")
-        matrix, shard = shards[projection]
-        parameter = getattr(layer, f"{matrix}_{part}")
-        parameter.weight_loader(parameter, tensor, f"{NAME}.{matrix}_{part}", shard_id=shard, expert_id=int(expert))
-    return layer
-
-
-def finish_loading(layer):
-    layer.quant_method.process_weights_after_loading(layer)
-    return layer
-
-
-def load(checkpoint, **options):
-    layer = build(checkpoint.kind, checkpoint.experts, checkpoint.hidden, checkpoint.intermediate, **options)
-    return finish_loading(fill(layer, checkpoint))
-
-
 def experts_of(layer):
     return (getattr(layer, "scheme", None) or layer.quant_method).runner.fused_func
-
-
-def forward(layer, x, logits, router=route):
-    from sglang.srt.layers.moe.topk import StandardTopKOutput
-
-    return layer(x, StandardTopKOutput(*router(x, logits, layer.top_k, False), logits))
-
-
-def check(layer, checkpoint, activation=None, tokens=5, router=route, factor=1, **options):
-    # SGLang's own kernel would fail on these tensors.
-    x, logits = random_tokens(tokens, checkpoint)
-    expected = checkpoint.expected(x, *router(x, logits, layer.top_k, False), activation, **options)
-    result = forward(layer, x, logits, router)
-    checkpoint.assert_close(result, factor * expected)
-    assert (result.data_ptr() == x.data_ptr()) == layer.moe_runner_config.inplace
 
 
 def assert_selected(layer, gpu, log):
@@ -264,6 +205,9 @@ def test_int4_with_the_triton_runner(context):
         ),
         ({"activation": "gelu"}, gated(gelu)),
         ({"activation": "gelu_tanh"}, gated(gelu_tanh)),
+        ({"activation": "relu2"}, gated(relu2)),
+        ({"activation": "situ"}, situ(4)),
+        ({"activation": "situ", "gemm1_alpha": 0.5, "gemm1_clamp_limit": 1.0}, situ(0.5, 1)),
         ({"activation": "silu", "is_gated": False}, silu),
         ({"activation": "gelu", "is_gated": False}, gelu),
         ({"activation": "relu2", "is_gated": False}, relu2),
@@ -351,17 +295,17 @@ def test_sglang_keeps_the_token_counts_that_it_won(monkeypatch):
 
 @pytest.fixture(
     params=[
-        *("LoRA", "situ", "float32", "combines", "another runner"),
+        *("LoRA", "mish", "float32", "combines", "cannot read these gguf"),
         *("gemm1_beta=0.5", "gemm1_alpha=3", "swiglu_limit=7"),
     ]
 )
 def unsupported(request, context):
     """Words of the reason, and options for `build`."""
     options = {
-        "situ": {"activation": "situ"},
+        "mish": {"activation": "mish"},
         "float32": {"params_dtype": torch.float32},
         "combines": {"no_combine": True, "inplace": False},
-        "another runner": {"kind": "int4-group"},
+        "cannot read these gguf": {"kind": "gguf"},
         "gemm1_beta=0.5": {"gemm1_alpha": 3, "gemm1_beta": 0.5, "gemm1_clamp_limit": 1},
         "gemm1_alpha=3": {"gemm1_alpha": 3},
         "swiglu_limit=7": {"activation": "gelu", "swiglu_limit": 7},
@@ -372,8 +316,8 @@ def unsupported(request, context):
 
 def start(words, options):
     layer = build(**options)
-    # Marlin needs a GPU to convert its weights.
-    return layer if words == "another runner" else finish_loading(layer)
+    # SGLang needs a GPU to prepare its own kernel for these.
+    return layer if "gguf" in words else finish_loading(layer)
 
 
 def test_fallback(unsupported, log):

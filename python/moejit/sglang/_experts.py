@@ -3,15 +3,36 @@
 from typing import Any
 
 import torch
-from sglang.srt.distributed.device_communicators.pynccl_allocator import use_symmetric_memory
-from sglang.srt.layers.dp_attention import is_allocation_symmetric
-from sglang.srt.layers.moe.token_dispatcher.standard import StandardCombineInput
-from sglang.srt.runtime_context import get_parallel
+from sglang.srt.layers.moe.token_dispatcher.standard import StandardDispatchOutput
+from sglang.srt.layers.moe.topk import StandardTopKOutput
 
 import moejit
 from moejit._serving import policy
 from moejit._serving.won_ranges import Ranges
-from moejit.sglang import _selection
+from moejit.sglang import _call, _selection
+
+
+def take_over(module: Any) -> None:
+    """Serves a layer that SGLang has given to its Triton runner, whose weights have the layout that moejit reads."""
+    name = _selection.name_of(module)
+    try:
+        runner = _selection.triton_runner(module)
+    except policy.Declined as reason:
+        policy.decline(name, reason)
+        return
+    experts = runner.fused_func = MoejitExperts(name, module, runner)
+    method = module.quant_method
+    process = method.process_weights_after_loading
+
+    def process_and_prepare(layer: Any) -> None:
+        process(layer)
+        # Not every method can describe its weights, but each hands them to the runner, even for no tokens.
+        none = torch.empty(0, layer.hidden_size, dtype=runner.config.params_dtype)
+        runner.fused_func = lambda _, weights, __: experts.prepare(weights)
+        method.apply(layer, StandardDispatchOutput(none, None, StandardTopKOutput(none, none, none)))
+        runner.fused_func = experts
+
+    method.process_weights_after_loading = process_and_prepare
 
 
 class MoejitExperts:
@@ -31,7 +52,7 @@ class MoejitExperts:
                 raise policy.Declined(
                     f"w1's scales were loaded in blocks of {weights.block_shape}, w2's of {w2_blocks}"
                 )
-            self.options = layer.options | {"apply_router_weight_on_input": self.config.apply_router_weight_on_input}
+            self.options = layer.options
             policy.warm_up(self.name, layer, ranges, weights.w13_weight, weights.w2_weight, self._options(weights))
             self.ranges = ranges
         except (policy.Declined, moejit.Error) as reason:
@@ -42,34 +63,17 @@ class MoejitExperts:
     def __call__(self, dispatched: Any, weights: Any, config: Any) -> Any:
         if not self.prepared:  # Some loaders skip the step that prepares.
             self.prepare(weights)
-        x = out = dispatched.hidden_states
+        x = dispatched.hidden_states
         if not policy.serves(self.ranges, x.size(0)):
             return self.other(dispatched, weights, config)
-
-        if not config.inplace:
-            # The all-reduce that follows may need its input in this pool.
-            with use_symmetric_memory(get_parallel().tp_group, disabled=not is_allocation_symmetric()):
-                out = torch.empty_like(x)
-        routes, factor = dispatched.topk_output, config.routed_scaling_factor
-        # Warm-up assumed these types, but Llama-4 routes with 16-bit weights.
-        route_weights, ids = routes.topk_weights.float(), routes.topk_ids.int()
-        if factor not in (None, 1) and not config.apply_router_weight_on_input:
-            route_weights, factor = route_weights * factor, None
-        moejit.fused_experts(
-            x, weights.w13_weight, weights.w2_weight, route_weights, ids, out=out, **self._options(weights)
-        )
-        return StandardCombineInput(out if factor in (None, 1) else out.mul_(factor))
-
-    def _expert_map(self, w1: torch.Tensor) -> torch.Tensor | None:
-        """SGLang's ids are local already, so this changes none. Its length tells moejit how few of them count."""
-        if len(w1) >= self.config.num_experts:
-            return None
-        return torch.arange(self.config.num_experts, dtype=torch.int32, device=w1.device)
+        out = x if config.inplace else None
+        return _call.run(dispatched, config, weights.w13_weight, weights.w2_weight, self._options(weights), out)
 
     def _options(self, weights: Any) -> dict[str, Any]:
         # No tensor is kept: SGLang may replace any, release its memory, or overwrite it to check an update.
-        return self.options | {
-            "expert_map": self._expert_map(weights.w13_weight),
+        return {
+            **self.options,
+            **_call.routing_options(self.config, weights.w13_weight),
             "per_channel_quant": weights.per_channel_quant,
             "w1_scale": weights.w13_scale,
             "w2_scale": weights.w2_scale,

@@ -1,18 +1,14 @@
-"""Takes over the layers that SGLang gives to its Triton runner, whose weights have the layout that moejit reads."""
+"""Hooks moejit into SGLang."""
 
 import importlib.util
 from typing import Any
 
-import torch
 from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
-from sglang.srt.layers.moe.token_dispatcher.standard import StandardDispatchOutput
-from sglang.srt.layers.moe.topk import StandardTopKOutput
 from sglang.srt.layers.quantization.fp8 import Fp8MoEMethod
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
 from moejit._serving import policy, settings
-from moejit.sglang import _selection
-from moejit.sglang._experts import MoejitExperts
+from moejit.sglang import _construction, _selection
 
 
 def install() -> None:
@@ -29,31 +25,9 @@ def install() -> None:
 
 
 def _hook_layers() -> None:
-    HookRegistry.register(f"{FusedMoE.__module__}.FusedMoE.__init__", _take_over, HookType.AFTER)
+    HookRegistry.register(f"{FusedMoE.__module__}.FusedMoE.__init__", _construction.build, HookType.AROUND)
     if hasattr(Fp8MoEMethod, "_tp_weight_block_sizes"):  # Since 1.0.
         HookRegistry.register(f"{Fp8MoEMethod.__module__}.Fp8MoEMethod._tp_weight_block_sizes", _square, HookType.AFTER)
-
-
-def _take_over(_: None, module: Any, *arguments: Any, **options: Any) -> None:
-    name = module.layer_name or f"layer {module.layer_id}"
-    try:
-        runner = _selection.triton_runner(module)
-    except policy.Declined as reason:
-        policy.decline(name, reason)
-        return
-    experts = runner.fused_func = MoejitExperts(name, module, runner)
-    method = module.quant_method
-    process = method.process_weights_after_loading
-
-    def process_and_prepare(layer: Any) -> None:
-        process(layer)
-        # Not every method can describe its weights, but each hands them to the runner, even for no tokens.
-        none = torch.empty(0, layer.hidden_size, dtype=runner.config.params_dtype)
-        runner.fused_func = lambda _, weights, __: experts.prepare(weights)
-        method.apply(layer, StandardDispatchOutput(none, None, StandardTopKOutput(none, none, none)))
-        runner.fused_func = experts
-
-    method.process_weights_after_loading = process_and_prepare
 
 
 def _square(blocks: tuple[Any, Any], method: Any, *, layer: Any, **_: Any) -> tuple[Any, Any]:
@@ -66,7 +40,7 @@ def _square(blocks: tuple[Any, Any], method: Any, *, layer: Any, **_: Any) -> tu
         return blocks
     square = _selection.common_blocks(*blocks)
     try:
-        _selection.check_deployment(layer.moe_runner_config)
+        _selection.check_deployment()
         description = _selection.describe(layer, "fp8_w8a8", square)
         policy.choose(description, can_alternate=False)
     except policy.Declined:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from sglang.srt import runtime_context as context
-from sglang.srt.layers.moe.utils import get_moe_a2a_backend
+from sglang.srt.layers.moe.utils import get_moe_a2a_backend, get_moe_runner_backend
 
 from moejit._serving.layer import Layer
 from moejit._serving.policy import Declined
@@ -14,41 +14,58 @@ _CHECKPOINT_LOAD_FORMATS = {
     *("auto", "safetensors", "pt", "npcache", "mistral", "layered"),
     *("fastsafetensors", "instanttensor", "runai_streamer", "dummy"),
 }
+_SITU_ALPHA = 4.0  # SGLang's default.
+
+
+def name_of(module: Any) -> str:
+    return str(module.layer_name or f"layer {module.layer_id}")
+
+
+def is_sglangs(quantization: object) -> bool:
+    """Whether a config, method or scheme is one of SGLang's general ones, rather than a model's or a plug-in's."""
+    return type(quantization).__module__.startswith("sglang.srt.layers.quantization.")
 
 
 def triton_runner(module: Any) -> Any:
-    check_deployment(module.moe_runner_config)
     # With compressed-tensors, the runner belongs to the layer's scheme.
-    owner = getattr(module, "scheme", None) or module.quant_method
-    if not type(owner).__module__.startswith("sglang.srt.layers.quantization."):
-        raise Declined(f"it does not know {type(owner).__name__}")
+    owner = module.scheme or module.quant_method
+    if not is_sglangs(owner):
+        raise Declined("the model runs its experts with code of its own")
     runner = getattr(owner, "runner", None)
-    if runner is None or not runner.runner_backend.is_triton() or runner.fused_func is None:
-        raise Declined(f"{type(owner).__name__} loads its weights for another runner; try --moe-runner-backend triton")
-    return runner
+    if runner is not None and runner.runner_backend.is_triton() and runner.fused_func is not None:
+        return runner
+    named = get_moe_runner_backend()
+    if not (named.is_auto() or named.is_triton()):
+        raise Declined(f"SGLang lays out its weights for the runner {named.value}; try --moe-runner-backend triton")
+    name = module.quant_config.get_name() if module.quant_config else "16-bit"
+    raise Declined(f"it cannot read these {name} weights; docs/serving.md lists the formats that it serves")
 
 
-def check_deployment(config: Any) -> None:
+def check_deployment() -> None:
+    moe = context.get_exec().moe
     if context.get_lora().enable_lora or context.get_lora().lora_paths:
-        raise Declined("LoRA is enabled")
+        raise Declined("LoRA is enabled; merge the adapters into the checkpoint")
     if not get_moe_a2a_backend().is_none():
-        raise Declined(f"the all-to-all backend is {get_moe_a2a_backend().value}")
+        raise Declined(f"the all-to-all backend is {get_moe_a2a_backend().value}; use --moe-a2a-backend none")
     if context.get_parallel().attn_cp_size > 1:
         # Its tokens may arrive in FP8 only, beside hidden states that hold nothing.
-        raise Declined("context parallelism is enabled")
-    if config.no_combine:
-        raise Declined("the model combines the routes itself")
+        raise Declined("context parallelism is enabled; use tensor or data parallelism for attention")
+    if moe.enable_paged_experts or moe.kt_weight_path:
+        raise Declined("some experts are kept off the GPU; drop --enable-paged-experts and --kt-weight-path")
 
 
 def loads_checkpoint() -> bool:
-    """Whether all weights arrive in a checkpoint's layout."""
+    """Whether all weights arrive in a checkpoint's layout, and no other process reads them from memory."""
     model = context.get_model()
     formats = {model.load_format, context.get_spec().speculative_draft_load_format or model.load_format}
-    return model.weight_cache_mode == "off" and formats <= _CHECKPOINT_LOAD_FORMATS
+    is_shared = model.weight_cache_mode != "off" or model.remote_instance_weight_loader_start_seed_via_transfer_engine
+    return not is_shared and formats <= _CHECKPOINT_LOAD_FORMATS
 
 
 def describe(module: Any, quantization: str | None, block_shape: list[int] | None) -> Layer:
     config, schedule = module.moe_runner_config, context.get_schedule()
+    if config.no_combine:
+        raise Declined("the model combines the routes itself")
     return Layer(
         experts=config.num_local_experts,
         topk=config.top_k,
@@ -71,9 +88,9 @@ def describe_loaded(module: Any, weights: Any) -> Layer:
     """`weights` is a TritonMoeQuantInfo."""
     # On NVIDIA's GPUs only the method says so, and `weights` passes them off as FP8 in blocks.
     if weights.use_mxfp8 or getattr(module.quant_method, "use_mxfp8", False):
-        raise Declined("the weights are MXFP8")
+        raise Declined("the weights are MXFP8, and the model has had them laid out for a kernel of SGLang")
     if weights.fuse_swiglu_interleaved:
-        raise Declined("SGLANG_OPT_FUSE_SWIGLU_INTERLEAVED has reordered the weights")
+        raise Declined("SGLANG_OPT_FUSE_SWIGLU_INTERLEAVED has reordered the weights; set it to 0")
     names = ("fp8_w8a8", "int8_w8a8", "int8_w8a16", "int4_w4a16")
     quantization = next((name for name in names if getattr(weights, f"use_{name}")), None)
     blocks = common_blocks(weights.block_shape, getattr(weights, "w2_block_shape", None))
@@ -95,7 +112,10 @@ def _activation(config: Any) -> dict[str, Any]:
         if limit is not None:
             return {"activation": "swiglustep", "gemm1_clamp_limit": limit}
         return {"activation": "silu", "gemm1_clamp_limit": config.swiglu_limit}
-    if name in (("gelu", "gelu_tanh") if config.is_gated else ("silu", "gelu", "relu2")):
+    if config.is_gated and name == "situ":
+        # SGLang calls the cap of the up half a limit.
+        return {"activation": name, "gemm1_alpha": _SITU_ALPHA if alpha is None else alpha, "gemm1_beta": limit}
+    if name in (("gelu", "gelu_tanh", "relu2") if config.is_gated else ("silu", "gelu", "relu2")):
         return {"activation": name if config.is_gated else f"{name}_no_mul"}
     raise Declined(f"it lacks the activation {name}")
 
@@ -111,6 +131,8 @@ def _check_constants(config: Any) -> None:
         understood += [{"swiglu_limit"}, {"gemm1_clamp_limit"}, {"gemm1_alpha", "gemm1_clamp_limit"}]
         if config.gemm1_beta == 1:
             understood.append({"gemm1_alpha", "gemm1_beta", "gemm1_clamp_limit"})
+    if config.is_gated and config.activation == "situ":
+        understood += [{"gemm1_alpha"}, {"gemm1_clamp_limit"}, {"gemm1_alpha", "gemm1_clamp_limit"}]
     if set(given) not in understood:
         spelled = ", ".join(f"{name}={value}" for name, value in given.items())
         raise Declined(f"it lacks the activation {config.activation} with {spelled}")
