@@ -169,7 +169,9 @@ def dequantized(layer, name):
         return values
     factors = factors.double().view(len(factors), -1)
     repeats = values.size(1) // factors.size(1)
-    by_row = factors.repeat(1, repeats) if layer.get("activation") == "swigluoai" else factors.repeat_interleave(repeats, 1)
+    by_row = (
+        factors.repeat(1, repeats) if layer.get("activation") == "swigluoai" else factors.repeat_interleave(repeats, 1)
+    )
     return values * by_row[:, :, None]
 
 
@@ -179,7 +181,8 @@ def scaled_by_block(layer, name):
         return values.double()
     rows, columns = layer.get("block_shape", (1, 16 if "use_nvfp4_w4a16" in layer else 32))
     zeros = layer.get(f"{name}_zp")
-    scales = 2 ** (scales.double() - 127) if scales.dtype == torch.uint8 else scales
+    if scales.dtype == torch.uint8:  # On a GPU, a power of two from `**` is not exact.
+        scales = ((scales.long() - 127 + 1023) << 52).view(torch.float64)
     if "fp4" in format_of(layer):
         values = E2M1.to(values.device)[unpack(values.view(torch.uint8), 2)]
     elif "block_shape" not in layer:

@@ -35,7 +35,7 @@ class Row:
 
     @property
     def dtype(self):
-        return DTYPES[self.format.split(",")[0]]
+        return DTYPES[self.format]
 
     @property
     def folders(self):

@@ -60,7 +60,9 @@ def test_outliers_in_the_intermediate(tokens, device):
 
 
 @SIZES
-@pytest.mark.parametrize("mode", ["channel", "tensor", "block128", "block16", "int8_block", "int4", "bf16", *BLOCK_SCALED])
+@pytest.mark.parametrize(
+    "mode", ["channel", "tensor", "block128", "block16", "int8_block", "int4", "bf16", *BLOCK_SCALED]
+)
 def test_products_of_one_sign(mode, tokens, device):
     layer = of_one_sign(mode, device, max(tokens, 16), experts=2, topk=1, hidden=1280, intermediate=128)
     assert_accurate(in_batches(moejit.fused_experts, layer, tokens), layer)

@@ -166,7 +166,9 @@ def test_static_scales_go_with_weights_per_channel():
     assert shape["per_channel"] and shape["static_scales"]
 
 
-@pytest.mark.parametrize(("flags", "group"), [("mxfp4_w4a8", 32), ("int4_w4a8", 128), ("int4_w4a8 --group-size 64", 64)])
+@pytest.mark.parametrize(
+    ("flags", "group"), [("mxfp4_w4a8", 32), ("int4_w4a8", 128), ("int4_w4a8 --group-size 64", 64)]
+)
 def test_static_scales_go_with_the_groups_of_w4a8(flags, group):
     layer = answer(f"shape {SMALL} --static-scales --dtype {flags}")["layer"]
     assert (layer["block_columns"], layer["static_input_scale"]) == (group, True)

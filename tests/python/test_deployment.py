@@ -252,8 +252,8 @@ def test_another_code_generator_of_the_same_version_misses_the_cache(cache, tmp_
 
 
 def test_compile_says_when_the_cache_is_too_small_for_a_layer(cache):
-    # Its kernels take about 1.4 MB; an FP8 layer's can just fit.
-    layer = "--experts 128 --topk 8 --hidden 2048 --intermediate 768 --dtype int4_w4a16 --group-size 32"
+    # Its kernels take about 1.4 MB; those of most layers fit.
+    layer = "--experts 128 --topk 8 --hidden 2880 --intermediate 2880 --dtype mxfp4_w4a16 --bias"
     result = run(f"compile {layer} --arch sm_90a", MOEJIT_CACHE_MIB="1", **cache)
     assert result.returncode == 1
     assert "MOEJIT_CACHE_MIB" in result.stderr

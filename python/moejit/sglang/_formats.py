@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from sglang.srt import runtime_context as context
 
+from moejit._serving import packing
 from moejit._serving.policy import Declined
-from moejit.sglang import _packing
 
 _E4M3, _E8M0 = torch.float8_e4m3fn, torch.float8_e8m0fnu
 
@@ -74,7 +74,7 @@ def recognize(module: Any, method: Any, runner: Any) -> Format | None:
         case "CompressedTensorsW4AFP8MoE":
             return _compressed_integers(module, "a8")
         case "W4AFp8MoEMethod":
-            weights, scales = Part("weight", torch.uint8, _packing.offset_nibbles), Part("weight_scale_inv")
+            weights, scales = Part("weight", torch.uint8, packing.offset_nibbles), Part("weight_scale_inv")
             input_scale = Part("input_scale", torch.float32)
             return Format("int4_w4a8", 4, owner.quant_config.group_size, weights, scales, input_scale=input_scale)
         case "AWQMoEScheme":
@@ -107,14 +107,14 @@ def _compressed_integers(module: Any, activations: str) -> Format:
     _check_order(stored.actorder in ("group", "dynamic"))
     bits, group = stored.num_bits, stored.group_size if stored.strategy == "group" else None
     weights, scales = Part("weight_packed", torch.uint8), Part("weight_scale")
-    zero_points = None if stored.symmetric else Part("weight_zero_point", torch.uint8, _packing.split_row_words)
+    zero_points = None if stored.symmetric else Part("weight_zero_point", torch.uint8, packing.split_row_words)
     unused = ("weight_shape", "weight_g_idx")
     return Format(f"int{bits}_w{bits}{activations}", bits, group, weights, scales, zero_points, unused=unused)
 
 
 def _awq(config: Any) -> Format:
-    weights, scales = Part("qweight", torch.uint8, _packing.awq_weights), Part("scales", convert=torch.t)
-    zero_points = Part("qzeros", torch.uint8, _packing.awq_zero_points)
+    weights, scales = Part("qweight", torch.uint8, packing.awq_weights), Part("scales", convert=torch.t)
+    zero_points = Part("qzeros", torch.uint8, packing.awq_zero_points)
     return Format("int4_w4a16", 4, _group(config), weights, scales, zero_points)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from moejit._serving import packing
 from moejit._serving.policy import Declined
-from moejit.sglang import _packing
 from moejit.sglang._formats import Format, Part
 
 Loader = Callable[..., None]
@@ -71,7 +71,7 @@ def _convert(part: Part, load: Loader, param: Any, loaded_weight: torch.Tensor, 
     if part.convert:
         loaded_weight = part.convert(loaded_weight.to(param.device))
     if part.dtype == torch.uint8 and loaded_weight.dtype == torch.int32:
-        loaded_weight = _packing.as_bytes(loaded_weight)
+        loaded_weight = packing.as_bytes(loaded_weight)
     load(param, loaded_weight, *where, **options)
 
 

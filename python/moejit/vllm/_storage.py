@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from vllm.model_executor.utils import move_parameter, replace_parameter
 
+from moejit._serving import packing
+
 Tensors = dict[str, torch.Tensor]
 Reader = Callable[[Any], Tensors]
 
@@ -41,20 +43,20 @@ def compressed_tensors_nvfp4(module: Any) -> Tensors:
 
 def gptq(module: Any) -> Tensors:
     """Symmetric GPTQ, whose int32 words and scales are stored transposed."""
-    _rearrange_weights(module, lambda words: words.mT.contiguous().view(torch.uint8))
+    _rearrange_weights(module, lambda words: packing.as_bytes(words.mT))
     # vLLM makes room for biases whether or not the checkpoint has any.
     biases = _arguments(module, bias="bias") if module._loaded_expert_biases else {}
     return _arguments(module, scale="scales") | biases
 
 
 def symmetric_awq(module: Any) -> Tensors:
-    _rearrange_weights(module, lambda words: _pack(_unpack_awq(words).mT))
+    _rearrange_weights(module, packing.awq_weights)
     return _arguments(module, scale="scales")
 
 
 def awq(module: Any) -> Tensors:
     for matrix in _MATRICES:
-        _rearrange(module, f"{matrix}_qzeros", lambda words: _pack(_unpack_awq(words)).mT)
+        _rearrange(module, f"{matrix}_qzeros", packing.awq_zero_points)
     return symmetric_awq(module) | _arguments(module, zp="qzeros")
 
 
@@ -91,14 +93,3 @@ def _rearrange(module: Any, name: str, convert: Callable[[torch.Tensor], torch.T
         converted = convert(experts).clone(memory_format=torch.contiguous_format)
         experts.view(converted.dtype).view(converted.shape).copy_(converted)
     replace_parameter(module, name, stored.view(converted.dtype).view(len(stored), *converted.shape[1:]))
-
-
-def _unpack_awq(words: torch.Tensor) -> torch.Tensor:
-    """A word holds eight values of the last axis: the even ones in its first two bytes, then the odd ones."""
-    pairs = words.view(torch.uint8).view(*words.shape, 2, 2)
-    values = torch.stack([pairs & 15, pairs >> 4], dim=-1).flatten(-2)
-    return values.mT.flatten(-3)
-
-
-def _pack(values: torch.Tensor) -> torch.Tensor:
-    return values[..., ::2] | values[..., 1::2] << 4

@@ -1,4 +1,7 @@
-"""Brings one matrix's integers from a checkpoint's packing to moejit's. docs/formats.md describes the latter."""
+"""Brings integers from a checkpoint's packing to moejit's, which docs/formats.md describes.
+
+Each function takes one matrix, or a stack of them.
+"""
 
 import torch
 
@@ -15,21 +18,21 @@ def offset_nibbles(signed: torch.Tensor) -> torch.Tensor:
 
 def split_row_words(words: torch.Tensor) -> torch.Tensor:
     """Turns words that each hold values of several rows into four rows of bytes."""
-    return as_bytes(words.T).T
+    return as_bytes(words.mT).mT
 
 
 def awq_weights(words: torch.Tensor) -> torch.Tensor:
     values = _awq_values(words)
-    return values[:, ::2] | values[:, 1::2] << 4
+    return values[..., ::2] | values[..., 1::2] << 4
 
 
 def awq_zero_points(words: torch.Tensor) -> torch.Tensor:
     values = _awq_values(words)
-    return values[::2] | values[1::2] << 4
+    return values[..., ::2, :] | values[..., 1::2, :] << 4
 
 
 def _awq_values(words: torch.Tensor) -> torch.Tensor:
     """[C, R/8] to [R, C]. A word holds rows 0, 2, 4, 6 in its low half, and rows 1, 3, 5, 7 in its high half."""
     pairs = as_bytes(words)
     nibbles = torch.stack([pairs & 0xF, pairs >> 4], dim=-1)
-    return nibbles.view(len(words), -1, 2, 4).transpose(2, 3).flatten(1).T
+    return nibbles.view(*words.shape, 2, 4).mT.flatten(-3).mT
