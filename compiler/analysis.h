@@ -15,6 +15,15 @@ inline constexpr llvm::StringLiteral kTargetAttr = "tile.target";
 /// another.
 const Target &targetOf(mlir::Operation *op);
 
+/// Whether an op is one of `Ops`, or has one of them anywhere inside it.
+template <typename... Ops>
+bool holds(mlir::Operation *parent) {
+  auto find = [](mlir::Operation *op) {
+    return mlir::isa<Ops...>(op) ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
+  };
+  return parent->walk(find).wasInterrupted();
+}
+
 /// A power of two that divides an integer on every run.
 int64_t knownDivisor(mlir::Value value);
 

@@ -1,3 +1,4 @@
+#include "compiler/analysis.h"
 #include "compiler/passes/passes.h"
 
 using namespace mlir;
@@ -9,14 +10,6 @@ namespace moejit::compiler {
 #include "compiler/passes.h.inc"
 
 namespace {
-
-bool mayWrite(Operation &op) {
-  return op
-      .walk([](Operation *inner) {
-        return isa<StoreOp, AtomicOp, ClusterSumOp>(inner) ? WalkResult::interrupt() : WalkResult::advance();
-      })
-      .wasInterrupted();
-}
 
 void sinkInto(scf::IfOp branch) {
   const auto before = llvm::to_vector(
@@ -33,7 +26,7 @@ void sinkInto(scf::IfOp branch) {
                                                llvm::none_of(op->getOperands(), inShared);
     if (movable && !op->use_empty() && llvm::all_of(op->getUsers(), isInside))
       op->moveBefore(&branch.thenBlock()->front());
-    passesWrite |= mayWrite(*op);
+    passesWrite |= holds<StoreOp, AtomicOp, ClusterSumOp>(op);
   }
 }
 

@@ -117,13 +117,6 @@ private:
   IRMapping mapping;
 };
 
-template <typename... Ops>
-bool holds(Operation *parent) {
-  return parent
-      ->walk([](Operation *op) { return isa<Ops...>(op) ? WalkResult::interrupt() : WalkResult::advance(); })
-      .wasInterrupted();
-}
-
 /// Deals the items of each persistent loop out to the teams.
 LogicalResult takeTurns(RoleOp consumer, int64_t teams) {
   bool fetched = false;
