@@ -290,3 +290,11 @@ def gelu_tanh(values):
 
 def relu2(values):
     return values.relu() ** 2
+
+
+def situ(gate_cap, up_cap=None):
+    def activation(values):
+        gate, up = values.chunk(2, 1)
+        return gate_cap * (gate / gate_cap).tanh() * gate.sigmoid() * (up_cap * (up / up_cap).tanh() if up_cap else up)
+
+    return activation

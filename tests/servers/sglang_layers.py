@@ -132,11 +132,3 @@ def check(layer, checkpoint, activation=None, tokens=5, router=route, factor=1, 
     checkpoint.assert_close(result, factor * expected)
     on_triton = layer.runner_backend.is_triton()
     assert (result.data_ptr() == x.data_ptr()) == (on_triton and layer.moe_runner_config.inplace)
-
-
-def situ(gate_cap, up_cap=None):
-    def activation(values):
-        gate, up = values.chunk(2, 1)
-        return gate_cap * (gate / gate_cap).tanh() * gate.sigmoid() * (up_cap * (up / up_cap).tanh() if up_cap else up)
-
-    return activation

@@ -4,7 +4,7 @@ import types
 
 import pytest
 import torch
-from checkpoints import CONFIGS, Checkpoint, clamped_swish, gated, gelu_tanh, random_tokens, relu2, route
+from checkpoints import CONFIGS, Checkpoint, clamped_swish, gated, gelu_tanh, random_tokens, relu2, route, situ
 from sglang_layers import (
     MAX_TOKENS,
     NAME,
@@ -18,11 +18,9 @@ from sglang_layers import (
     quantization_config,
     runner,
     running_server,
-    situ,
 )
 
 import moejit
-from moejit import _core
 from moejit._serving.won_ranges import layer_key, save_won_ranges
 
 pytestmark = needs_sglang
@@ -252,15 +250,6 @@ def test_nemotron_is_taken_from_cutlass(pretend_gpu):
         check(load(checkpoint, routed_scaling_factor=2.5, **options), checkpoint, relu2, factor=2.5)
         pretend_gpu("NVIDIA H20", (9, 0))
         assert build(**options).runner_backend.is_flashinfer_cutlass()
-
-
-def test_nothing_compiles_after_loading():
-    checkpoint = Checkpoint("nvfp4", hidden=192)  # No other test has compiled this shape.
-    layer = load(checkpoint)
-    compiles = _core.compile_count()
-    for tokens in range(1, MAX_TOKENS + 1):
-        check(layer, checkpoint, tokens=tokens)
-    assert _core.compile_count() == compiles
 
 
 def test_a_loader_that_skips_processing_is_served_from_the_first_call():

@@ -21,6 +21,7 @@ from checkpoints import (
     random_tokens,
     relu2,
     route,
+    situ,
 )
 from sglang_layers import (
     MAX_TOKENS,
@@ -33,7 +34,6 @@ from sglang_layers import (
     load,
     needs_sglang,
     running_server,
-    situ,
 )
 from torch.nn.functional import gelu, silu
 
@@ -262,8 +262,9 @@ def test_a_model_gets_the_power_of_two_scales_that_it_asks_for(monkeypatch):
     check(layer, checkpoint)
 
 
-def test_nothing_compiles_after_loading():
-    checkpoint = Checkpoint("fp8-channel", hidden=192)  # No other test has compiled this shape.
+@pytest.mark.parametrize("kind", ["fp8-channel", "nvfp4"])
+def test_nothing_compiles_after_loading(kind):
+    checkpoint = Checkpoint(kind, hidden=192)  # No other test has compiled this shape.
     layer = load(checkpoint)
     compiles = _core.compile_count()
     for tokens in range(1, MAX_TOKENS + 1):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from checkpoints import CONFIGS, Checkpoint, clamped_swish, gated, modelopt, random_tokens, relu2, route, spread
+from checkpoints import CONFIGS, Checkpoint, clamped_swish, gated, modelopt, random_tokens, relu2, route, situ, spread
 from vllm_layers import (
     IN_VLLM,
     MAX_TOKENS,
@@ -209,14 +209,6 @@ def test_biases(kind):
         parts = zip(("gate_proj", "up_proj", "down_proj"), (*first.chunk(2), second), strict=True)
         checkpoint.tensors |= {f"{expert}.{name}.bias": bias for name, bias in parts}
     check(load(checkpoint, has_bias=True), checkpoint, biases=biases)
-
-
-def situ(gate_cap, up_cap):
-    def activation(values):
-        gate, up = values.chunk(2, 1)
-        return gate_cap * (gate / gate_cap).tanh() * gate.sigmoid() * (up_cap * (up / up_cap).tanh() if up_cap else up)
-
-    return activation
 
 
 @pytest.mark.parametrize(
