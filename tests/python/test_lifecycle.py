@@ -60,17 +60,25 @@ def test_a_cpp_host(scene, succeeds):
 
 
 def test_python_exits_while_daemon_threads_compile_and_run(succeeds):
+    """The threads allocate and free no tensor: torch itself aborts if Python shuts down in the middle of that."""
     program = """
         class Slow:
             def __del__(self, sleep=time.sleep):
                 sleep(0.5)  # Calls return while Python shuts down.
 
-        ready, slow = layer(), Slow()
-        sys.modules["slow"] = slow
-        moejit.fused_experts(*ready)
-        cold = layer(hidden=72), layer(100)
-        in_background(lambda: moejit.warmup(*cold[0], max_tokens=8192))
-        in_background(lambda: moejit.fused_experts(*cold[1]))
+        def call_forever(function, tensors, **options):
+            options |= {"out": torch.empty_like(tensors[0]), "workspace": torch.empty(2**22, dtype=torch.uint8)}
+
+            def work():
+                while True:
+                    function(*tensors, **options)
+
+            in_background(work)
+
+        sys.modules["slow"] = Slow()
+        moejit.fused_experts(*layer())
+        call_forever(moejit.warmup, layer(hidden=72), max_tokens=8192)
+        call_forever(moejit.fused_experts, layer(100))
         time.sleep(0.3)
     """
     assert succeeds(*python(program)) == ""
