@@ -125,6 +125,21 @@ Layout copyLayout(WindowOp window, int64_t threads) {
   return layout.with(part.size() - 1, last);
 }
 
+Layout bulkRowLayout(Value window, int64_t threads) {
+  // A warp starts its lanes' copies one after another. So rows go to the warps first, and to lanes only where
+  // their positions would take too many registers.
+  constexpr int64_t kMostRowsPerThread = 8;
+  SmallVector<Layout::Axis> axes;
+  for (const int64_t extent : shapeOf(window))
+    axes.push_back({{extent}});
+  const int64_t rows = shapeOf(window).front(), warps = std::gcd(rows, threads / kWarp);
+  int64_t lanes = 1;
+  while (rows / warps / lanes > kMostRowsPerThread && rows / warps % (2 * lanes) == 0 && lanes < kWarp)
+    lanes *= 2;
+  axes.front() = {{rows / warps / lanes}, {lanes, 1}, {warps, kWarp}};
+  return Layout(axes);
+}
+
 Operation *lastUse(Value shared) {
   Operation *last = shared.getDefiningOp();
   visitUses(shared, [&](Operation *user) {

@@ -39,6 +39,9 @@ int64_t accessesPerThread(mlir::Value window, const tile::Layout &layout, mlir::
 /// The layout in which a producer's threads copy a window.
 tile::Layout copyLayout(tile::WindowOp window, int64_t threads);
 
+/// Which thread of the consumers starts the bulk copy of each row of a window. It has the whole row.
+tile::Layout bulkRowLayout(mlir::Value window, int64_t threads);
+
 /// The last op, in the block that defines a shared tile, before whose end the tile must stay intact.
 mlir::Operation *lastUse(mlir::Value shared);
 

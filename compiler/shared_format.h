@@ -22,6 +22,7 @@ struct SharedFormat {
 
   int64_t bytes() const { return rows * rowBytes; }
   int64_t slabBytes() const { return rows * slabWidth; }
+  int64_t slabs() const { return rowBytes / slabWidth; }
   /// The pattern repeats every 8 rows, and counts from address 0.
   int64_t alignment() const { return swizzled ? 8 * slabWidth : 128; }
   /// The bits of an offset that the XOR changes.
@@ -52,12 +53,24 @@ inline constexpr llvm::StringLiteral kBarriersAttr = "tile.barriers";
 /// On a role, the distance between its teams' buffers. On the kernel, `kBarriersAttr` locates `Control`.
 inline constexpr llvm::StringLiteral kTeamStrideAttr = "tile.team_stride";
 
+/// A role's bulk stores take turns at this many buffers. On the role, `kStoreStrideAttr` is their distance.
+inline constexpr int64_t kStoreBuffers = 2;
+inline constexpr llvm::StringLiteral kStoreStrideAttr = "tile.store_stride";
+
 /// Offsets of a block's own synchronisation state.
 struct Control {
   static constexpr int64_t kClusterReady = 0, kClusterDone = 8;
   static constexpr int64_t kTurns = 16;         ///< One barrier per team.
   static constexpr int64_t kRingPositions = 48; ///< Per ring, where the next team goes on: slot and phase.
   static constexpr int64_t kBytes = 80;
+};
+
+/// Offsets of the queue through which a program's tickets reach its roles. It follows `Control`, if needed.
+struct TicketQueue {
+  static constexpr int64_t kSlots = 8;
+  static constexpr int64_t kSlotBytes = 24;
+  static constexpr int64_t kFull = 0, kEmpty = 8, kItem = 16; ///< In a slot: two barriers and an i32.
+  static constexpr int64_t kBytes = kSlots * kSlotBytes;
 };
 
 } // namespace moejit::compiler

@@ -21,6 +21,12 @@ SmallVector<Value, 4> aliasesOf(Value value) {
   return {loop.getInitArgs()[i], loop.getRegionIterArg(i), loop.getYieldedValues()[i], loop.getResult(i)};
 }
 
+bool dependsOnRank(Operation *op) {
+  Dependence needed;
+  needed.require(op);
+  return llvm::any_of(needed.ops(), llvm::IsaPred<ClusterRankOp>);
+}
+
 void Dependence::require(Operation *op) {
   visit(op);
   settle();

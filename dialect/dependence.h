@@ -29,6 +29,10 @@ private:
   llvm::SmallVector<mlir::Value> worklist;
 };
 
+/// Whether an op's result, or whether it runs, may differ between the blocks of a cluster that read the same
+/// memory.
+bool dependsOnRank(mlir::Operation *op);
+
 /// The op that has `value` as a result, or as an argument of one of its blocks.
 mlir::Operation *ownerOf(mlir::Value value);
 

@@ -23,9 +23,9 @@ bool storesThrough(Value value) {
     Operation *user = use.getOwner();
     if (isa<WindowOp>(user))
       return use.getOperandNumber() == 0 && storesThrough(user->getResult(0));
-    if (isa<AwaitOp>(user))
+    if (isa<AwaitOp, AwaitCountOp>(user) && isa<GlobalType>(use.get().getType()))
       return storesThrough(user->getResult(use.getOperandNumber()));
-    return isa<StoreOp, AtomicOp>(user) && use.getOperandNumber() == 0;
+    return isa<StoreOp, AtomicOp, TicketsOp>(user) && use.getOperandNumber() == 0;
   });
 }
 
@@ -145,6 +145,13 @@ BlockArgument argumentOf(Value value) {
 }
 
 bool isWritten(Value value) { return storesThrough(argumentOf(value)); }
+
+bool startsEarly(KernelOp kernel) {
+  auto find = [](Operation *op) {
+    return isa<AwaitOp, AwaitCountOp>(op) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return kernel.walk(find).wasInterrupted();
+}
 
 bool isInConsumer(Operation *op) {
   auto role = op->getParentOfType<RoleOp>();

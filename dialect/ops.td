@@ -59,6 +59,24 @@ def Tile_ClusterRankOp : Tile_GridOp<"cluster_rank"> {
   let summary = "The index of this block in its cluster";
 }
 
+def Tile_TicketsOp : Tile_Op<"tickets"> {
+  let summary = "The step of a persistent loop whose programs take their later items from a counter";
+  let description = [{
+    A program starts at the loop's lower bound. Each further item is the number of programs plus the counter's
+    next value. The counter is 0 before the launch, and the last ticket leaves it 0 again. No ticket is taken
+    before the previous launch has finished.
+
+    ```mlir
+    %step = tile.tickets %counter : !tile.window<i32>
+    scf.for %item = %program to %count step %step : i32 { ... } {tile.persistent}
+    ```
+  }];
+  let arguments = (ins Tile_Window:$counter);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$counter attr-dict `:` qualified(type($counter))";
+  let hasVerifier = 1;
+}
+
 def Tile_DimOp : Tile_Op<"dim", [Pure]> {
   let summary = "The extent of a global tensor along an axis";
   let description = [{ `%rows = tile.dim %x, 0 : !tile.global<?x64xf32>` }];
@@ -79,6 +97,22 @@ def Tile_AwaitOp : Tile_Op<"await"> {
   let arguments = (ins Variadic<Tile_Global>:$sources);
   let results = (outs Variadic<Tile_Global>:$tensors);
   let assemblyFormat = "$sources attr-dict `:` functional-type($sources, $tensors)";
+  let hasVerifier = 1;
+}
+
+def Tile_AwaitCountOp : Tile_Op<"await_count"> {
+  let summary = "The same tensors, once the previous launch has raised a counter to `count`";
+  let description = [{
+    What that launch stored before its atomics on the counter is then visible, though it may still be running.
+    The wait is for work that has started, since a launch starts early only after all blocks of the previous one.
+
+    `%ready = tile.await_count %x until %counter reaches %n : (!tile.global<?xf32>, !tile.window<i32>, i32) -> ...`
+  }];
+  let arguments = (ins Variadic<Tile_Global>:$sources, Tile_Window:$counter, I32:$count);
+  let results = (outs Variadic<Tile_Global>:$tensors);
+  let assemblyFormat = [{
+    $sources `until` $counter `reaches` $count attr-dict `:` functional-type(operands, results)
+  }];
   let hasVerifier = 1;
 }
 
@@ -120,8 +154,14 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>]> {
 
 def Tile_StoreOp : Tile_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a value to a window, where the mask is true";
-  let description = [{ `tile.store %w, %t : (!tile.window<8xf32>, tensor<8xf32>) -> ()` }];
-  let arguments = (ins Tile_Window:$window, Tile_ScalarOrRegisters:$value, Optional<BoolLike>:$mask);
+  let description = [{
+    With `bulk`, the value passes through shared memory, from where it is copied in the background. Such a store
+    takes no mask, and none of its spans may start below 0 and end above.
+
+    `tile.store %w, %t : (!tile.window<8xf32>, tensor<8xf32>) -> ()`
+  }];
+  let arguments = (ins Tile_Window:$window, Tile_ScalarOrRegisters:$value, Optional<BoolLike>:$mask,
+      UnitAttr:$bulk);
   let assemblyFormat = "$window `,` $value (`if` $mask^)? attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
@@ -150,10 +190,13 @@ def Tile_RingOp : Tile_Op<"ring", [MemoryEffects<[MemAlloc]>]> {
 
     Each ring has a producer of its own, unless it names a ring whose producer it shares.
 
+    With `multicast`, the blocks of a cluster fill the ring in step, and read only once what they all fetch. Whether
+    a fetch from such a ring runs may not depend on the block's rank.
+
     `%ring = tile.ring 4`, `%small = tile.ring 2 beside %ring`
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<32>]>:$slots, UnitAttr:$overlap,
-      Optional<Tile_Ring>:$beside,
+      Optional<Tile_Ring>:$beside, UnitAttr:$multicast,
       DefaultValuedAttr<I64Attr, "0">:$slot_bytes);
   let results = (outs Tile_Ring:$result);
   let assemblyFormat = "$slots (`beside` $beside^)? attr-dict";

@@ -56,6 +56,9 @@ mlir::BlockArgument argumentOf(mlir::Value value);
 /// Whether the kernel stores to the argument behind a global tensor or a window.
 bool isWritten(mlir::Value value);
 
+/// Whether a kernel waits for the previous launch by itself, and so may start before that ends.
+bool startsEarly(KernelOp kernel);
+
 /// Which role runs an op. Before `specialize-roles`, neither does.
 bool isInConsumer(mlir::Operation *op);
 bool isInProducer(mlir::Operation *op);

@@ -39,9 +39,10 @@ StringRef obstacleToRunningAhead(Operation *op, ArrayRef<bool> written) {
     return "a dot";
   if (isa<ReadOp>(op))
     return "a tile in shared memory";
-  if (isa<AtomicOp, ClusterSumOp>(op))
+  if (isa<AtomicOp, ClusterSumOp, AwaitCountOp>(op))
     return "a value from other blocks";
-  if (auto window = dyn_cast<WindowOp>(op); window && written[argumentOf(window).getArgNumber()])
+  if (auto window = dyn_cast<WindowOp>(op); window && written[argumentOf(window).getArgNumber()] &&
+                                            !llvm::all_of(op->getUsers(), llvm::IsaPred<TicketsOp>))
     return "a tensor that this kernel writes";
   return {};
 }
@@ -56,11 +57,18 @@ LogicalResult verifyRunsAhead(FetchOp fetch, Dependence &dependence, ArrayRef<bo
       (error << obstacle).attachNote(op->getLoc()) << "it depends on this";
       return error;
     }
+  if (fetch.getRing().getDefiningOp<RingOp>().getMulticast() && dependsOnRank(fetch))
+    return fetch.emitOpError("from a multicast ring must run in all blocks of a cluster alike, but the "
+                             "control flow around it depends on cluster_rank");
   return success();
 }
 
 bool isAwaited(Value window) {
-  return window.getDefiningOp<WindowOp>().getSource().getDefiningOp<AwaitOp>() != nullptr;
+  return isa_and_present<AwaitOp, AwaitCountOp>(window.getDefiningOp<WindowOp>().getSource().getDefiningOp());
+}
+
+LogicalResult verifyCounter(Operation *op, Value counter) {
+  return verifySameTile(op, IntegerType::get(op->getContext(), 32), counter.getType());
 }
 
 LogicalResult verifyCarriesRegisters(Operation *op) {
@@ -104,13 +112,13 @@ LogicalResult KernelOp::verifyRegions() {
   if (!getOps<RoleOp>().empty() && failed(verifyRoles(*this)))
     return failure();
 
-  const bool startsEarly = walk([](AwaitOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  const bool awaits = startsEarly(*this);
   const auto written = llvm::map_to_vector(getBody()->getArguments(), isWritten);
   Dependence producers;
   auto check = [&](Operation *op) -> LogicalResult {
     if (auto fetch = dyn_cast<FetchOp>(op))
       return verifyRunsAhead(fetch, producers, written);
-    if (startsEarly && isa<StoreOp, AtomicOp>(op) && !isAwaited(op->getOperand(0)))
+    if (awaits && isa<StoreOp, AtomicOp>(op) && !isAwaited(op->getOperand(0)))
       return op->emitOpError("writes a tensor that was not awaited, which the previous launch may still use");
     return success();
   };
@@ -123,6 +131,28 @@ LogicalResult AwaitOp::verify() {
   if (!llvm::equal(getOperandTypes(), getResultTypes()))
     return emitOpError("must give back the types that it takes");
   return success();
+}
+
+LogicalResult AwaitCountOp::verify() {
+  if (!llvm::equal(getSources().getTypes(), getResultTypes()))
+    return emitOpError("must give back the types that it takes");
+  return verifyCounter(*this, getCounter());
+}
+
+LogicalResult TicketsOp::verify() {
+  Operation *parent = (*this)->getParentOp();
+  if (!isa<KernelOp, RoleOp>(parent) || !llvm::hasSingleElement(parent->getRegion(0).getOps<TicketsOp>()))
+    return emitOpError("can serve one loop of a kernel, which stands outside every other loop and branch");
+  for (Operation *user : getResult().getUsers()) {
+    auto loop = dyn_cast<scf::ForOp>(user);
+    if (!loop || !loop->hasAttr(kPersistentAttr) || loop->getParentOp() != parent || !getResult().hasOneUse())
+      return emitOpError("can serve one loop of a kernel, which stands outside every other loop and branch");
+    Dependence count;
+    count.require(loop.getUpperBound());
+    if (llvm::any_of(count.ops(), llvm::IsaPred<ProgramIdOp, ClusterRankOp, AtomicOp>))
+      return emitOpError("needs the same number of items in every block");
+  }
+  return verifyCounter(*this, getCounter());
 }
 
 LogicalResult WindowOp::verify() {
@@ -141,13 +171,19 @@ LogicalResult WindowOp::verify() {
 
 LogicalResult LoadOp::verify() { return verifyAccess(*this, getWindow(), getResult(), getMask()); }
 
-LogicalResult StoreOp::verify() { return verifyAccess(*this, getWindow(), getValue(), getMask()); }
+LogicalResult StoreOp::verify() {
+  if (getBulk() && getMask())
+    return emitOpError("in bulk takes no mask; give a row that is to be left out the position -1");
+  return verifyAccess(*this, getWindow(), getValue(), getMask());
+}
 
 LogicalResult AtomicOp::verify() { return verifyAccess(*this, getWindow(), getValue(), nullptr); }
 
 LogicalResult RingOp::verify() {
   if (!isa<KernelOp>((*this)->getParentOp()))
     return emitOpError("must stand outside every loop and branch");
+  if (getMulticast() && cast<KernelOp>((*this)->getParentOp()).getCluster() == 1)
+    return emitOpError("with multicast needs a cluster of several blocks");
   return success();
 }
 

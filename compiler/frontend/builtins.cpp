@@ -90,8 +90,18 @@ Object unrolled(const Call &call) {
   return tupleOf(std::move(items));
 }
 
+Value counterArgument(const Call &call, const Object &counter) {
+  const Value window = call.ir().window(counter);
+  if (!elementOf(window).isInteger(32) || !shapeOf(window).empty())
+    reject("{} takes one element of a tensor of i32, but got {}", call.name, counter.describe());
+  return window;
+}
+
 Object persistent(const Call &call) {
-  const Value first = call.ir().make<ProgramIdOp>(), step = call.ir().make<ProgramCountOp>();
+  Builder &ir = call.ir();
+  const Value first = ir.make<ProgramIdOp>();
+  const Value step = call[1].isNone() ? Value(ir.make<ProgramCountOp>())
+                                      : ir.make<TicketsOp>(counterArgument(call, call[1]));
   return Group{Group::Persistent, {first, call[0], step}};
 }
 
@@ -129,7 +139,7 @@ Object store(const Call &call) {
     reject("cannot store {} in a tensor of {}; convert it first", call[1].describe(),
            nameOf(dtypeOf(window.getType())));
   const Value whole = ir.broadcast(value, shapeOf(window));
-  auto op = ir.make<StoreOp>(window, whole, maskArgument(call, call[2], window));
+  auto op = ir.make<StoreOp>(window, whole, maskArgument(call, call[2], window), call[4].truth("bulk"));
   if (call[3].truth("unique"))
     op->setAttr(kUniqueAttr, ir.getUnitAttr());
   return {};
@@ -137,9 +147,8 @@ Object store(const Call &call) {
 
 Object atomic(const Call &call) {
   Builder &ir = call.ir();
-  const Value window = ir.window(call[0]), value = ir.scalar(call[1], DType::I32, "an atomic's value");
-  if (!elementOf(window).isInteger(32) || !shapeOf(window).empty())
-    reject("{} takes one element of a tensor of i32, but got {}", call.name, call[0].describe());
+  const Value window = counterArgument(call, call[0]);
+  const Value value = ir.scalar(call[1], DType::I32, "an atomic's value");
   return Value(ir.make<AtomicOp>(combinerOf(call.name), window, value));
 }
 
@@ -158,14 +167,23 @@ Object fetch(const Call &call) {
   return replaceOperands(call[1], [&](const Object &item) { return ir.window(item); }, make);
 }
 
+Value awaitedTensor(const Object &item) {
+  if (!item.value() || !isa<GlobalType>(item.value().getType()))
+    reject("awaited takes tensors, but got {}", item.describe());
+  return item.value();
+}
+
 Object awaited(const Call &call) {
-  auto tensor = [](const Object &item) {
-    if (!item.value() || !isa<GlobalType>(item.value().getType()))
-      reject("awaited takes tensors, but got {}", item.describe());
-    return item.value();
-  };
-  return replaceOperands(call[0], tensor, [&](ValueRange tensors) -> Operation * {
+  return replaceOperands(call[0], awaitedTensor, [&](ValueRange tensors) -> Operation * {
     return call.ir().make<AwaitOp>(tensors.getTypes(), tensors);
+  });
+}
+
+Object awaitedAt(const Call &call) {
+  const Value counter = counterArgument(call, call[0]);
+  const Value count = call.ir().scalar(call[1], DType::I32, "the count to wait for");
+  return replaceOperands(call[2], awaitedTensor, [&](ValueRange tensors) -> Operation * {
+    return call.ir().make<AwaitCountOp>(tensors.getTypes(), tensors, counter, count);
   });
 }
 
@@ -205,7 +223,7 @@ Object ring(const Call &call) {
     reject("a ring has up to 32 slots, or 0 for as many as fit, but got {}", slots);
   if (!call[2].isNone() && !isRing(call[2]))
     reject("beside takes a ring, but got {}", call[2].describe());
-  return Value(call.ir().make<RingOp>(slots, call[1].truth("overlap"), call[2].value()));
+  return Value(call.ir().make<RingOp>(slots, call[1].truth("overlap"), call[2].value(), call[3].truth("multicast")));
 }
 
 Object shared(const Call &call) {
@@ -289,7 +307,7 @@ Object query(const Call &call) {
 const Builtin kBuiltins[] = {
     {"range(start, stop=None, step=1)", range},
     {"unrolled(start, stop=None, step=1)", unrolled},
-    {"persistent(count)", persistent},
+    {"persistent(count, tickets=None)", persistent},
     {"span(start, length)", span},
     {"replace(record)", replace, /*takesAnyKeyword=*/true},
     {"len(items)", [](const Call &call) -> Object { return std::ssize(call[0].tuple("len's argument")); }},
@@ -299,14 +317,15 @@ const Builtin kBuiltins[] = {
     {"program_count()", query<ProgramCountOp>},
     {"cluster_rank()", query<ClusterRankOp>},
     {"awaited(*tensors)", awaited},
+    {"awaited_at(counter, count, *tensors)", awaitedAt},
     {"evict_first(tensor)", evictFirst},
     {"aligned(tensor, bytes)", aligned},
     {"load(window, mask=None)", load},
-    {"store(window, value, mask=None, unique=False)", store},
+    {"store(window, value, mask=None, unique=False, bulk=False)", store},
     {"atomic_add(window, value)", atomic},
     {"atomic_max(window, value)", atomic},
     {"atomic_min(window, value)", atomic},
-    {"ring(slots=0, overlap=False, beside=None)", ring},
+    {"ring(slots=0, overlap=False, beside=None, multicast=False)", ring},
     {"fetch(ring, *windows)", fetch},
     {"shared(x)", shared},
     {"dot(a, b, addend=None)", dot},

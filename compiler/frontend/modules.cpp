@@ -10,6 +10,7 @@ Scope namesOf(const Target &target) {
           {"capability", int64_t{target.capability}},
           {"shared_bytes", target.sharedBytesPerBlock(1)},
           {"tma", target.tma},
+          {"clusters", target.clusters},
           {"wgmma", target.wgmma},
           {"fp8_tensor_cores", target.fp8Products}};
 }

@@ -76,10 +76,14 @@ private:
         .Case<WindowOp, RingOp, AwaitOp>([](auto) {})
         .Case([&](ProgramIdOp id) { define(id, {Cell{place.program}}); })
         .Case([&](ProgramCountOp count) { define(count, {Cell{place.programs}}); })
+        .Case([&](TicketsOp tickets) { dealOut(tickets); })
+        .Case([&](AwaitCountOp wait) { expectCounted(wait); })
         .Case([&](ClusterRankOp rank) { define(rank, {Cell{place.rank}}); })
         .Case([&](DimOp dim) { define(dim, {Cell{tensorOf(dim.getSource()).shape.at(dim.getAxis())}}); })
         .Case([&](LoadOp load) { define(load, read(op, load.getWindow(), load.getMask())); })
         .Case([&](StoreOp store) {
+          if (store.getBulk())
+            expectNoSpanAcrossZero(store);
           write(op, store.getWindow(), store.getMask(), values.at(store.getValue()));
         })
         .Case([&](FetchOp fetch) {
@@ -104,6 +108,33 @@ private:
               llvm::map_to_vector(op->getOperands(), [&](Value value) { return &values.at(value); });
           define(op->getResult(0), compute(op, SmallVector<const Cells *>(operands.begin(), operands.end())));
         });
+  }
+
+  int64_t counterOf(Operation *op, Value window) const {
+    if (!addresses(op, window.getDefiningOp<WindowOp>(), nullptr)[0])
+      fault(op, fmt::format("a counter must be an element of {}, but its index is negative", nameOf(window)));
+    return read(op, window, nullptr)[0].integer;
+  }
+
+  /// Programs that are equally fast take their tickets in turn.
+  void dealOut(TicketsOp op) {
+    if (const int64_t first = counterOf(op, op.getCounter()); first != 0)
+      fault(op, fmt::format("a counter of tickets must be 0 at the launch, but is {}", first));
+    define(op, {Cell{place.programs}});
+  }
+
+  void expectCounted(AwaitCountOp op) const {
+    if (const int64_t reached = counterOf(op, op.getCounter()); reached < integer(op.getCount()))
+      fault(op, fmt::format("this would wait forever for a count of {}: the previous launch ended at {}",
+                            integer(op.getCount()), reached));
+  }
+
+  void expectNoSpanAcrossZero(StoreOp op) const {
+    auto window = op.getWindow().getDefiningOp<WindowOp>();
+    for (auto [start, length] : llvm::zip(window.getIndices(), window.getSpans()))
+      if (length > 0 && integer(start) < 0 && integer(start) + length > 0)
+        fault(op, fmt::format("a span of a bulk store cannot start below 0, but this one starts at {}",
+                              integer(start)));
   }
 
   void iterate(scf::ForOp loop) {

@@ -1,5 +1,6 @@
 // Ops in which threads or blocks exchange values.
 
+#include "compiler/lowering/copy/strategy.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/lowering/team_barriers.h"
 
@@ -112,6 +113,8 @@ void RoleLowering::lower(ClusterSumOp op) {
 }
 
 void RoleLowering::lower(AtomicOp op) {
+  for (const StoreStrategy *way : storeStrategies(emit.target))
+    way->complete(*this);
   // The barriers extend one thread's release and acquire to the whole role.
   syncRole();
   emit.when(emit.equals(thread, 0), [&] {

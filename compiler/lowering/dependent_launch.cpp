@@ -42,6 +42,12 @@ void RoleLowering::lower(AwaitOp /*op*/) {
     handOver();
 }
 
+void RoleLowering::lower(AwaitCountOp op) {
+  visitGlobal(op.getCounter(), {}, nullptr, [&](int64_t, int64_t, Value pointer, Value valid) {
+    emit.when(valid, [&] { emit.waitForCount(pointer, scalar(op.getCount()), state.watchdog); });
+  });
+}
+
 /// The consumers do this, since they have nothing else to do until their first operands arrive.
 void RoleLowering::handOver() {
   const Value firstProgram = emit.equals(emit.programId(state.signature.cluster > 1), 0);

@@ -34,8 +34,7 @@ void RoleLowering::visitGlobal(Value windowValue, const Layout &layout, Value ma
   while (
       llvm::any_of(llvm::seq(masks.size()), [&](size_t i) { return masks[i] != masks[i / width * width]; }))
     width /= 2;
-  int64_t &alignment = state.signature.arguments[argument.getArgNumber()].alignment;
-  alignment = std::max(alignment, width * bytes);
+  state.requireAlignment(window, width * bytes);
 
   // By source axis: the tile's axis, if it has one, and this thread's first position in a span.
   SmallVector<unsigned> tileAxes;

@@ -24,6 +24,16 @@ std::string accessType(size_t bits) {
   return bits > 32 ? fmt::format("v{}.b32", bits / 32) : fmt::format("b{}", bits);
 }
 
+/// Repeats an attempt until it sets `done`. With `watchdog`, traps rather than go on for seconds.
+std::string untilDone(const std::string &attempt, bool watchdog) {
+  if (!watchdog)
+    return fmt::format("{{ .reg .pred done;\nagain: {} @!done bra again; }}", attempt);
+  return fmt::format("{{ .reg .pred done, late; .reg .b64 start, now; mov.u64 start, %globaltimer;\n"
+                     "again: mov.u64 now, %globaltimer; sub.u64 now, now, start;\n"
+                     "setp.gt.u64 late, now, {}; @late trap; {} @!done bra again; }}",
+                     kWatchdogNanoseconds, attempt);
+}
+
 } // namespace
 
 std::string operandList(size_t first, size_t count) {
@@ -153,6 +163,13 @@ void Instructions::arriveAtPeer(Offset barrier, Value rank) {
       {flatten(barrier), rank});
 }
 
+void Instructions::signalPeer(Offset barrier, Value rank, Value predicate, int64_t bytes) {
+  ptx(fmt::format("{{ .reg .b32 peer; mapa.shared::cluster.u32 peer, $0, $1;\n"
+                  "@$2 mbarrier.arrive{}.shared::cluster.b64 _, [peer]{}; }}",
+                  bytes > 0 ? ".expect_tx" : "", bytes > 0 ? fmt::format(", {}", bytes) : ""),
+      {flatten(barrier), rank, orTrue(predicate)});
+}
+
 void Instructions::arriveAfterCopies(Offset barrier, bool andStores) {
   // Only a plain arrival publishes stores. Without `noinc`, the copies' arrival does not count.
   ptx(fmt::format("cp.async.mbarrier.arrive{}.shared::cta.b64 [$0];", andStores ? "" : ".noinc"),
@@ -167,13 +184,7 @@ void Instructions::wait(Offset barrier, Value parity, bool watchdog, bool across
                                    acrossCluster ? "cluster" : "cta")
                      // Without the nap, a waiting warp would take issue slots from those that work.
                      : "mbarrier.test_wait.parity.shared::cta.b64 done, [$0], $1; @!done nanosleep.u32 20;";
-  const std::string text =
-      watchdog ? fmt::format("{{ .reg .pred done, late; .reg .b64 start, now; mov.u64 start, %globaltimer;\n"
-                             "again: mov.u64 now, %globaltimer; sub.u64 now, now, start;\n"
-                             "setp.gt.u64 late, now, {}; @late trap; {} @!done bra again; }}",
-                             kWatchdogNanoseconds, attempt)
-               : fmt::format("{{ .reg .pred done;\nagain: {} @!done bra again; }}", attempt);
-  ptx(text, {flatten(barrier), parity});
+  ptx(untilDone(attempt, watchdog), {flatten(barrier), parity});
 }
 
 Registers Instructions::loadGlobal(Value pointer, Type element, int64_t count, Value predicate,
@@ -208,11 +219,23 @@ Value Instructions::atomic(tile::Combiner combiner, Value pointer, Value value, 
       {i32(0), pointer, value, orTrue(predicate)}, getI32Type(), 1)[0];
 }
 
+Value Instructions::countUpTo(Value pointer, Value last, Value predicate) {
+  return ptx("@$3 atom.relaxed.gpu.global.inc.u32 $0, [$1], $2;", {last, pointer, last, orTrue(predicate)},
+             getI32Type(), 1)[0];
+}
+
+void Instructions::waitForCount(Value pointer, Value count, bool watchdog) {
+  ptx(untilDone("{ .reg .b32 seen; ld.acquire.gpu.global.b32 seen, [$0]; setp.ge.s32 done, seen, $1; }\n"
+                "@!done nanosleep.u32 200;",
+                watchdog),
+      {pointer, count});
+}
+
 void Instructions::prefetchTensorMap(Value map) { ptx("prefetch.tensormap [$0];", map); }
 
 void Instructions::storeAtPeer(Offset address, Value value, Offset barrier, Value rank) {
   ptx("{ .reg .b32 to, done; mapa.shared::cluster.u32 to, $0, $3; mapa.shared::cluster.u32 done, $2, $3;\n"
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], $1, [done]; }",
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], $1, [done]; }",
       {flatten(address), value, flatten(barrier), rank});
 }
 

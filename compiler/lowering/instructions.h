@@ -43,6 +43,8 @@ public:
   void arrive(Offset barrier, Value predicate);
   void arriveExpecting(Offset barrier, int64_t bytes);
   void arriveAtPeer(Offset barrier, Value rank);
+  /// Publishes no write to that block, which spares a fence. `bytes` are those that the barrier is to expect.
+  void signalPeer(Offset barrier, Value rank, Value predicate, int64_t bytes = 0);
   /// Arrives once this thread's `cp.async` copies so far have landed, and its stores too if it says so.
   void arriveAfterCopies(Offset barrier, bool andStores);
   /// With `watchdog`, traps rather than wait for seconds.
@@ -52,6 +54,10 @@ public:
   Registers loadGlobal(Value pointer, mlir::Type element, int64_t count, Value predicate, bool evictFirst);
   void storeGlobal(Value pointer, llvm::ArrayRef<Value> elements, Value predicate);
   Value atomic(tile::Combiner combiner, Value pointer, Value value, Value predicate);
+  /// Adds 1 to a counter, which goes from `last` to 0. Gives the old value, or `last` if not `predicate`.
+  Value countUpTo(Value pointer, Value last, Value predicate);
+  /// Waits until a counter in global memory reaches `count`, and acquires what was released there.
+  void waitForCount(Value pointer, Value count, bool watchdog);
   void prefetchTensorMap(Value map);
   void storeAtPeer(Offset address, Value value, Offset barrier, Value rank);
   /// Stores 8x8 matrices of 16-bit elements, one per word. Each lane gives the address of one row.

@@ -83,7 +83,8 @@ LLVM::LLVMFuncOp declareFunction(Instructions &emit, KernelState &state) {
 
 void setUp(Instructions &emit, KernelState &state, Value warp) {
   const Signature &signature = state.signature;
-  if (state.kernel.getOps<RingOp>().empty() && signature.cluster == 1 && state.kernel.getTeams() == 1)
+  if (state.kernel.getOps<RingOp>().empty() && signature.cluster == 1 && state.kernel.getTeams() == 1 &&
+      !holds<TicketsOp>(state.kernel))
     return;
   emit.when(emit.equals(warp, 0), [&] { emit.when(emit.elect(), [&] { initBarriers(emit, state); }); });
   emit.when(emit.equals(warp, 1), [&] {
@@ -124,6 +125,12 @@ std::optional<std::pair<int64_t, int64_t>> registerLimits(KernelState &state) {
   return consumer > atEntry && targetOf(state.kernel).setmaxnreg
              ? std::optional(std::pair(producer, consumer))
              : std::nullopt;
+}
+
+/// Whether a block may get a signal that it never waits for. It must not exit before that has come.
+bool signalsPeersUnasked(KernelOp kernel) {
+  return llvm::any_of(kernel.getOps<RingOp>(), [](RingOp ring) { return ring.getMulticast(); }) ||
+         (kernel.getCluster() > 1 && holds<TicketsOp>(kernel));
 }
 
 LogicalResult lowerRoles(Instructions &emit, KernelState &state, Value thread, Value warp) {
@@ -182,7 +189,7 @@ FailureOr<Signature> lowerToNvvm(KernelOp kernel, const Options &options) {
   signature.sharedBytes = static_cast<int>(kernel.getSharedBytes());
   signature.threads = static_cast<int>(kWarpgroup * ((kernel.getWarpgroups() * kernel.getTeams()) +
                                                      (kernel.getOps<RingOp>().empty() ? 0 : 1)));
-  kernel.walk([&](AwaitOp) { signature.startsEarly = targetOf(kernel).dependentLaunch; });
+  signature.startsEarly = startsEarly(kernel) && targetOf(kernel).dependentLaunch;
   addTensorMaps(kernel, signature);
 
   Instructions emit(kernel, targetOf(kernel));
@@ -191,6 +198,8 @@ FailureOr<Signature> lowerToNvvm(KernelOp kernel, const Options &options) {
   setUp(emit, state, warp);
   if (failed(lowerRoles(emit, state, thread, warp)))
     return failure();
+  if (signalsPeersUnasked(kernel))
+    emit.syncCluster();
   LLVM::ReturnOp::create(emit, ValueRange());
   kernel.erase();
   return Signature(signature);

@@ -34,6 +34,12 @@ struct KernelState {
     return {sharedBase, op->getAttrOfType<mlir::IntegerAttr>(attribute).getInt()};
   }
 
+  /// Makes launches refuse a window's tensor unless `bytes` divides its address and strides.
+  void requireAlignment(mlir::Value window, int64_t bytes) {
+    int64_t &alignment = signature.arguments[tile::argumentOf(window).getArgNumber()].alignment;
+    alignment = std::max(alignment, bytes);
+  }
+
   /// The kernel's parameter that holds one of the signature's tensor maps.
   mlir::Value parameterOf(const Signature::TensorMap &map) const {
     return tensorMaps[llvm::find(signature.tensorMaps, map) - signature.tensorMaps.begin()];
@@ -42,6 +48,8 @@ struct KernelState {
 
 /// Sets up the barriers of the rings and of the block. One thread runs it.
 void initBarriers(Instructions &emit, KernelState &state);
+/// Its part for the queue of tickets, if the kernel has one.
+void initTicketQueue(Instructions &emit, KernelState &state);
 
 /// Where a shared tile, or part of one, lies.
 struct SharedView {
@@ -78,6 +86,8 @@ public:
   Registers gather(mlir::ValueRange sources);
   /// Whether this thread is the first of those that hold the same elements. Null if it is the only one.
   Value isFirstCopy(const Layout &layout);
+  /// What this thread adds to its registers' positions along an axis.
+  Value threadPosition(const Layout &layout, unsigned axis);
   /// A barrier of this team, or of this producer.
   void syncRole();
 
@@ -88,6 +98,8 @@ public:
   // shared_memory.cpp
   /// This team's copy of the shared memory that `allocate-shared` gave an op.
   Offset buffer(mlir::Operation *op);
+  /// The one of this team's `kStoreBuffers` whose turn it is.
+  Offset nextStoreBuffer(tile::StoreOp op);
   SharedView wholeView(Offset start, mlir::Type type);
   SharedView shifted(SharedView view, unsigned axis, int64_t elementBytes, SharedView::Coordinate by);
   /// The view shifted to this thread's first element.
@@ -122,14 +134,18 @@ private:
   mlir::LogicalResult lowerBodies(mlir::Operation *from, mlir::Operation *to);
   void scatter(mlir::ValueRange targets, mlir::ValueRange flat);
   Value scalar(Value value) { return registers.at(value)[0]; }
-  /// What this thread adds to its registers' positions along an axis.
-  Value threadPosition(const Layout &layout, unsigned axis);
 
   // dependent_launch.cpp
   void beginLaunch();
   void endLaunch();
   void lower(tile::AwaitOp op);
+  void lower(tile::AwaitCountOp op);
   void handOver();
+
+  // tickets.cpp
+  mlir::LogicalResult lowerTicketLoop(mlir::scf::ForOp loop, tile::TicketsOp tickets);
+  void takeTicket(tile::TicketsOp tickets, Value count, Offset slot, Value phase);
+  Value nextItem(tile::TicketsOp tickets, Value count, Value round);
 
   // registers.cpp
   mlir::LogicalResult lowerElementwise(mlir::Operation *op);
@@ -170,7 +186,7 @@ private:
 
   tile::RoleOp role;
   int64_t barriers = 0; ///< How often `syncRole` has been emitted.
-  Value turnPhase, clusterPhase, handedOver;
+  Value turnPhase, clusterPhase, handedOver, storeCount;
   llvm::MapVector<Value, Cursor> cursors;
 };
 

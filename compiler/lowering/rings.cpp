@@ -5,6 +5,7 @@
 #include "compiler/lowering/copy/strategy.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/lowering/mma/strategy.h"
+#include "dialect/dependence.h"
 
 using namespace mlir;
 using namespace moejit::tile;
@@ -26,6 +27,19 @@ int64_t fillArrivals(RingOp ring) {
   Operation *fill = *llvm::find_if(ring->getUsers(), llvm::IsaPred<FillOp>);
   return (countsBytes(targetOf(ring)) ? 1 : 0) +
          (isGathered(ring) ? fill->getParentOfType<RoleOp>().getThreadsAttr().getInt() : 0);
+}
+
+/// A multicast writes to the same slot of every block, so that slot is free only once all have let go.
+int64_t blocksSharing(RingOp ring) {
+  return ring.getMulticast() ? static_cast<int64_t>(ring->getParentOfType<KernelOp>().getCluster()) : 1;
+}
+
+/// Null for the slot before a loop's first, if no fetch follows it.
+AcquireOp acquireOf(Value slot) {
+  for (const Value alias : aliasesOf(slot))
+    if (auto acquire = alias.getDefiningOp<AcquireOp>())
+      return acquire;
+  return slot.getDefiningOp<AcquireOp>();
 }
 
 bool isReadByThreads(Value tile) {
@@ -69,7 +83,7 @@ void initBarriers(Instructions &emit, KernelState &state) {
     const int64_t slots = ring.getSlotsAttr().getInt();
     for (int64_t i = 0; i < 2 * slots; ++i)
       emit.initBarrier(state.address(ring, kBarriersAttr) + (i * kBarrierBytes),
-                       i < slots ? fillArrivals(ring) : warps);
+                       i < slots ? fillArrivals(ring) : warps * blocksSharing(ring));
   }
   const Offset control = state.address(kernel, kBarriersAttr);
   if (kernel.getCluster() > 1) {
@@ -82,6 +96,7 @@ void initBarriers(Instructions &emit, KernelState &state) {
     for (int64_t byte = Control::kRingPositions; byte < Control::kBytes; byte += 4)
       emit.storeShared(control + byte, emit.i32(0));
   }
+  initTicketQueue(emit, state);
   emit.publishBarriers();
 }
 
@@ -153,10 +168,18 @@ void RoleLowering::lower(AcquireOp op) {
 }
 
 void RoleLowering::lower(ReleaseOp op) {
+  AcquireOp acquire = acquireOf(op.getSlot());
+  const int64_t blocks = acquire ? blocksSharing(acquire.getRing().getDefiningOp<RingOp>()) : 1;
+  // The fence of a fill does not reach the loads of another block.
+  if (blocks > 1 && llvm::any_of(acquire.getTiles(), isReadByThreads))
+    emit.fenceAsyncProxy();
   emit.syncWarp(); // One lane speaks for the reads of all.
-  const Value empty = scalar(op.getSlot());
+  const Value empty = scalar(op.getSlot()), lane = emit.rem(thread, kWarp);
   const Value held = op.getSlot().getDefiningOp<AcquireOp>() ? Value() : emit.below(emit.i32(0), empty);
-  emit.arrive({empty}, emit.both(held, emit.equals(emit.rem(thread, kWarp), 0)));
+  if (blocks > 1)
+    emit.signalPeer({empty}, emit.rem(lane, blocks), emit.both(held, emit.below(lane, emit.i32(blocks))));
+  else
+    emit.arrive({empty}, emit.both(held, emit.equals(lane, 0)));
 }
 
 // A wait tells only two phases apart, so a team may look at its slots only once the team before it has seen

@@ -34,6 +34,7 @@ RoleLowering::RoleLowering(Instructions &emit, KernelState &state, RoleOp role, 
   turnPhase = emit.variable(0);
   clusterPhase = emit.variable(0);
   handedOver = emit.variable(0);
+  storeCount = emit.variable(0);
   for (RingOp ring : state.kernel.getOps<RingOp>())
     cursors[ring] = {emit.variable(0), emit.variable(0)};
 }
@@ -73,7 +74,7 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
   auto define = [&](Value value) { registers[op->getResult(0)] = {value}; };
   llvm::TypeSwitch<Operation *>(op)
       .Case<IotaOp, SplitBitsOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, DrainOp, StageOp, ReadOp, ViewOp,
-            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp>([&](auto known) { lower(known); })
+            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp, AwaitCountOp>([&](auto known) { lower(known); })
       .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { lowerRearrangement(op); })
       .Case([&](ReshapeOp reshape) {
         inShared(reshape) ? lowerSharedReshape(reshape) : lowerRearrangement(op);
@@ -83,7 +84,7 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
       .Case([&](scf::ForOp loop) { result = lowerLoop(loop); })
       .Case([&](scf::IfOp branch) { result = lowerBranch(branch); })
       .Case([&](scf::YieldOp yield) { scf::YieldOp::create(emit, gather(yield.getOperands())); })
-      .Case([&](WindowOp) {}) // Its users read its operands.
+      .Case<WindowOp, TicketsOp>([](auto) {}) // Their users read their operands.
       .Case([&](DimOp dim) { define(state.globals[argumentOf(dim.getSource())].extents[dim.getAxis()]); })
       .Case([&](ProgramIdOp) { define(emit.programId(clustered)); })
       .Case([&](ProgramCountOp) { define(emit.programCount(clustered)); })
@@ -136,6 +137,8 @@ LogicalResult RoleLowering::lowerBodies(Operation *from, Operation *to) {
 }
 
 LogicalResult RoleLowering::lowerLoop(scf::ForOp loop) {
+  if (auto tickets = loop.getStep().getDefiningOp<TicketsOp>())
+    return lowerTicketLoop(loop, tickets);
   auto lowered = scf::ForOp::create(emit, scalar(loop.getLowerBound()), scalar(loop.getUpperBound()),
                                     scalar(loop.getStep()), gather(loop.getInitArgs()), [](auto &&...) {});
   scatter(loop.getBody()->getArguments(), lowered.getBody()->getArguments());

@@ -45,6 +45,14 @@ Offset RoleLowering::buffer(Operation *op) {
   return {emit.add(first.base, emit.mul(team, stride)), first.constant};
 }
 
+Offset RoleLowering::nextStoreBuffer(StoreOp op) {
+  const Offset first = buffer(op);
+  const Value count = emit.get(storeCount);
+  emit.set(storeCount, emit.add(count, 1));
+  const int64_t stride = role->getAttrOfType<IntegerAttr>(kStoreStrideAttr).getInt();
+  return {emit.add(first.base, emit.mul(emit.rem(count, kStoreBuffers), stride)), first.constant};
+}
+
 static Shape rowStepsOf(ArrayRef<int64_t> shape) {
   Shape steps(shape.size());
   for (size_t axis = 0; axis + 1 < shape.size(); ++axis)

@@ -8,6 +8,12 @@ using namespace moejit::tile;
 
 namespace moejit::compiler {
 
+/// Atomics of one kind leave the same in either order, and only their old values could tell.
+static bool commute(Operation *a, Operation *b) {
+  auto first = dyn_cast<AtomicOp>(a), second = dyn_cast<AtomicOp>(b);
+  return first && second && first.getCombiner() == second.getCombiner() && a->use_empty() && b->use_empty();
+}
+
 Conflicts::Conflicts(KernelOp kernel) {
   for (const BlockArgument argument : kernel.getBody()->getArguments())
     overlaps[{argument.getArgNumber(), argument.getArgNumber()}] = true;
@@ -38,6 +44,8 @@ bool Conflicts::conflict(Access a, Access b, function_ref<bool(WindowOp, WindowO
   const unsigned first = argumentOf(a.window).getArgNumber(), second = argumentOf(b.window).getArgNumber();
   if (first == second && isa<StoreOp>(a.op) && isa<StoreOp>(b.op) &&
       (a.op->hasAttr(kUniqueAttr) || b.op->hasAttr(kUniqueAttr)))
+    return false;
+  if (first == second && commute(a.op, b.op))
     return false;
   const auto overlap = overlaps.find({first, second});
   // Indices tell elements apart only in the same view.

@@ -39,16 +39,18 @@ int64_t bufferBytes(Operation *op) {
   return isa<AtomicOp>(op) ? 4 : 0;
 }
 
-/// A store may read its buffer in the background, so it shares that with no other op. Gives the bytes taken.
+/// A store may read its buffer in the background, so only other stores share that. Gives the bytes taken.
 int64_t placeStoreBuffers(RoleOp role, int64_t base) {
-  int64_t taken = 0;
+  int64_t largest = 0;
   role.walk([&](StoreOp store) {
     if (const int64_t bytes = storeStrategyOf(store).bufferBytes(store); bytes > 0) {
-      setBytes(store, kOffsetAttr, base + taken);
-      taken += alignUp(bytes, kSlotAlignment);
+      setBytes(store, kOffsetAttr, base);
+      largest = std::max(largest, alignUp(bytes, kSlotAlignment));
     }
   });
-  return taken;
+  if (largest > 0)
+    setBytes(role, kStoreStrideAttr, largest);
+  return kStoreBuffers * largest;
 }
 
 /// First fit among the buffers that are live. Reuse is safe, as every writer starts with a barrier.
@@ -141,7 +143,7 @@ LogicalResult AllocateShared::runOnKernel(KernelOp kernel) {
   }
 
   SmallVector<RingSize> rings;
-  int64_t total = next + Control::kBytes;
+  int64_t total = next + Control::kBytes + (holds<TicketsOp>(kernel) ? TicketQueue::kBytes : 0);
   for (const RingOp ring : kernel.getOps<RingOp>()) {
     const FailureOr<RingSize> size = smallestSize(ring);
     if (failed(size))

@@ -141,7 +141,7 @@ private:
   }
 
   void spreadThrough(Operation *op) {
-    if (isa<StoreOp>(op))
+    if (auto store = dyn_cast<StoreOp>(op); store && !store.getBulk())
       equate(op->getOperands());
     if (op->getNumRegions() > 0) {
       for (const Value result : op->getResults())
@@ -216,6 +216,8 @@ private:
       return known(op->getParentOp()->getResult(index));
     if (isa<FillOp>(op))
       return copyLayout(operand.get().getDefiningOp<WindowOp>(), threads);
+    if (auto store = dyn_cast<StoreOp>(op); store && store.getBulk() && operand.get() == store.getWindow())
+      return bulkRowLayout(store.getWindow(), threads);
     if (isa<StageOp, StoreOp>(op))
       return forMemory(isa<StoreOp>(op) ? cast<StoreOp>(op).getValue() : operand.get());
     if (isa<ReduceOp>(op))

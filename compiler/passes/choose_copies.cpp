@@ -12,6 +12,25 @@ namespace moejit::compiler {
 
 namespace {
 
+/// Every fill of a multicast ring needs a part from each block, which keeps the blocks in step.
+LogicalResult checkFetch(FetchOp fetch) {
+  auto isMulticast = [](Value window) { return fetchStrategyOf(window) == &multicastStrategy(); };
+  if (!fetch.getRing().getDefiningOp<RingOp>().getMulticast() || llvm::any_of(fetch.getWindows(), isMulticast))
+    return success();
+  return fetch.emitOpError("has nothing to multicast: that takes a window of aligned spans that does not "
+                           "depend on cluster_rank, with a multiple of 8 rows for each block");
+}
+
+LogicalResult checkStore(StoreOp store) {
+  const Target &target = targetOf(store);
+  if (llvm::any_of(storeStrategies(target), [&](const StoreStrategy *way) { return way->accepts(store); }))
+    return success();
+  if (!target.tma)
+    return store.emitOpError() << "in bulk needs TMA, which " << StringRef(target.name) << " lacks";
+  return store.emitOpError("in bulk needs a span of aligned multiples of 16 bytes on the last axis. The "
+                           "other axes take spans of up to 256, or else the window must be a matrix");
+}
+
 struct ChooseCopies final : impl::ChooseCopiesBase<ChooseCopies> {
   LogicalResult runOnKernel(KernelOp kernel) override;
 };
@@ -24,7 +43,8 @@ LogicalResult ChooseCopies::runOnKernel(KernelOp kernel) {
     const FetchStrategy *best = *llvm::find_if(ways, [&](auto *way) { return way->accepts(window); });
     window->setAttr(kCopyAttr, StringAttr::get(kernel.getContext(), best->name()));
   });
-  return success();
+  return failure(kernel.walk([](FetchOp fetch) { return WalkResult(checkFetch(fetch)); }).wasInterrupted() ||
+                 kernel.walk([](StoreOp store) { return WalkResult(checkStore(store)); }).wasInterrupted());
 }
 
 } // namespace

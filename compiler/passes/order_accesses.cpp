@@ -113,7 +113,7 @@ void finishRound(scf::ForOp loop) {
 }
 
 /// Outside their persistent loops, all teams run the same code. So they can meet there.
-void orderTeams(Conflicts &conflicts, Block &body) {
+LogicalResult orderTeams(Conflicts &conflicts, Block &body) {
   Accesses earlier;
   SmallVector<scf::ForOp> withTurns;
   for (Operation &op : body) {
@@ -129,8 +129,28 @@ void orderTeams(Conflicts &conflicts, Block &body) {
         loop && (writes || !loop.getOps<TakeTurnOp>().empty()) && orderItems(conflicts, loop))
       withTurns.push_back(loop);
   }
-  for (size_t i = 0; i + 1 < withTurns.size(); ++i)
+  for (size_t i = 0; i + 1 < withTurns.size(); ++i) {
+    if (withTurns[i].getStep().getDefiningOp<TicketsOp>())
+      return withTurns[i].emitError("with several teams, a loop with tickets must be the last in which the "
+                                    "teams take turns");
     finishRound(withTurns[i]);
+  }
+  return success();
+}
+
+/// Barriers do not order what a bulk store copies in the background. So it blocks if anything may conflict.
+void orderBulkStores(Conflicts &conflicts, RoleOp consumer) {
+  const Accesses all = conflicts.accessesIn(consumer);
+  for (const Access access : all) {
+    if (auto store = dyn_cast<StoreOp>(access.op); !store || !store.getBulk())
+      continue;
+    const Accesses others = llvm::filter_to_vector(all, [&](Access other) { return other.op != access.op; });
+    bool conflicting = conflicts.inOneIteration(access, others);
+    for (auto loop = access.op->getParentOfType<scf::ForOp>(); loop; loop = loop->getParentOfType<scf::ForOp>())
+      conflicting = conflicting || conflicts.acrossIterations(access, conflicts.accessesIn(loop), loop);
+    if (conflicting)
+      mark(access.op, kBlockingAttr);
+  }
 }
 
 struct OrderAccesses final : impl::OrderAccessesBase<OrderAccesses> {
@@ -142,9 +162,10 @@ LogicalResult OrderAccesses::runOnKernel(KernelOp kernel) {
   // Producers write nothing, and read nothing that could conflict.
   for (RoleOp role : kernel.getOps<RoleOp>())
     if (role.isConsumer()) {
-      if (kernel.getTeams() > 1)
-        orderTeams(conflicts, *role.getBody());
+      if (kernel.getTeams() > 1 && failed(orderTeams(conflicts, *role.getBody())))
+        return failure();
       orderWithinTeam(conflicts, *role.getBody());
+      orderBulkStores(conflicts, role);
     }
   return success();
 }

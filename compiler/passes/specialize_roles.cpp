@@ -129,10 +129,12 @@ LogicalResult takeTurns(RoleOp consumer, int64_t teams) {
           "with several teams, all work must stand in persistent loops that carry no value and "
           "hold no cluster_sum");
     ImplicitLocOpBuilder builder(loop.getLoc(), loop);
-    const Value skipped = arith::MulIOp::create(builder, TeamOp::create(builder), loop.getStep());
-    loop.setLowerBound(arith::AddIOp::create(builder, loop.getLowerBound(), skipped));
-    loop.setStep(
-        arith::MulIOp::create(builder, loop.getStep(), arith::ConstantIntOp::create(builder, teams, 32)));
+    if (!loop.getStep().getDefiningOp<TicketsOp>()) { // Those are dealt out as they are taken.
+      const Value skipped = arith::MulIOp::create(builder, TeamOp::create(builder), loop.getStep());
+      loop.setLowerBound(arith::AddIOp::create(builder, loop.getLowerBound(), skipped));
+      loop.setStep(
+          arith::MulIOp::create(builder, loop.getStep(), arith::ConstantIntOp::create(builder, teams, 32)));
+    }
 
     const auto acquiring =
         llvm::filter_to_vector(llvm::make_pointer_range(*loop.getBody()), holds<AcquireOp>);
@@ -184,7 +186,7 @@ LogicalResult SpecializeRoles::runOnKernel(KernelOp kernel) {
 
   Dependence effects;
   kernel.walk([&](Operation *op) {
-    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, AwaitOp>(op))
+    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, AwaitOp, AwaitCountOp>(op))
       effects.require(op);
   });
   const RoleOp consumer = addRole(effects, consumers, 0);

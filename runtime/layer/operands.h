@@ -18,6 +18,7 @@ struct Operands {
   Tensor xStatic, hStatic;
   Tensor xPrepared, xScale; ///< As the tensor cores get it, which may be `x` itself.
   Tensor tiles, routes;
+  Tensor counters, tickets, slabCounts; ///< What the sort sets to 0, and the two parts of that.
   Tensor h, hPrepared, hScale;
   /// `x`, `h` and `hPrepared` with their columns in runs, for the kernels that shuffle those.
   Tensor xByFours, hByFours, hPreparedByEights;

@@ -25,6 +25,7 @@ Signature signatureFor(const Layer &layer, std::int64_t blockM) {
   signature.arguments.push_back({"ids", layer.ids, {kAny}, {"routes"}, sizeOf(layer.ids), false});
   if (layer.globalExperts > 0)
     signature.arguments.push_back({"expert_map", DType::I32, {layer.globalExperts}, {""}, 4, false});
+  signature.arguments.push_back({"counters", DType::I32, {kAny}, {"counters"}, 4, true});
   signature.arguments.push_back({"tiles", DType::I32, {kAny, 4}, {"tiles", ""}, 16, true});
   signature.arguments.push_back({"routes", DType::I32, {kAny}, {"routes"}, 4, true});
   return signature;
@@ -66,6 +67,8 @@ public:
             route + (localRoutes[route / layer.topk] == 1 ? soleRouteMark : 0);
     }
     tiles[0] = {tile, 0, 0, 0};
+    const size_t counters = arguments.size() - 3;
+    std::fill_n(integers(counters), std::get<Tensor>(arguments[counters]).shape[0], 0);
   }
 
 private:

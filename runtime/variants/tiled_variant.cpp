@@ -3,7 +3,7 @@
 namespace moejit::runtime {
 
 Launch TiledVariant::tiledLaunch(const Layer &layer, const KernelConfig &kernel) {
-  const std::int64_t routesPerTile = kernel("SORTED") ? kernel("BLOCK_M") : 1;
+  const std::int64_t routesPerTile = kernel("SORTED") ? kernel("CLUSTER") * kernel("BLOCK_M") : 1;
   const auto itemsPerTile = declarationsOf(layer, kernel).exported<std::int64_t>("items_per_tile");
   auto items = [=](std::int64_t tokens) {
     // Each expert may have one tile that is not full.
@@ -25,10 +25,15 @@ std::vector<Launch> TiledVariant::launches(const Layer &layer, const Config &con
   if (preparesInput)
     all.push_back(inputLaunch(layer));
   if (first("SORTED"))
-    all.push_back(sortLaunch(layer, {first("BLOCK_M"), soleRouteMark, preparesInput}));
+    all.push_back(sortLaunch(layer, {first("CLUSTER") * first("BLOCK_M"), soleRouteMark, preparesInput}));
   std::ranges::move(gemmLaunches(layer, config), std::back_inserter(all));
-  if (layer.topk > 1)
+  if (const KernelConfig &last = config.back(); last("SUMMING_SMS") > 0) {
+    all.back().spareMultiprocessors = last("SUMMING_SMS");
+    const auto slabWidth = declarationsOf(layer, last).exported<std::int64_t>("columns_per_item");
+    all.push_back(slabCombineLaunch(layer, slabWidth, last("CLUSTER")));
+  } else if (layer.topk > 1) {
     all.push_back(combineLaunch(layer, soleRouteMark != 0));
+  }
   return all;
 }
 

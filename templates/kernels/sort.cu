@@ -1,4 +1,5 @@
-// Groups the routes by expert and cuts each group into tiles, in the format of lib/schedule.tile.
+// Groups the routes by expert and cuts each group into tiles, in the format of lib/schedule.tile. It also
+// sets the counters of the later launches to 0.
 //
 // No block may wait for another, so every block counts all routes, and then places its own share of them. The
 // order within an expert varies from run to run. No result depends on it, since a route's row never meets
@@ -74,16 +75,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #if GLOBAL_EXPERTS > 0
                 const int *expertMap,
 #endif
-                int4 *tiles, int /*tile rows*/, unsigned /*their stride*/, int *routes, int /*routeCount*/) {
+                int *counters, int counterCount, int4 *tiles, int /*tile rows*/, unsigned /*their stride*/, int *routes, int /*routeCount*/) {
 #if GLOBAL_EXPERTS == 0
   const int *expertMap = nullptr;
 #endif
   // `earlier` counts each expert's routes before this block's share, and `later` counts its other routes.
   // After the scan, `earlier` holds the expert's next slot for this block to fill.
-  extern __shared__ int counters[];
-  int *earlier = counters, *later = counters + EXPERTS;
+  extern __shared__ int counts[];
+  int *earlier = counts, *later = counts + EXPERTS;
   for (int i = threadIdx.x; i < 2 * EXPERTS; i += THREADS)
-    counters[i] = 0;
+    counts[i] = 0;
   // If the previous launch is the layer's own, it has waited for the ids, and touches nothing that is written
   // here. So a fence is enough, which pairs with the fence that followed that wait. The next launch reads
   // nothing before its own wait.
@@ -99,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const int share = (routeCount + gridDim.x - 1) / gridDim.x;
   const int begin = min(routeCount, blockIdx.x * share), end = min(routeCount, begin + share);
   visitRoutes(ids, expertMap, 0, routeCount, [&](int route, int expert) {
-    atomicAdd(counters + (route < begin ? 0 : EXPERTS) + expert, 1);
+    atomicAdd(counts + (route < begin ? 0 : EXPERTS) + expert, 1);
   });
   __syncthreads();
 
@@ -123,6 +124,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   }
   if (blockIdx.x == 0 && threadIdx.x == THREADS - 1)
     tiles[0] = make_int4(tile, 0, 0, 0);
+  for (int i = threadIdx.x; blockIdx.x == 0 && i < counterCount; i += THREADS)
+    counters[i] = 0;
   __syncthreads();
 
   visitRoutes(ids, expertMap, begin, end, [&](int route, int expert) {

@@ -46,6 +46,7 @@ Layer drawLayer(const std::string &format, tuner::Random &random) {
 /// Empty if no draw can run.
 Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, tuner::Random &random) {
   constexpr int kDraws = 300;
+  constexpr std::array kNeedTheSort{"CLUSTER", "HEIGHTS", "SUMMING_SMS", "TICKETS"};
   Config config;
   for (const std::string &name : variant) {
     const auto tunables = tunablesOf(layer, name);
@@ -60,6 +61,10 @@ Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, t
             config.size() > 1 && isShared(tunable) ? config.front().tunables[tunable] : pick(choices, random);
       if (config.size() == 1 && !kernel("SORTED", 1))
         kernel.tunables["BLOCK_M"] = layer.experts > 64 ? 8 : pick<std::int64_t>({8, 16}, random);
+      if (!kernel("SORTED", 1))
+        for (const auto &[tunable, choices] : tunables)
+          if (std::ranges::count(kNeedTheSort, tunable) > 0)
+            kernel.tunables[tunable] = choices.front();
       if (config.size() == 1 && kernel("SORTED"))
         kernel.tunables["QUANTIZES"] = false;
       reason = whyInvalid(layer, kernel);

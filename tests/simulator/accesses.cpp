@@ -1,6 +1,7 @@
 // Loads, stores and atomics. They take effect at once. Loads and stores all count as weak, so among these
 // only atomics on global memory order other accesses.
 
+#include "tests/simulator/chain.h"
 #include "tests/simulator/statement.h"
 
 namespace moejit::simulator {
@@ -65,6 +66,7 @@ Step loadOrStore(Statement &s) {
   const std::vector<Register> &values = s.list(stores ? 1 : 0);
   const Address address = s.address(stores ? 0 : 1);
   const Word size = type.bytes(), bytes = size * values.size();
+  const bool acquires = !stores && s.take("acquire");
   ignoreHints(s);
   auto gather = [=](const Warp &warp, int lane, std::byte *to) {
     for (size_t i = 0; i < values.size(); ++i)
@@ -88,6 +90,8 @@ Step loadOrStore(Statement &s) {
     });
   }
   return perLane([=](Warp &warp, int lane) {
+    if (Chain *chain = Chain::current(); chain && acquires)
+      chain->acquire(warp.threads[lane], address.of(warp, lane));
     std::byte *place = locate(warp, space, address.of(warp, lane), bytes, stores ? Use::Write : Use::Read);
     if (stores)
       return gather(warp, lane, place);
@@ -103,7 +107,7 @@ Step atomic(Statement &s) {
              releases = both || s.take("release");
   const bool reachesAllBlocks = !s.takeOneOf({"cta", "cluster"});
   ignoreHints(s);
-  const int operation = s.takeOneOf({"add", "min", "max", "and", "or", "xor", "exch"}).value_or(0);
+  const int operation = s.takeOneOf({"add", "min", "max", "and", "or", "xor", "exch", "inc"}).value_or(0);
   if (type.kind == Type::Float && type != kF32)
     fail("atomics on narrow floats are not modelled");
   const size_t first = s.opcode == "atom" ? 1 : 0;
@@ -120,7 +124,7 @@ Step atomic(Statement &s) {
       warp.threads[lane].release(*released);
     const Word a = read(place, type), b = warp[value][lane];
     const Word sum = type == kF32 ? type.encode(type.decode(a) + type.decode(b)) : a + b;
-    const std::array results{sum, type.less(a, b) ? a : b, type.less(a, b) ? b : a, a & b, a | b, a ^ b, b};
+    const std::array results{sum, type.less(a, b) ? a : b, type.less(a, b) ? b : a, a & b, a | b, a ^ b, b, type.less(a, b) ? a + 1 : 0};
     std::memcpy(place, &results[operation], type.bytes());
     if (to)
       warp[*to][lane] = a;

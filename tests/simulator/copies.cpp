@@ -5,48 +5,6 @@
 namespace moejit::simulator {
 namespace {
 
-const TensorMap &tensorMapAt(const Warp &warp, Word address) {
-  const std::vector<Launch::Parameter> &parameters = warp.cluster->launch.parameters;
-  const Word index = (address - kParameterWindow) / kParameterPitch;
-  checkAligned(address, kParameterPitch);
-  if (index >= parameters.size() || !std::holds_alternative<TensorMap>(parameters[index]))
-    fail("{:#x} is not the generic address of a tensor map", address);
-  return std::get<TensorMap>(parameters[index]);
-}
-
-Step copyBox(Statement &s) {
-  s.require({"tensor", "global", "mbarrier::complete_tx::bytes"});
-  s.ignore({"tile", "shared::cta"});
-  const bool acrossCluster = s.take("shared::cluster");
-  const size_t rank = 1 + s.takeOneOf({"1d", "2d", "3d", "4d", "5d"}).value_or(0);
-  if (s.take("L2::cache_hint"))
-    s.list(3);
-  return perLane(
-      [=, to = s.address(0), from = s.list(1, 1 + rank), done = s.address(2)](Warp &warp, int lane) {
-        const TensorMap &map = tensorMapAt(warp, warp[from[0]][lane]);
-        if (map.rank != rank)
-          fail("the tensor map has {} axes", map.rank);
-        TensorMap::Coordinates corner{};
-        for (size_t axis = 0; axis < rank; ++axis)
-          corner[axis] = static_cast<std::int32_t>(warp[from[1 + axis]][lane]);
-        if (corner[0] * map.elementBytes % 16 != 0)
-          fail("misaligned box: its rows start at byte {}", corner[0] * map.elementBytes);
-        const Warp::SharedAddress target = warp.shared(to.of(warp, lane), acrossCluster);
-        target.memory.claim(target.offset, map.boxBytes(), 128);
-        target.memory.expectReadsFenced(target.offset, map.boxBytes());
-        Barrier &barrier = warp.shared(done.of(warp, lane), acrossCluster).barrier();
-        warp.note(target, map.boxBytes(), Use::Write, barrier.endOfPhase());
-        for (Word row = 0; row < map.boxRows(); ++row)
-          if (const auto source = map.sourceOf(corner, row); !source.empty())
-            warp.cluster->launch.global.note(reinterpret_cast<Word>(source.data()), source.size(),
-                                             warp.access(Use::Read, barrier.endOfPhase()));
-        barrier.defer([&map, &barrier, corner, target] {
-          map.copyBox(corner, target.memory, target.offset);
-          barrier.expectBytes(-static_cast<std::int64_t>(map.boxBytes()));
-        });
-      });
-}
-
 Step copyByThread(Statement &s) {
   s.require({"global"});
   s.ignore({"ca", "cg", "shared", "shared::cta", "L2::128B", "L2::256B"});
@@ -110,11 +68,11 @@ size_t CopyQueue::landAllGroupsBut(size_t newest) {
 
 Decoded decodeCopy(Statement &s) {
   if (s.opcode == "prefetch" && s.take("tensormap"))
-    return perLane([map = s.address(0)](Warp &warp, int lane) { tensorMapAt(warp, map.of(warp, lane)); });
+    return decodeTensorMapPrefetch(s);
   if (s.opcode != "cp" || !s.take("async"))
     return std::nullopt;
   if (s.take("bulk"))
-    return copyBox(s);
+    return decodeBulkCopy(s);
   if (s.take("mbarrier"))
     return arriveAfterCopies(s);
   if (s.take("commit_group"))

@@ -85,6 +85,10 @@ std::optional<Mask> attempt(Warp &warp, Warp::Path &path, const Step &step) {
 }
 
 void leave(Warp &warp, Mask lanes) {
+  warp.forEach(lanes, [&](int lane) {
+    if (warp.bulkStores[lane].isInFlight())
+      fail("the thread exits with a bulk store in flight");
+  });
   warp.alive &= ~lanes;
   if (warp.alive != 0)
     return;

@@ -65,6 +65,33 @@ private:
   size_t landed = 0;
 };
 
+struct Cluster;
+
+/// One thread's bulk copies to global memory, as chunks. Each is read at one time and written at a later one.
+class BulkStoreQueue {
+public:
+  /// Gives when the chunk has been read, and when written.
+  std::pair<Event, Event> push(Cluster &cluster, std::byte *to, const std::byte *from, Word bytes);
+  void commit() { groups.push_back(chunks.size()); }
+  void awaitAllGroupsBut(size_t newest, bool andWrites, Thread &thread);
+  bool isInFlight() const { return written < chunks.size(); }
+
+private:
+  struct Chunk {
+    std::byte *to;
+    const std::byte *from;
+    Word bytes;
+    std::array<std::byte, kChunkBytes> data{};
+  };
+
+  Event eventOf(size_t count, bool isWrite) const;
+
+  Agent reader{}; ///< The next agent writes.
+  std::vector<Chunk> chunks;
+  std::vector<size_t> groups;
+  size_t read = 0, written = 0;
+};
+
 /// One warp's `wgmma` products in flight.
 ///
 /// LLVM moves accumulators about before their wait, and the assembler removes those moves. So until then an
@@ -168,6 +195,7 @@ struct Warp {
   Word blockRound = 0, clusterRound = 0; ///< Of the barriers that it last arrived at.
   std::array<Thread, kLanes> threads;
   std::array<CopyQueue, kLanes> copies;
+  std::array<BulkStoreQueue, kLanes> bulkStores;
   ProductQueue products;
 };
 

@@ -150,10 +150,10 @@ std::byte *SharedMemory::claim(Word address, Word bytes, Word alignment) {
   return start;
 }
 
-const std::byte *SharedMemory::chunkForProduct(Word address) {
+const std::byte *SharedMemory::fencedChunk(Word address, std::string_view reader) {
   const std::byte *chunk = at(address, kChunkBytes, kChunkBytes);
   if (visibleAfter[address / kChunkBytes] > proxyFences)
-    fail("a product reads the bytes at {}, which a thread has written since the last fence.proxy.async",
+    fail("{} reads the bytes at {}, which a thread has written since the last fence.proxy.async", reader,
          address - kSharedStart);
   return chunk;
 }

@@ -86,7 +86,8 @@ public:
   void noteReadByThread(Word address) { writableAfter[address / kChunkBytes] = proxyFences + 1; }
   void expectReadsFenced(Word address, Word bytes) const;
   void fenceProxies() { ++proxyFences; }
-  const std::byte *chunkForProduct(Word address);
+  const std::byte *chunkForProduct(Word address) { return fencedChunk(address, "a product"); }
+  const std::byte *chunkForCopy(Word address) { return fencedChunk(address, "a bulk copy"); }
 
   void initBarrier(Word address, std::int64_t arrivals, Agent agent);
   Barrier &barrier(Word address);
@@ -96,6 +97,8 @@ public:
   void note(Word address, Word bytes, const Access &access);
 
 private:
+  const std::byte *fencedChunk(Word address, std::string_view reader);
+
   History history;
   std::vector<std::byte> content;
   std::vector<Word> visibleAfter, writableAfter; ///< So many fences, by chunk.

@@ -68,6 +68,10 @@ Decoded decodeMove(Statement &s);
 Decoded decodeProduct(Statement &s);
 Decoded decodeSynchronisation(Statement &s);
 
+/// Parts of `decodeCopy`.
+Step decodeBulkCopy(Statement &s);
+Step decodeTensorMapPrefetch(Statement &s);
+
 /// A step that calls `function(warp, lane)` for each active lane.
 template <typename Function>
 Step perLane(Function function) {

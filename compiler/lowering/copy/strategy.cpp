@@ -18,11 +18,11 @@ SmallVector<const Strategy *> available(const Target &target, std::initializer_l
 } // namespace
 
 SmallVector<const FetchStrategy *> fetchStrategies(const Target &target) {
-  return available(target, {&tmaStrategy(), &cpAsyncStrategy(), &plainLoadStrategy()});
+  return available(target, {&multicastStrategy(), &tmaStrategy(), &cpAsyncStrategy(), &plainLoadStrategy()});
 }
 
 SmallVector<const StoreStrategy *> storeStrategies(const Target &target) {
-  return available(target, {&plainStoreStrategy()});
+  return available(target, {&tmaStoreStrategy(), &bulkRowStrategy(), &plainStoreStrategy()});
 }
 
 const FetchStrategy *fetchStrategyOf(Value window) {

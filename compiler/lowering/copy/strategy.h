@@ -60,27 +60,31 @@ protected:
 /// A way for the consumers to run `tile.store`.
 class StoreStrategy : public CopyStrategy {
 public:
-  /// `order-accesses` orders stores by barriers alone. So a way whose writes are still in flight after
-  /// `store` may accept only what no other access of the block conflicts with.
   virtual bool accepts(tile::StoreOp op) const = 0;
   /// How many store instructions one thread's code holds.
   virtual int64_t accessesOf(tile::StoreOp op) const = 0;
-  /// The shared memory that the tile passes through, which `RoleLowering::buffer` then gives. No other op
-  /// shares it, so it may be read after `store` has ended.
+  /// The shared memory that the tile passes through. Only stores share it, so it may be read after `store`
+  /// has ended.
   virtual int64_t bufferBytes(tile::StoreOp /*op*/) const { return 0; }
 
+  /// Barriers order only what has landed, so a store with `kBlockingAttr` leaves nothing in flight.
   virtual void store(RoleLowering &role, tile::StoreOp op) const = 0;
+  /// Makes this thread's stores so far land, for an atomic to release them.
+  virtual void complete(RoleLowering & /*role*/) const {}
 
 protected:
   ~StoreStrategy() = default;
 };
 
+const FetchStrategy &multicastStrategy();
 const FetchStrategy &tmaStrategy();
 const FetchStrategy &cpAsyncStrategy();
 const FetchStrategy &plainLoadStrategy();
+const StoreStrategy &tmaStoreStrategy();
+const StoreStrategy &bulkRowStrategy();
 const StoreStrategy &plainStoreStrategy();
 
-/// The ways that a target has, the best first. The last accepts everything.
+/// The ways that a target has, the best first. The last accepts everything but a bulk store.
 llvm::SmallVector<const FetchStrategy *> fetchStrategies(const Target &target);
 llvm::SmallVector<const StoreStrategy *> storeStrategies(const Target &target);
 
@@ -90,7 +94,7 @@ inline constexpr llvm::StringLiteral kCopyAttr = "tile.copy";
 /// The way that a window's `kCopyAttr` names. Null if it names none that the target has.
 const FetchStrategy *fetchStrategyOf(mlir::Value window);
 
-/// The best way that accepts a store.
+/// The best way that accepts a store. `choose-copies` has made sure that there is one.
 const StoreStrategy &storeStrategyOf(tile::StoreOp op);
 
 /// Whether all threads of its producer, rather than one, take part in filling any slot of a ring.

@@ -1,0 +1,51 @@
+// Bulk stores of boxes, by TMA.
+
+#include "compiler/lowering/copy/boxes.h"
+#include "compiler/lowering/copy/bulk_stores.h"
+#include "compiler/lowering/lowering.h"
+
+#include <fmt/format.h>
+
+using namespace mlir;
+using namespace moejit::tile;
+
+namespace moejit::compiler {
+namespace {
+
+class TmaStores final : public BulkStores {
+public:
+  bool accepts(StoreOp op) const override {
+    return op.getBulk() && isBox(op.getWindow().getDefiningOp<WindowOp>());
+  }
+
+  std::optional<Signature::TensorMap> tensorMapOf(WindowOp window) const override { return slabMapOf(window); }
+  int64_t accessesOf(StoreOp op) const override { return formatOf(op).slabs(); }
+
+private:
+  SharedFormat formatOf(StoreOp op) const override { return SharedFormat(op.getWindow().getType()); }
+
+  void startCopies(RoleLowering &role, StoreOp op, Offset from) const override {
+    Instructions &emit = role.emit;
+    auto window = op.getWindow().getDefiningOp<WindowOp>();
+    // TMA leaves out what lies past the end, but traps at a store that starts below 0.
+    Value starts = emit.equals(role.warp, 0);
+    for (const Value start : role.gather(window.getIndices()))
+      starts = emit.both(starts, emit.below(start, emit.i32(INT32_MAX)));
+    auto copySlab = [&](int64_t offset, const Registers &coordinates) {
+      Registers operands{emit.flatten(from + offset), role.state.parameterOf(slabMapOf(window))};
+      llvm::append_range(operands, coordinates);
+      emit.ptx(fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [$1, {}], [$0];",
+                           coordinates.size(), operandList(2, coordinates.size())),
+               operands);
+    };
+    emit.when(starts, [&] { emit.when(emit.elect(), [&] { visitSlabs(role, window, copySlab); }); });
+  }
+};
+
+constexpr TmaStores kTmaStores;
+
+} // namespace
+
+const StoreStrategy &tmaStoreStrategy() { return kTmaStores; }
+
+} // namespace moejit::compiler
