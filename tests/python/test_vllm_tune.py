@@ -14,7 +14,8 @@ import pytest
 import torch
 
 from moejit._tuning import timing
-from moejit._tuning.testbed import Shape, Testbed
+from moejit._tuning.shape import Shape
+from moejit._tuning.testbed import Testbed
 from moejit.vllm import _fused_moe_file, tune
 from moejit.vllm.__main__ import main
 from moejit.vllm._triton_gemms import TritonGemms

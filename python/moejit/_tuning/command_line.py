@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import os
 import sys
+from collections.abc import Iterator
 
 from moejit._core import Error
 
@@ -17,6 +19,19 @@ def print_result(text: str) -> None:
         with contextlib.suppress(OSError):
             sys.stdout.close()  # Else Python would try again as it exits.
         raise Error(f"cannot write to standard output: {error.strerror}") from error
+
+
+@contextlib.contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Keeps what libraries print, from C++ too, apart from the command's result."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
 
 
 class Parser(argparse.ArgumentParser):

@@ -1,12 +1,13 @@
 """Times calls on the GPU as a server would make them."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from statistics import median
 
 import torch
 
 from moejit._core import ArgumentError
+
+Launches = Sequence[Callable[[], object]]
 
 _REPLAYS = 5
 
@@ -21,18 +22,40 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
-def microseconds(launches: Sequence[Callable[[], object]]) -> float:
-    """The mean time of the launches, in the median replay of a CUDA graph that holds them all."""
+def wait_for(device: torch.device) -> None:
+    """Raises if a kernel has faulted. The process then cannot use the GPU again."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def capture(launches: Launches) -> Callable[[], object]:
+    """A function that replays the launches from a CUDA graph."""
     launches[0]()  # Whatever compiles does so outside the capture.
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    # After a failed capture, `graph` alone would leave its stream current.
+    with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
         for launch in launches:
             launch()
-    # All replays are queued at once, so the GPU never waits for the host. The first is not timed.
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(_REPLAYS + 1)]  # type: ignore[no-untyped-call]
-    for event in events:
-        graph.replay()
+    return graph.replay
+
+
+def microseconds(launches: Launches) -> float:
+    """The mean time of the launches, in the median replay of a CUDA graph that holds them all."""
+    return microseconds_in_turns([launches], _REPLAYS)[0]
+
+
+def microseconds_in_turns(contenders: Sequence[Launches], rounds: int) -> list[float]:
+    """The same for each contender. Their order rotates, so that a GPU that warms up or throttles favours none."""
+    replays = [capture(launches) for launches in contenders]
+    count = len(contenders)
+    order = [(first + place) % count for first in range(rounds + 1) for place in range(count)]
+    events = [torch.cuda.Event(enable_timing=True) for _ in order]  # type: ignore[no-untyped-call]
+    # All replays are queued at once, so the GPU never waits for the host.
+    for contender, event in zip(order, events, strict=True):
+        replays[contender]()
         event.record()
     torch.cuda.synchronize()
-    milliseconds: float = median(start.elapsed_time(end) for start, end in pairwise(events))
-    return 1000 * milliseconds / len(launches)
+    milliseconds: list[list[float]] = [[] for _ in contenders]
+    for turn in range(count, len(order)):  # The first round is not timed.
+        milliseconds[order[turn]].append(events[turn - 1].elapsed_time(events[turn]))
+    return [1000 * median(times) / len(launches) for times, launches in zip(milliseconds, contenders, strict=True)]

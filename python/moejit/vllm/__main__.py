@@ -1,4 +1,4 @@
-"""Tunes vLLM's Triton kernel for a Mixture-of-Experts layer, or compares it with moejit."""
+"""Tunes vLLM's Triton kernel for a Mixture-of-Experts layer, or compares vLLM's own layer with moejit."""
 
 import argparse
 import math
@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from moejit import ArgumentError, Error
-from moejit._tuning import timing
 from moejit._tuning.command_line import Parser
-from moejit._tuning.testbed import Shape, Testbed
 from moejit.vllm import compare, tune
 
 
@@ -44,7 +42,15 @@ def _parser() -> argparse.ArgumentParser:
     tuning.add_argument("--save-dir", type=Path, default=Path(), help="where the table goes; by default ./")
     tuning.add_argument("--budget", type=_amount, default=240, help="seconds for the search; by default 240")
     tuning.add_argument("--fused-moe", type=Path, help="vLLM's fused_moe.py, where vLLM cannot be imported")
-    add("compare", compare.__doc__).add_argument("--no-save", action="store_true", help="leave the plug-in as it is")
+    comparing = add("compare", compare.__doc__)
+    comparing.add_argument("--no-save", action="store_true", help="leave the plug-in as it is")
+    comparing.add_argument(
+        "--moe-backend",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="values of vLLM's flag, by default auto; the saved ranges are those won against the first",
+    )
     return parser
 
 
@@ -53,8 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = tune if options.command == "tune" else compare
     options.tokens = sorted({count for counts in options.tokens or [command.TOKENS] for count in counts})
     try:
-        device = timing.gpu()
-        command.run(Testbed(Shape.of(layer_flags), device, options.skew), options)
+        command.run(layer_flags, options)
     except (Error, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, ArgumentError) else 1

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from moejit._tuning.random_layer import Arguments
 from moejit._tuning.search import Config
-from moejit._tuning.testbed import Call, Testbed, rows_agree
+from moejit._tuning.testbed import Testbed
 
 _TOLERANCE = 0.04  # A few roundings to bfloat16, and the short accumulator of FP8 tensor cores.
 
@@ -61,9 +62,9 @@ class TritonGemms:
             gemm.out.zero_()
         self.launches(config)[0]()
         pairs = zip(self._gemms, self._expected, strict=True)
-        return all(rows_agree(gemm.out, expected, _TOLERANCE) for gemm, expected in pairs)
+        return all(_rows_agree(gemm.out, expected) for gemm, expected in pairs)
 
-    def _launch(self, config: Config, call: Call, sorted_routes: Any) -> None:
+    def _launch(self, config: Config, call: Arguments, sorted_routes: Any) -> None:
         shape, tl = self._testbed.shape, self._fused_moe.tl
         for gemm in self._gemms:
             self._fused_moe.invoke_fused_moe_triton_kernel(
@@ -97,17 +98,23 @@ class TritonGemms:
         out = x.new_empty(self._tokens, shape.topk, weights.size(1), dtype=shape.activations)
         return _Gemm(name, x, scale if shape.fp8 else None, routes_per_row, weighted, out)
 
-    def _reference(self, gemm: _Gemm, call: Call) -> torch.Tensor:
+    def _reference(self, gemm: _Gemm, call: Arguments) -> torch.Tensor:
         shape, scales = self._testbed.shape, call.get(f"{gemm.weights}_scale")
         rows, columns = shape.block_shape or (1, 1)
-        x, ids = _scaled(gemm.x, gemm.x_scale, 1, columns), call["topk_ids"].flatten()
+        x, ids = _scaled(gemm.x, gemm.x_scale, 1, columns), call["topk_ids"].flatten() - shape.first_expert
         result = torch.zeros_like(gemm.out).flatten(0, 1)
-        for expert in ids[ids < shape.experts].unique().tolist():
+        for expert in ids[(ids >= 0) & (ids < shape.experts)].unique().tolist():
             weights = _scaled(call[gemm.weights][expert], None if scales is None else scales[expert], rows, columns)
             (routes,) = torch.where(ids == expert)
             factor = call["topk_weights"].view(-1, 1)[routes] if gemm.weighted else 1
             result[routes] = (factor * x[routes // gemm.routes_per_row] @ weights.T).to(result.dtype)
         return result.view_as(gemm.out)
+
+
+def _rows_agree(result: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Whether each row is off by only a small share of its length. A NaN never agrees."""
+    miss, size = (result.float() - expected.float()).norm(dim=-1), expected.float().norm(dim=-1)
+    return bool((miss <= _TOLERANCE * size).all())
 
 
 def _scaled(values: torch.Tensor, scales: torch.Tensor | None, rows: int, columns: int) -> torch.Tensor:

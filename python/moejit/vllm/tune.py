@@ -5,8 +5,9 @@ import math
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +17,8 @@ from moejit._core import replace_file
 from moejit._tuning import timing
 from moejit._tuning.command_line import print_result
 from moejit._tuning.search import Config, Outcome, search
-from moejit._tuning.testbed import Shape, Testbed
+from moejit._tuning.shape import Shape
+from moejit._tuning.testbed import Testbed
 from moejit.vllm import _fused_moe_file
 from moejit.vllm._triton_gemms import TritonGemms
 
@@ -125,7 +127,16 @@ def _markdown(shape: Shape, setting: str, outcomes: list[Outcome]) -> str:
     return "\n".join(lines)
 
 
-def run(testbed: Testbed, options: Namespace) -> None:
+def _shape_of(layer_flags: Sequence[str]) -> Shape:
+    shape = Shape.of(layer_flags, refused=("--bias", "--gemm1", "--power-of-two-scales"), for_moejit=False)
+    if shape.dtype not in ("bf16", "fp16", "fp8_w8a8"):
+        raise ArgumentError(f"this command takes bf16, fp16 and fp8_w8a8 layers, but this one is {shape.dtype}")
+    return replace(shape, e8m0_scales=False)  # vLLM's Triton kernel gets every scale as a float.
+
+
+def run(layer_flags: Sequence[str], options: Namespace) -> None:
+    gpu = timing.gpu()
+    testbed = Testbed(_shape_of(layer_flags), gpu, options.skew)
     try:
         file = options.fused_moe
         fused_moe = _fused_moe_file.load(file, testbed.device) if file else _fused_moe_file.installed()
