@@ -1,14 +1,19 @@
+"""The benchmark against vLLM, with small layers and a stand-in for vLLM."""
+
 import importlib
 import json
-from dataclasses import replace
 from pathlib import Path
-from statistics import geometric_mean
-from xml.etree import ElementTree
 
 import pytest
+import stand_in_vllm
+import torch
 from cli import H200, answer
 
+from moejit._tuning.shape import Shape
+from moejit._tuning.testbed import Testbed
+
 ROOT = Path(__file__).parents[2]
+SMALL = "--experts 4 --topk 2 --hidden 128 --intermediate 64"
 
 
 @pytest.fixture
@@ -17,56 +22,97 @@ def script(monkeypatch):
     return importlib.import_module
 
 
-def test_the_chart_is_current(script):
-    chart = script("draw_chart").draw(script("published").layers())
-    assert (ROOT / "docs/speed.svg").read_text("utf-8") == chart, "run benchmarks/draw_chart.py"
-    assert ElementTree.fromstring(chart).tag.endswith("svg")
+@pytest.fixture
+def run(script, monkeypatch, tmp_path):
+    """Takes each layer's flags and other backends by its name, and gives the status and the file's content."""
+    against_vllm, out = script("against_vllm"), tmp_path / "rows" / "card.json"
+    stand_in_vllm.install(monkeypatch)
+    monkeypatch.setattr(script("layer_worker"), "serve", stand_in_vllm.serve)
+    monkeypatch.setattr(script("floor"), "measure_rates", lambda _: script("floor").Rates(1e4, 1e6, 2e6))
+
+    def run(layers, *options):
+        monkeypatch.setattr(against_vllm, "LAYERS", [against_vllm.Layer(name, *rest) for name, rest in layers.items()])
+        return against_vllm.main(["--out", str(out), "--jobs=2", *options]), json.loads(out.read_text())
+
+    run.out = out
+    return run
 
 
-def test_the_page_has_a_current_table_for_every_comparison(script):
-    published = script("published")
-    page = published.PAGE.read_text("utf-8")
-    assert published.with_current_tables(page) == page, "run benchmarks/published.py"
-    for comparison in json.loads(published.ROWS.read_bytes())["comparisons"]:
-        assert page.count(published.table(published.layers(comparison))) == 1, comparison
+def times_in(content):
+    return {
+        (row["layer"], row["tokens"]): {name: result["microseconds"] for name, result in row["results"].items()}
+        for row in content["rows"]
+    }
 
 
-def test_a_stale_table_is_rewritten_and_the_text_around_it_stays(script):
-    published = script("published")
-    page = "Before, in µs.\n<!-- published.json: tuned-h100 -->\n{}<!-- end -->\nAfter.\n"
-    current = published.table(published.layers("tuned-h100"))
-    assert published.with_current_tables(page.format("| stale |\n")) == page.format(current)
+def test_a_subset_is_merged_into_the_file(run):
+    layers = {"first": (SMALL, ("triton",)), "second": (SMALL, ("triton",))}
+    status, content = run(layers, "--tokens", "1", "8")
+    assert (status, content["device"], content["versions"]["torch"]) == (0, "CPU", torch.__version__)
+    row = content["rows"][0]
+    assert (row["sizes"], row["results"]["auto"]["kernel"]) == ([4, 2, 128, 64], "AutoExperts")
+    assert 0 < row["results"]["moejit"]["error"] < 0.005 and row["floor_microseconds"] > 0
+
+    status, content = run(layers, "--only", "SEC", "--tokens", "8", "--other-backends")
+    both = {"moejit": 10, "auto": 20}
+    expected = {("first", 1): both, ("first", 8): both, ("second", 1): both, ("second", 8): both | {"triton": 20}}
+    assert (status, times_in(content)) == (0, expected)
 
 
-@pytest.mark.parametrize("gpu", ["H200", "H100"])
-def test_the_readme_repeats_the_published_figures(script, gpu):
-    layers = script("published").layers(f"tuned-{gpu.lower()}")
-    speedups = [speedup for layer in layers for speedup in layer.speedups.values()]
-    row = f"| {gpu} | **{geometric_mean(speedups):.2f}x** | {min(speedups):.2f}x |"
-    assert row in (ROOT / "README.md").read_text("utf-8")
+def test_a_contender_or_a_layer_that_fails_loses_no_other(run):
+    backends = ("wrong", "raising", "unknown", "crashing")
+    status, content = run(
+        {"broken": ("--experts 4", ()), "sound": (SMALL, backends)}, "--tokens", "8", "--other-backends"
+    )
+    assert (status, times_in(content)) == (1, {("sound", 8): {"moejit": 10, "auto": 20} | dict.fromkeys(backends)})
+    failures = [content["rows"][0]["results"][name]["failure"] for name in backends]
+    for failure, reason in zip(failures, ("is wrong", "no compiler", "no such backend", "status 11"), strict=True):
+        assert reason in failure
+    assert "--topk is missing" in content["failed_layers"]["broken"]
 
 
-def test_the_published_layers_are_among_those_with_shipped_tables(script):
+def test_a_crash_while_timing_keeps_the_earlier_rows_and_goes_on(run, script):
+    layer, rates = script("benchmark_layers").Layer("small", SMALL, ()), script("floor").Rates(1, 1, 1)
+    process = script("layer_process").LayerProcess(layer, ["moejit", "auto", "crashing_at_8"], patience=200)
+    try:
+        rows = list(process.measure([1, 8, 32], rates))
+    finally:
+        process.stop()
+    times = [(row.tokens, row.speedup(), row.speedup("crashing_at_8")) for row in rows]
+    assert times == [(1, 2, 2), (8, 2, None), (32, 2, None)]
+
+
+def test_a_silent_process_is_given_up(run, script):
+    layer = script("benchmark_layers").Layer("small", SMALL, ())
+    process = script("layer_process").LayerProcess(layer, ["moejit", "auto"], patience=0.01)
+    process.warm_up([1])
+    assert process.failure == "it gave no answer for 0.01 seconds"
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "reason"),
+    [
+        ({"device": "NVIDIA H200", "versions": {}, "rows": []}, [], "is from NVIDIA H200"),
+        ({"notes": 1}, [], "will not be overwritten"),
+        ({}, ["--only=large"], "no layer's name contains 'large'"),
+    ],
+)
+def test_a_refused_run_leaves_the_file(run, capsys, content, options, reason):
+    run.out.parent.mkdir()
+    run.out.write_text(json.dumps(content))
+    assert run({"small": (SMALL, ())}, *options) == (2, content)
+    assert reason in capsys.readouterr().err
+
+
+def test_the_floor_is_the_longer_of_reading_and_multiplying(script):
+    floor, testbed = script("floor"), Testbed(Shape.of([*SMALL.split(), "--dtype=fp8_w8a8"]), torch.device("cpu"))
+    weights = 3 * 128 * 64
+    assert floor.floor_microseconds(testbed, 1, floor.Rates(1, 1e9, 1e9)) == 2 * (weights + 2 * 4) + 2 * 128 * 2
+    assert floor.floor_microseconds(testbed, 8, floor.Rates(1e9, 1, 2)) == 8 * 2 * weights
+
+
+def test_the_layers_have_shipped_tables_except_for_two(script):
     shipped = [answer(f"shape {line} {H200}") for line in (ROOT / "configs/layers.txt").read_text().splitlines()]
-    published = [answer(f"shape {H200}", *layer.flags()) for layer in script("published").layers()]
-    assert len({str(shape) for shape in published}) == 7
-    assert all(shape in shipped for shape in published)
-
-
-def test_the_comparison_prints_a_table_in_the_published_form(script, monkeypatch, capsys, tmp_path):
-    commands = []
-
-    def made_up(*arguments):
-        commands.append(arguments[0])
-        return {"rows": [{"moejit_microseconds": 50, "vllm_microseconds": 75}] * 6}
-
-    published, against_vllm = script("published"), script("against_vllm")
-    layers = published.layers()
-    monkeypatch.setattr(against_vllm, "moejit_vllm", made_up)
-    monkeypatch.setenv("VLLM_TUNED_CONFIG_FOLDER", "")
-    against_vllm.main(["--tune", str(tmp_path)])
-    assert commands == ["tune", "compare"] * len(layers)
-
-    tokens = list(layers[0].speedups)
-    results = {"speedups": dict.fromkeys(tokens, 1.5), "microseconds": dict.fromkeys(tokens, 50)}
-    assert capsys.readouterr().out == published.table([replace(layer, **results) for layer in layers])
+    shapes = {layer.name: answer(f"shape {layer.flags} {H200}") for layer in script("benchmark_layers").LAYERS}
+    untuned = {name for name, shape in shapes.items() if shape not in shipped}
+    assert untuned <= {"DeepSeek-V3, EP8, FP8 blocks of 128", "Qwen3-30B, int4"}
