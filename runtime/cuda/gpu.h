@@ -14,6 +14,7 @@ struct Gpu {
   double flopsPerMicrosecond = 0; ///< Of a large dense product in 16 bits. 8 bits do up to twice as many.
   double cyclesPerMicrosecond = 0;
   const compiler::Target *target = &compiler::kHopper;
+  std::string_view nearestShipped; ///< The name of a GPU with shipped tables that suit this one, if any.
 };
 
 /// The known GPU that a product name resembles, else the commonest of `fallback`.

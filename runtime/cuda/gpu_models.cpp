@@ -16,18 +16,22 @@ struct Model {
   int multiprocessors;
   double terabytes, teraflops;
   double flopsPerCycle; ///< Of one SM.
+  std::string_view nearestShipped = {};
 };
+
+constexpr std::string_view kH100 = "NVIDIA H100 80GB HBM3", kH200 = "NVIDIA H200";
 
 // The H200's and the H100's figures are measured. The others come from NVIDIA's data sheets, and are what
 // `mma.sync` may reach. The first line whose word is in a name counts, and each architecture's last is
 // typical.
-constexpr std::array<Model, 15> kModels{{
-    {"H200", "NVIDIA H200", "sm_90a", 132, 4.40, 800, 4096},
-    {"H20", "NVIDIA H20", "sm_90a", 78, 3.70, 140, 4096},
-    {"H100 NVL", "NVIDIA H100 NVL", "sm_90a", 132, 3.65, 670, 4096},
-    {"H100 PCIe", "NVIDIA H100 PCIe", "sm_90a", 114, 1.90, 600, 4096},
-    {"H800", "NVIDIA H800", "sm_90a", 132, 3.17, 800, 4096},
-    {"H100", "NVIDIA H100 80GB HBM3", "sm_90a", 132, 3.17, 800, 4096},
+constexpr std::array<Model, 16> kModels{{
+    {"H200", kH200, "sm_90a", 132, 4.40, 800, 4096, kH200},
+    {"H20", "NVIDIA H20", "sm_90a", 78, 3.70, 140, 1024},
+    {"H100 NVL", "NVIDIA H100 NVL", "sm_90a", 132, 3.65, 670, 4096, kH100},
+    {"H100 PCIe", "NVIDIA H100 PCIe", "sm_90a", 114, 1.90, 600, 4096, kH100},
+    {"H800 PCIe", "NVIDIA H800 PCIe", "sm_90a", 114, 1.90, 600, 4096, kH100},
+    {"H800", "NVIDIA H800", "sm_90a", 132, 3.17, 800, 4096, kH100},
+    {"H100", kH100, "sm_90a", 132, 3.17, 800, 4096, kH100},
     {"A100", "NVIDIA A100-SXM4-80GB", "sm_80", 108, 1.85, 290, 2048},
     {"A10", "NVIDIA A10", "sm_86", 72, 0.54, 115, 1024},
     {"4090", "NVIDIA GeForce RTX 4090", "sm_89", 128, 0.92, 160, 512},
@@ -46,7 +50,8 @@ Gpu gpuFrom(const Model &model) {
           model.terabytes * 1e6,
           flops,
           flops / model.multiprocessors / model.flopsPerCycle,
-          &compiler::targetNamed(model.architecture)};
+          &compiler::targetNamed(model.architecture),
+          model.nearestShipped};
 }
 
 } // namespace
@@ -56,7 +61,11 @@ Gpu gpuResembling(std::string_view name, const Target &fallback) {
   std::ranges::replace(words, '_', ' ');
   const auto *model = std::ranges::find_if(
       kModels, [&](const Model &row) { return words.find(row.word) != std::string::npos; });
-  return model == kModels.end() ? typicalGpu(fallback) : gpuFrom(*model);
+  if (model != kModels.end())
+    return gpuFrom(*model);
+  Gpu typical = typicalGpu(fallback);
+  typical.nearestShipped = {};
+  return typical;
 }
 
 Gpu gpuNamed(std::string_view name, const Target &fallback) {

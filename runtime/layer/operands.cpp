@@ -65,6 +65,11 @@ Tensor fetched(const Layer &layer, Tensor weights) {
   return weights;
 }
 
+/// The kernels for single tokens load words only of 4-bit weights.
+Tensor loaded(const Layer &layer, const Tensor &weights) {
+  return layer.weightBits() == 4 ? fetched(layer, weights) : weights;
+}
+
 /// Scales or zero points with three axes, and a fourth of one element if they are strided. A scale per tensor
 /// becomes one per row, with a stride of 0.
 Tensor byBlock(const Layer &layer, const std::optional<Tensor> &given, std::int64_t rows) {
@@ -126,7 +131,7 @@ void Operands::viewWeights(const Layer &layer, const MoeArguments &arguments) {
                      half = w1.strides[1] * (interleaved ? 1 : width);
   w1Paired = fetched(
       layer, view(w1, {experts, width / 8, halves, 8, w1.shape[2]}, {w1.strides[0], 8 * row, half, row, 1}));
-  w1Halves = view(w1, {experts, halves, width, w1.shape[2]}, {w1.strides[0], half, row, 1});
+  w1Halves = loaded(layer, view(w1, {experts, halves, width, w1.shape[2]}, {w1.strides[0], half, row, 1}));
   w1Scale = byBlock(layer, arguments.w1Scale, halves * width);
   w1GlobalScale = byHalf(arguments.w1GlobalScale, halves);
   w1Zero = byBlock(layer, arguments.w1Zp, halves * width);
@@ -134,11 +139,12 @@ void Operands::viewWeights(const Layer &layer, const MoeArguments &arguments) {
     w1Bias = interleaved ? view(*bias, {experts, width, 2}, {bias->strides[0], 2, 1})
                          : view(*bias, {experts, halves, width}, {bias->strides[0], width, 1});
   w2 = fetched(layer, arguments.w2);
-  w2ByRow = swapFirstAxes(arguments.w2);
+  w2ByRow = swapFirstAxes(loaded(layer, arguments.w2));
   w2Scale = byBlock(layer, arguments.w2Scale, layer.hidden);
   w2ScaleByRow = swapFirstAxes(w2Scale);
   w2GlobalScale = byHalf(arguments.w2GlobalScale, 1);
   w2Zero = byBlock(layer, arguments.w2Zp, layer.hidden);
+  w2ZeroByRow = swapFirstAxes(w2Zero);
   w2Bias = arguments.w2Bias.value_or(Tensor());
 }
 

@@ -14,7 +14,7 @@ struct Operands {
   std::int64_t tokens;
   Tensor x, out, ids, routerWeights, expertMap;
   Tensor w1Paired, w1Halves, w1Scale, w1GlobalScale, w1Zero, w1Bias;
-  Tensor w2, w2Scale, w2GlobalScale, w2Zero, w2Bias, w2ByRow, w2ScaleByRow;
+  Tensor w2, w2Scale, w2GlobalScale, w2Zero, w2Bias, w2ByRow, w2ScaleByRow, w2ZeroByRow;
   Tensor xStatic, hStatic;
   Tensor xPrepared, xScale; ///< As the tensor cores get it, which may be `x` itself.
   Tensor tiles, routes;

@@ -1,11 +1,13 @@
 #include "runtime/selection/selector.h"
 
 #include "runtime/cuda/assembler.h"
+#include "runtime/selection/crossover.h"
 #include "runtime/selection/projection.h"
 #include "runtime/selection/ranking.h"
 #include "runtime/support/messages.h"
 #include "runtime/variants/variant.h"
 
+#include <atomic>
 #include <set>
 
 namespace moejit::runtime {
@@ -61,7 +63,7 @@ std::int64_t invariantTokens(const Layer &layer) {
 
 Selector::Selector(const Layer &layer, Gpu gpu, const fs::path &preferred)
     : layer(layer), gpu(std::move(gpu)) {
-  std::vector<StoredTable> tables = findTables(TableName::of(layer, this->gpu.name));
+  std::vector<StoredTable> tables = findTables(TableName::of(layer, this->gpu.name), this->gpu.nearestShipped);
   if (std::error_code ignored; fs::exists(preferred, ignored))
     tables.insert(tables.begin(), readTable(preferred));
   for (const StoredTable &stored : tables)
@@ -103,6 +105,38 @@ std::vector<Selector::Entry> Selector::entriesOf(const StoredTable &stored) cons
   return entries;
 }
 
+std::int64_t Selector::lastTokensOf(const Entry &lower, const Entry &upper) const try {
+  auto tunedAt = [&](const Entry &entry) {
+    TunedAt tuned{entry.tokens, parseConfig(layer, entry.exact->config)};
+    for (const KernelConfig &kernel : tuned.config)
+      if (const std::string violation = declarationsOf(layer, kernel).violation; !violation.empty())
+        throw Error(violation);
+    return tuned;
+  };
+  return crossover(layer, gpu, tunedAt(lower), tunedAt(upper));
+} catch (const Error &) {
+  return (lower.tokens + upper.tokens) / 2; // `choose` warns of the entry, if a call gets it.
+}
+
+const Selector::Entry &Selector::entryFor(const std::vector<Entry> &entries, std::int64_t tokens) const {
+  const Entry *lower = nullptr, *upper = nullptr;
+  for (const Entry &entry : entries) {
+    if (entry.tokens < tokens && (!lower || entry.tokens > lower->tokens))
+      lower = &entry;
+    if (entry.tokens >= tokens && (!upper || entry.tokens < upper->tokens))
+      upper = &entry;
+  }
+  if (lower && upper && lower->exact && upper->exact && upper->tokens > tokens &&
+      upper->tokens <= 2 * kReach * lower->tokens) {
+    const std::atomic_ref last(lower->lastTokens);
+    if (last == 0)
+      last = lastTokensOf(*lower, *upper);
+    return tokens <= last ? *lower : *upper;
+  }
+  // A tie goes to the first in the file, as in vLLM.
+  return *std::ranges::min_element(entries, {}, [&](const Entry &entry) { return std::abs(entry.tokens - tokens); });
+}
+
 Selector::Point Selector::pointFor(std::int64_t tokens) const {
   if (layer.batchInvariant)
     tokens = invariantTokens(layer);
@@ -112,11 +146,8 @@ Selector::Point Selector::pointFor(std::int64_t tokens) const {
     // Configs stop changing at the top of the ladder.
     if (tokens * kReach < least->tokens || (tokens > most->tokens * kReach && most->tokens < kLadder.back()))
       continue;
-    // A tie goes to the first in the file, as in vLLM.
-    auto distance = [&](const Entry &entry) { return std::abs(entry.tokens - tokens); };
-    const Entry &nearest = *std::ranges::min_element(entries, {}, distance);
-    if (tokens <= nearest.mostTokens)
-      return {table, nearest.tokens};
+    if (const Entry &entry = entryFor(entries, tokens); tokens <= entry.mostTokens)
+      return {table, entry.tokens};
   }
   return {-1, rungFor(layer, tokens)};
 }
@@ -149,7 +180,7 @@ Selector::Choice Selector::choose(Point point) const {
 
   const Source &source = sources[point.table];
   const Entry &entry = *std::ranges::find(source.entries, point.tokens, &Entry::tokens);
-  const std::string nearest = fmt::format("the nearest entry is for {} tokens", point.tokens);
+  const std::string nearest = fmt::format("the entry for {} tokens serves this count", point.tokens);
   if (const auto &tuned = entry.exact) {
     try {
       Config config = parseConfig(layer, tuned->config);

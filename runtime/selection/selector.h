@@ -46,6 +46,8 @@ private:
     TritonConfig keys;
     std::optional<Tuned> exact;
     std::int64_t mostTokens = kMostRoutes;
+    /// The `crossover` to the next entry, or 0 until a call has needed it. Threads may set it at once.
+    mutable std::int64_t lastTokens = 0;
   };
   struct Source {
     std::string origin, path;
@@ -53,6 +55,8 @@ private:
   };
 
   std::vector<Entry> entriesOf(const StoredTable &stored) const;
+  const Entry &entryFor(const std::vector<Entry> &entries, std::int64_t tokens) const;
+  std::int64_t lastTokensOf(const Entry &lower, const Entry &upper) const;
 
   Layer layer;
   Gpu gpu;

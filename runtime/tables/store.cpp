@@ -61,7 +61,7 @@ StoredTable readTable(const fs::path &path) {
           isPresent(sidecar) ? std::optional(readFile(sidecar)) : std::nullopt};
 }
 
-std::vector<StoredTable> findTables(const TableName &name) {
+std::vector<StoredTable> findTables(const TableName &name, std::string_view nearestShipped) {
   std::vector<StoredTable> tables;
   auto search = [&](const fs::path &folder, const char *origin) {
     for (const fs::path &path : placesIn(folder, name))
@@ -79,7 +79,10 @@ std::vector<StoredTable> findTables(const TableName &name) {
   }
   if (const auto folder = userTableFolder())
     search(*folder, "user");
-  const std::string file = name.file(Server::Vllm);
+  TableName shipped = name;
+  if (!nearestShipped.empty())
+    shipped.device = nearestShipped;
+  const std::string file = shipped.file(Server::Vllm);
   if (const auto text = shippedText(file))
     tables.push_back({"shipped", file, *text, shippedText(sidecarOf(file))});
   return tables;

@@ -19,7 +19,7 @@ struct StoredTable {
 std::optional<fs::path> userTableFolder();
 
 /// Every table with this name, in the order that they count. A file that cannot be read costs a warning.
-std::vector<StoredTable> findTables(const TableName &name);
+std::vector<StoredTable> findTables(const TableName &name, std::string_view nearestShipped = {});
 
 /// Whether any table that calls would find was measured on a GPU of this name.
 bool hasMeasuredTables(const std::string &device);

@@ -19,6 +19,17 @@ struct CostConstants {
   double perLoadedByte = 0.0139;      ///< From L2.
   double perGatheredByte = 0.00352;   ///< More, for a row that is gathered.
   double perNarrowByte = 0.0131;      ///< More, for rows that are fetched in less than 128 bytes.
+  double perTicket = 150;             ///< More for an item that is taken by ticket.
+  double perClusterStep = 40;         ///< More for each step, with multicast.
+  double multicastGain = 0.5;         ///< The share of another block's reads that multicast saves.
+  double perClusterSum = 2500;        ///< With SPLIT_K.
+  double bulkEpilogue = 1.1;          ///< A factor on the second product's epilogue, with BULK.
+  double perHeight = 0.005;           ///< The share of an item's time that the code for a further height adds.
+  double heightGain = 0.6;            ///< The share of an item's time that shrinks with its height.
+  // Factors on a format's `dequantizeCycles`.
+  double dequantizing = 1, dequantizingToFp8 = 1;
+  // A step of dequantised weights ends with products that nothing overlaps, unless another block does.
+  double dequantizedTail = 480, overlappedTail = 60;
   // The share of a warpgroup's time off the tensor cores that still counts.
   double twoWarpgroups = 0.903, twoTeams = 0.752, twoBlocks = 0.952, overlapped = 0.845;
 
@@ -27,6 +38,8 @@ struct CostConstants {
   double launch = 1.93;         ///< A product's set-up and first loads.
   double earlyWeights = 0.327;  ///< Saved where weights have a ring of their own.
   double tail = 0.0147;         ///< The share of an item's time for which the GPU is left half used.
+  double drift = 0.012;         ///< The share by which the slowest SM is late, unless items go by ticket.
+  double slabGain = 0.1;        ///< The share of the combine's time that SUMMING_SMS hides.
   double sharpness = 3.65;      ///< Of the norm that blends limits. Infinity would take the largest.
   double readFactor = 1.04;     ///< On the time that memory needs at its peak.
   double shortRun = 1.36;       ///< Bytes lost for each run of a row that a step reads.
@@ -39,6 +52,7 @@ struct CostConstants {
   // The templates for single tokens.
   double vectorLaunch = 2.48, vectorItem = 0.0267, vectorStep = 0.237;
   double vectorWeight = 1.68e-07; ///< Per weight, on the whole GPU.
+  double vectorNibble = 1.5;      ///< A factor on that, for weights of 4 bits.
   double vectorRun = 1;           ///< Weights that a run costs beside its own.
   double vectorReduction = 0.521; ///< And that a partial sum does.
   double vectorRead = 0.949, vectorReread = 0.278;

@@ -7,12 +7,12 @@ namespace {
 
 /// Registers that a loop without scales has for accumulators, beyond the usual ones.
 constexpr double kUnscaledRegisters = 24;
+/// An H100's FLOPs per cycle and SM. An H20 has a quarter of that.
+constexpr double kFullRate = 4096;
 constexpr double kMostCopies = 128 * 12;
 // These are set by hand, from the instructions and a few timings: cycles of an SM per byte that it reads from
 // shared memory, and widens if FP8 products are emulated.
 constexpr double kPerSharedByte = 1.0 / 128, kPerEmulatedByte = 0.03;
-// A step of dequantised weights ends with products that nothing overlaps, unless another block does.
-constexpr double kDequantizedTail = 480, kOverlappedTail = 60;
 // Nothing overlaps a step that quantises its own input: barriers and a reduction, and work for each value.
 constexpr double kPerQuantizedStep = 350, kPerQuantizedValue = 0.08;
 
@@ -32,7 +32,7 @@ GemmCost::GemmCost(const Problem &problem, const Tiling &tiling, Activations act
     : problem(problem), tiling(tiling), activations(activations), isFirst(activations == Activations::Input),
       quantizesInput(isFirst && tiling.quantizes > 0), dequantizes(problem.layer.dequantizes()),
       isW4A8(problem.layer.format().isW4A8()), weightRows(weightRows),
-      depth(isFirst ? problem.hidden : problem.intermediate), blockK(blockK),
+      depth(isFirst ? problem.hidden / tiling.splitK : problem.intermediate), blockK(blockK),
       weightGroup(dequantizes ? 0 : problem.layer.blockColumns),
       activationGroup(activationGroupOf(problem, tiling, isFirst)),
       group(real(std::gcd(weightGroup, activationGroup))), tall(tiling.swap > 0 ? weightRows : tiling.blockM),
@@ -134,7 +134,7 @@ double GemmCost::tensorCycles(double piecesPerProduct) const {
   // A product of 64 rows by n columns takes n / 2 cycles, unless reading its operands takes longer.
   if (problem.layer.target->wgmma)
     return problem.costs.tensorFactor * tall / 64 * wide / instructionColumns * instructionsDeep *
-           std::max(instructionColumns / 2, (dequantizes ? 4 : 16) + instructionColumns / 4);
+           std::max(instructionColumns / 2 * kFullRate / problem.flopsPerCycle, (dequantizes ? 4 : 16) + instructionColumns / 4);
   // Each warp reads its own rows, and all of its warpgroup's columns.
   const double readBytes =
       32 * (tall * wide / instructionColumns + 4 * wide * (splitsTall ? tiling.warpgroups : 1));
@@ -157,7 +157,8 @@ double GemmCost::loadCycles() const {
   // Where packed rows start inside a cache line, each of their short runs touches a line more.
   const double straddling =
       dequantizes && blockK < depth && weightRowBytes() % 128 != 0 ? 1 + 128 / runBytes : 1;
-  return loadedBytes() *
+  const double sharedBytes = weightRows * depth * problem.weightBytes * (1 - 1 / tiling.cluster);
+  return (loadedBytes() - sharedBytes * costs.multicastGain) *
              (costs.perLoadedByte * straddling + (divides(128, runBytes) ? 0 : costs.perNarrowByte)) +
          (isFirst ? tiling.blockM * depth * problem.operandBytes * costs.perGatheredByte : 0);
 }
@@ -174,15 +175,18 @@ double GemmCost::cycles() const {
   double scaling = groups * accumulators *
                    (costs.perScaling + (activationGroup > 0 && weightGroup > 0 ? costs.perSecondScale : 0));
   if (dequantizes)
-    scaling += weightRows * depth * problem.layer.format().dequantizeCycles +
-               steps * (tiling.blocksPerSm > 1 ? kOverlappedTail : kDequantizedTail);
+    scaling += weightRows * depth * problem.layer.format().dequantizeCycles *
+                   (isW4A8 ? costs.dequantizingToFp8 : costs.dequantizing) +
+               steps * (tiling.blocksPerSm > 1 ? costs.overlappedTail : costs.dequantizedTail);
   const double betweenProducts =
       scaling * (overlap > 1 ? costs.overlapped : 1) + drains * costs.perDrain +
-      steps * (costs.perStep + (tiling.rings - 1) * costs.perSecondRing) +
+      steps * (costs.perStep + (tiling.rings - 1) * costs.perSecondRing + (tiling.cluster - 1) * costs.perClusterStep) +
+      (tiling.splitK > 1 ? costs.perClusterSum : 0) +
       (quantizesInput ? steps * kPerQuantizedStep + tiling.blockM * depth * kPerQuantizedValue : 0);
   const double epilogue =
       costs.perResult + accumulators * (isFirst ? costs.perIntermediateValue : costs.perOutputValue) *
-                            (tiling.swap > 0 ? costs.swapEpilogue : 1);
+                            (tiling.swap > 0 ? costs.swapEpilogue : 1) *
+                            (tiling.bulk > 0 && !isFirst ? costs.bulkEpilogue : 1);
 
   double serial = tensor + (betweenProducts + epilogue) * (tiling.warpgroups > 1 ? costs.twoWarpgroups : 1);
   if (tiling.teams > 1) // Teams take turns at the steps, so only an item's last epilogue is hidden.

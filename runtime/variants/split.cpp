@@ -20,9 +20,13 @@ public:
 
 class DownEstimator final : public TiledEstimator {
 public:
-  using TiledEstimator::TiledEstimator;
+  explicit DownEstimator(const Problem &problem) : TiledEstimator(problem) {
+    bind("SUMMING_SMS", summingSms, Role::Minor);
+  }
 
-  bool mayRun() const override { return tilingMayRun() && downGemm().mayRun(); }
+  bool mayRun() const override {
+    return tilingMayRun() && (summingSms == 0 || tiling.sorted > 0) && downGemm().mayRun();
+  }
 
   Estimate estimate() const override {
     const GemmCost gemm = downGemm();
@@ -41,13 +45,16 @@ public:
                        .depth = problem.intermediate,
                        .resultColumns = problem.hidden,
                        .fetchesBeforeWaiting = true,
-                       .maySpill = gemm.maySpill()});
+                       .maySpill = gemm.maySpill(),
+                       .spareMultiprocessors = summingSms});
   }
 
 private:
   GemmCost downGemm() const {
     return {problem, tiling, GemmCost::Activations::Intermediate, tiling.blockN, tiling.blockK};
   }
+
+  double summingSms = 0;
 };
 
 class SplitVariant final : public TiledVariant {

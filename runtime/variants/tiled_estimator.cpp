@@ -20,6 +20,11 @@ TiledEstimator::TiledEstimator(const Problem &problem) : problem(problem) {
   bind("BLOCKS_PER_SM", tiling.blocksPerSm, Role::Major);
   bind("CHUNKS", tiling.chunks, Role::Major);
   bind("QUANTIZES", tiling.quantizes, Role::Major);
+  bind("CLUSTER", tiling.cluster, Role::Major);
+  bind("SPLIT_K", tiling.splitK, Role::Major);
+  bind("HEIGHTS", tiling.heights, Role::Minor);
+  bind("TICKETS", tiling.tickets, Role::Minor);
+  bind("BULK", tiling.bulk, Role::Minor);
   bind("STAGES", tiling.stages, Role::Minor);
   bind("RINGS", tiling.rings, Role::Minor);
   bind("GROUP_M", tiling.groupM, Role::Minor);
@@ -27,8 +32,10 @@ TiledEstimator::TiledEstimator(const Problem &problem) : problem(problem) {
 }
 
 bool TiledEstimator::tilingMayRun() const {
-  return tiling.blocksPerSm * tiling.teams * tiling.warpgroups <= 2 &&
-         (tiling.sorted > 0 || tiling.blockM <= (problem.constants.fewExperts ? 16 : 8));
+  const bool suitsUnsorted = tiling.blockM <= (problem.constants.fewExperts ? 16 : 8) && tiling.tickets == 0;
+  const bool suitsHeights = tiling.sorted > 0 && tiling.teams == 1 && tiling.blockM >= 16 * tiling.heights;
+  return tiling.blocksPerSm * tiling.teams * tiling.warpgroups <= 2 && (tiling.sorted > 0 || suitsUnsorted) &&
+         (tiling.cluster == 1 || tiling.blockM >= 64) && (tiling.heights == 1 || suitsHeights);
 }
 
 GemmCost TiledEstimator::gateUpGemm() const {
@@ -36,13 +43,15 @@ GemmCost TiledEstimator::gateUpGemm() const {
 }
 
 bool TiledEstimator::gateUpMayRun() const {
-  return tilingMayRun() && (tiling.quantizes == 0 || tiling.sorted == 0) &&
+  const bool suitsSplitK =
+      tiling.blockM <= 16 && tiling.teams == 1 && divides(tiling.splitK * tiling.blockK, problem.hidden);
+  return (tiling.splitK == 1 || suitsSplitK) && tilingMayRun() && (tiling.quantizes == 0 || tiling.sorted == 0) &&
          (tiling.hGroup == 0 || divides(tiling.hGroup, tiling.blockN)) && gateUpGemm().mayRun();
 }
 
 TiledEstimator::Work TiledEstimator::gateUpWork(double count) const {
   const GemmCost gemm = gateUpGemm();
-  return {.itemsPerTile = std::ceil(problem.intermediate / tiling.blockN) / count,
+  return {.itemsPerTile = std::ceil(problem.intermediate / tiling.blockN) / count * tiling.splitK,
           .cyclesPerItem = gemm.cycles() * count,
           .loadedBytesPerItem = gemm.loadedBytes() * count,
           .stageBytes = gemm.stageBytes(),
@@ -56,9 +65,12 @@ TiledEstimator::Work TiledEstimator::gateUpWork(double count) const {
 }
 
 TiledEstimator::Tiles TiledEstimator::tiles() const {
+  if (tiling.sorted > 0) {
+    Tiles &known = knownTiles[{tiling.blockM, tiling.cluster, tiling.heights}];
+    return known.count > 0 ? known : known = sortedTiles();
+  }
   const Layer &layer = problem.layer;
   const double experts = real(layer.experts);
-  if (tiling.sorted == 0) {
     auto expertsAmong = [&](double routes) {
       return experts * (1 - std::pow(1 - 1 / real(layer.routedExperts()), routes));
     };
@@ -68,17 +80,28 @@ TiledEstimator::Tiles TiledEstimator::tiles() const {
                  inLast = expertsAmong(all - fullScans * scanLength);
     return {std::max(problem.activeExperts, fullScans * expertsAmong(scanLength) + inLast),
             fullScans * scanLength + (scanLength > 1 ? inLast : 1)};
+}
+
+// An expert's load is close to normal. It has one tile more for each multiple of a tile's routes that it
+// exceeds, and its last tile grows likewise with each height.
+TiledEstimator::Tiles TiledEstimator::sortedTiles() const {
+  const double experts = real(problem.layer.experts), mean = problem.routes / experts;
+  auto expertsAbove = [&](double routes) {
+    return routes == 0                ? problem.activeExperts
+           : routes >= problem.tokens ? 0
+                                      : experts * std::erfc((routes + 0.5 - mean) / std::sqrt(2 * mean)) / 2;
+  };
+  auto heightAt = [&](int level) {
+    return std::min(tiling.blockM, 16 * std::ceil(tiling.blockM * level / (16 * tiling.heights)));
+  };
+  double count = 0, rows = 0;
+  for (int full = 0; full == 0 || expertsAbove(full * tiling.blockM * tiling.cluster) > 1e-9; ++full) {
+    count += expertsAbove(full * tiling.blockM * tiling.cluster);
+    for (int level = 0; level < tiling.heights; ++level)
+      rows += expertsAbove((full * tiling.blockM + heightAt(level)) * tiling.cluster) *
+              (heightAt(level + 1) - heightAt(level));
   }
-  double &count = sortedTilesByBlockM[tiling.blockM];
-  if (count == 0) {
-    // An expert's load is close to normal, and it has one tile more for each multiple of BLOCK_M that it
-    // exceeds.
-    const double mean = problem.routes / experts;
-    count = problem.activeExperts;
-    for (int full = 1; full * tiling.blockM < problem.tokens; ++full)
-      count += experts * std::erfc((full * tiling.blockM + 0.5 - mean) / std::sqrt(2 * mean)) / 2;
-  }
-  return {count, count};
+  return {count * tiling.cluster, count * tiling.cluster, rows / count / tiling.blockM};
 }
 
 double TiledEstimator::memoryTime(const Work &work, double tileCount) const {
@@ -91,7 +114,7 @@ double TiledEstimator::memoryTime(const Work &work, double tileCount) const {
   // Tiles of one expert share its weights only if they run together, or if L2 keeps them for long enough.
   const double together =
       std::max(tiling.groupM, problem.multiprocessors * tiling.blocksPerSm / work.itemsPerTile);
-  const double furtherTiles = tileCount / problem.activeExperts - 1;
+  const double furtherTiles = tileCount / tiling.cluster / problem.activeExperts - 1;
   const double missed = tiling.sorted == 0 ? 1
                                            : work.expertBytes / (work.expertBytes + costs.cacheBytes) *
                                                  std::min(1.0, costs.missFactor / together);
@@ -103,21 +126,26 @@ double TiledEstimator::memoryTime(const Work &work, double tileCount) const {
 
 Estimate TiledEstimator::estimateOf(const Work &work) const {
   const CostConstants &costs = problem.costs;
-  const double multiprocessors = problem.multiprocessors;
-  const double reservedBytes =
-      std::min(tiling.blockM * tiling.blockN * 2 * tiling.teams, kStagingBytes / tiling.blocksPerSm) +
+  const double multiprocessors = std::max(problem.multiprocessors - work.spareMultiprocessors, 1.0);
+  const double stagingBytes =
+      tiling.bulk > 0 ? 2 * 1024 * tiling.bulk * tiling.teams
+                      : std::min(tiling.blockM * tiling.blockN * 2 * tiling.teams, kStagingBytes / tiling.blocksPerSm);
+  const double reservedBytes = stagingBytes +
       kEpilogueBytes * tiling.teams + work.residentBytes;
   const double sharedBytes = real(problem.layer.target->sharedBytesPerBlock(1)) / tiling.blocksPerSm;
   const double fitting = std::min(kMostStages, std::floor((sharedBytes - reservedBytes) / work.stageBytes));
   const double stages = tiling.stages > 0 ? tiling.stages : std::max(fitting, 2.0);
 
   // Places without an expert leave holes among the items, and some block may meet none of them.
-  const auto [tileCount, places] = tiles();
+  const auto [tileCount, places, meanHeight] = tiles();
   const double items = places * work.itemsPerTile;
   const double stagesInUse = tiling.overlap > 1 && problem.layer.blockColumns == 0 ? 1 : 0.5;
   const double bytesInFlight =
       (stages - stagesInUse) * work.stageBytes * std::clamp(items / multiprocessors, 1.0, tiling.blocksPerSm);
-  const double itemTime = blend((work.cyclesPerItem + costs.perItem) / problem.cyclesPerMicrosecond,
+  const double cycles = work.cyclesPerItem * (1 - costs.heightGain * (1 - meanHeight)) *
+                            (1 + costs.perHeight * (tiling.heights - 1)) +
+                        costs.perItem + tiling.tickets * costs.perTicket;
+  const double itemTime = blend(cycles / problem.cyclesPerMicrosecond,
                                 work.loadedBytesPerItem / bytesInFlight * costs.latency, costs.sharpness);
   // The number of tiles varies with the routing, which blurs the number of waves.
   const double spread =
@@ -133,7 +161,10 @@ Estimate TiledEstimator::estimateOf(const Work &work) const {
                        tiling.quantizes * costs.quantizeLaunch;
   // Without `wgmma`, overlapping gains nothing and only holds registers.
   const bool overlapsInVain = tiling.overlap > 1 && !problem.layer.target->wgmma;
-  return {.microseconds = start + blend(waves * itemTime, memoryTime(work, tileCount), costs.sharpness) +
+  // Without tickets, nothing evens out a slow SM, nor one that gets more than its share of full tiles.
+  const double lateness =
+      tiling.tickets > 0 || waves <= 1 ? 1 : 1 + costs.drift + costs.heightGain * (1 - meanHeight) / std::sqrt(waves);
+  return {.microseconds = start + lateness * blend(waves * itemTime, memoryTime(work, tileCount), costs.sharpness) +
                           costs.tail * itemTime,
           .doubtful = work.maySpill || overlapsInVain || stages > fitting};
 }

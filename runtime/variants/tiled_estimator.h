@@ -23,6 +23,7 @@ protected:
     double resultColumns = 0;
     bool fetchesBeforeWaiting = false; ///< For the previous launch, if the weights have a ring of their own.
     bool maySpill = false;
+    double spareMultiprocessors = 0;
   };
 
   /// The rules of templates/lib/tiling.tile.
@@ -41,12 +42,14 @@ private:
   /// On average: the tiles, and the places in the schedule, which may be empty if routes are unsorted.
   struct Tiles {
     double count, places;
+    double meanHeight = 1; ///< As a share of BLOCK_M.
   };
 
   Tiles tiles() const;
+  Tiles sortedTiles() const;
   double memoryTime(const Work &work, double tileCount) const;
 
-  mutable std::map<double, double> sortedTilesByBlockM;
+  mutable std::map<std::array<double, 3>, Tiles> knownTiles; ///< By BLOCK_M, CLUSTER and HEIGHTS.
 };
 
 } // namespace moejit::runtime

@@ -49,7 +49,8 @@ double TiledVariant::helperLaunchTime(const Problem &problem, const Config &conf
   if (config.front()("SORTED"))
     time += costs.sortLaunch + costs.sortRoute * problem.routes;
   if (problem.layer.topk > 1)
-    time += passTime(problem, costs.combineLaunch, 2 * (problem.routes + problem.tokens) * problem.hidden);
+    time += passTime(problem, costs.combineLaunch, 2 * (problem.routes + problem.tokens) * problem.hidden) *
+            (config.back()("SUMMING_SMS") > 0 ? 1 - costs.slabGain : 1);
   return time;
 }
 

@@ -21,7 +21,7 @@ public:
     const Layer &layer = problem.layer;
     const bool suitsLayer = !layer.staticInputScale && !layer.staticIntermediateScale &&
                             layer.input == runtime::Input::Plain && !layer.powerOfTwoScales &&
-                            layer.weights() != DType::U8;
+                            layer.encoding() != "u8";
     const bool wastesStep =
         !isGateUp && (choices >= 2 * real(layer.topk) || blockK >= 2 * std::max(problem.intermediate, 128.0));
     return suitsLayer && !wastesStep && divides(run, real(layer.blockColumns)) &&
@@ -41,7 +41,7 @@ public:
     const double waves = std::ceil(items * threads() / (512 * multiprocessors));
     const double arithmetic = std::ceil(items / multiprocessors) * multiprocessors * weightsPerStep() *
                               (steps * (1 + costs.vectorRun / run) + costs.vectorReduction / run) *
-                              costs.vectorWeight;
+                              costs.vectorWeight * (problem.weightBytes < 1 ? costs.vectorNibble : 1);
     const double memory = (experts * costs.vectorRead + (routes - experts) * costs.vectorReread) *
                           problem.hidden * problem.intermediate * problem.weightBytes * halves() /
                           problem.bytesPerMicrosecond *
@@ -78,6 +78,7 @@ public:
     bindings["w1.values"] = &Operands::w1Halves;
     bindings["w2.values"] = &Operands::w2ByRow;
     bindings["w2.scales"] = &Operands::w2ScaleByRow;
+    bindings["w2.zeros"] = &Operands::w2ZeroByRow;
     std::vector<Launch> all;
     for (const KernelConfig &kernel : config) {
       const auto itemsPerToken = declarationsOf(layer, kernel).exported<std::int64_t>("items_per_token");
