@@ -152,6 +152,13 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>]> {
   let hasVerifier = 1;
 }
 
+def Tile_PrefetchOp : Tile_Op<"prefetch"> {
+  let summary = "Starts to bring a window into L2. It changes no result";
+  let description = [{ `tile.prefetch %w : !tile.window<64x64xbf16>` }];
+  let arguments = (ins Tile_Window:$window);
+  let assemblyFormat = "$window attr-dict `:` qualified(type($window))";
+}
+
 def Tile_StoreOp : Tile_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a value to a window, where the mask is true";
   let description = [{

@@ -327,6 +327,11 @@ const Builtin kBuiltins[] = {
     {"atomic_min(window, value)", atomic},
     {"ring(slots=0, overlap=False, beside=None, multicast=False)", ring},
     {"fetch(ring, *windows)", fetch},
+    {"prefetch(window)",
+     [](const Call &call) -> Object {
+       call.ir().make<PrefetchOp>(call.ir().window(call[0]));
+       return {};
+     }},
     {"shared(x)", shared},
     {"dot(a, b, addend=None)", dot},
     {"transpose(x)", transpose},

@@ -73,7 +73,7 @@ private:
 
   void step(Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
-        .Case<WindowOp, RingOp, AwaitOp>([](auto) {})
+        .Case<WindowOp, RingOp, AwaitOp, PrefetchOp>([](auto) {})
         .Case([&](ProgramIdOp id) { define(id, {Cell{place.program}}); })
         .Case([&](ProgramCountOp count) { define(count, {Cell{place.programs}}); })
         .Case([&](TicketsOp tickets) { dealOut(tickets); })

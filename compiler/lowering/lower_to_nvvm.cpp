@@ -19,6 +19,8 @@ constexpr int64_t kMostRegisters = 232;
 const CopyStrategy *copyStrategyOf(OpOperand &window) {
   if (auto store = dyn_cast<StoreOp>(window.getOwner()))
     return &storeStrategyOf(store);
+  if (isa<PrefetchOp>(window.getOwner()))
+    return &tmaStrategy();
   return isa<FillOp>(window.getOwner()) ? fetchStrategyOf(window.get()) : nullptr;
 }
 

@@ -1,4 +1,4 @@
-#include "compiler/lowering/copy/strategy.h"
+#include "compiler/lowering/copy/boxes.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/lowering/mma/operands.h"
 #include "compiler/lowering/mma/strategy.h"
@@ -81,6 +81,7 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
       })
       .Case([&](DotOp dot) { result = lowerDot(dot); })
       .Case([&](StoreOp store) { storeStrategyOf(store).store(*this, store); })
+      .Case([&](PrefetchOp prefetch) { prefetchBoxes(*this, prefetch.getWindow().getDefiningOp<WindowOp>()); })
       .Case([&](scf::ForOp loop) { result = lowerLoop(loop); })
       .Case([&](scf::IfOp branch) { result = lowerBranch(branch); })
       .Case([&](scf::YieldOp yield) { scf::YieldOp::create(emit, gather(yield.getOperands())); })

@@ -186,7 +186,7 @@ LogicalResult SpecializeRoles::runOnKernel(KernelOp kernel) {
 
   Dependence effects;
   kernel.walk([&](Operation *op) {
-    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, AwaitOp, AwaitCountOp>(op))
+    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, PrefetchOp, AwaitOp, AwaitCountOp>(op))
       effects.require(op);
   });
   const RoleOp consumer = addRole(effects, consumers, 0);

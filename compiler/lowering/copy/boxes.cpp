@@ -38,6 +38,19 @@ void visitSlabs(RoleLowering &role, WindowOp window, function_ref<void(int64_t, 
   }
 }
 
+void prefetchBoxes(RoleLowering &role, WindowOp window) {
+  Instructions &emit = role.emit;
+  auto prefetchSlab = [&](int64_t /*offset*/, const Registers &coordinates) {
+    Registers operands{role.state.parameterOf(slabMapOf(window))};
+    llvm::append_range(operands, coordinates);
+    emit.ptx(fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global [$0, {}];", coordinates.size(),
+                         operandList(1, coordinates.size())),
+             operands);
+  };
+  emit.when(emit.equals(emit.add(role.warp, role.team), 0),
+            [&] { emit.when(emit.elect(), [&] { visitSlabs(role, window, prefetchSlab); }); });
+}
+
 int64_t FetchOfBoxes::accessesOf(WindowOp window, int64_t /*threads*/) const {
   return SharedFormat(window.getType()).slabs();
 }

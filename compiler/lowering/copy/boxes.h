@@ -18,6 +18,9 @@ Signature::TensorMap slabMapOf(tile::WindowOp window);
 void visitSlabs(RoleLowering &role, tile::WindowOp window,
                 llvm::function_ref<void(int64_t offset, const Registers &coordinates)> visit);
 
+/// Starts to bring a window into L2.
+void prefetchBoxes(RoleLowering &role, tile::WindowOp window);
+
 /// What the ways to fetch boxes share.
 class FetchOfBoxes : public FetchStrategy {
 public:
