@@ -11,7 +11,7 @@ cpp_suites() {
   moejit-tests --gtest_brief=1 | grep -v -e ': Skipped$' -e '^needs .* GPUs\?$' -e '^$' || status=1
   # The language's cases again as PTX, with and without Hopper's instructions.
   for architecture in sm_90a sm_80; do
-    MOEJIT_ARCH=$architecture pytest --quiet --simulate -k "not cuda" tests/python/test_{language,modules_and_records,program_order,routing}.py || status=1
+    MOEJIT_ARCH=$architecture pytest --quiet --simulate -k "not cuda" tests/python/test_{asynchrony,language,modules_and_records,program_order,routing}.py || status=1
   done
   return $status
 }

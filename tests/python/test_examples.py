@@ -28,7 +28,9 @@ def test_example_matches_its_reference(run, device):
 
 
 @pytest.mark.parametrize(("run", "complaint"), [(run_python, "not close"), (run_cpp, "instead of")])
-@pytest.mark.parametrize(("name", "right", "wrong"), [("gemm", "total +=", "total -="), ("softmax", "-inf)", "0.0)")])
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"), [("gemm", "+ own_bias", "- own_bias"), ("softmax", "-inf)", "0.0)")]
+)
 def test_example_fails_on_a_wrong_template(tmp_path, run, complaint, name, right, wrong):
     folder = shutil.copytree(EXAMPLES, tmp_path / "examples")
     template = folder / f"{name}.tile"

@@ -47,6 +47,28 @@ tile.kernel "memory" ["x", "counts", "n"] attributes {cluster = 2 : i64, warpgro
   %read = tile.read %view : !tile.shared<8x16xf16> -> tensor<8x16xf16>
 }
 
+// CHECK: tile.kernel "asynchrony"
+tile.kernel "asynchrony" ["x", "counts", "n"] attributes {cluster = 2 : i64} {
+^bb0(%x: !tile.global<?xf32>, %counts: !tile.global<8xi32>, %n: i32):
+  // CHECK: tile.ring 2 {multicast}
+  %ring = tile.ring 2 {multicast}
+  %id = tile.program_id
+  %counter = tile.window %counts[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
+  // CHECK: tile.await_count until %{{.+}} reaches %{{.+}} : (!tile.window<i32>, i32) -> ()
+  tile.await_count until %counter reaches %n : (!tile.window<i32>, i32) -> ()
+  // CHECK: tile.await_count %{{.+}} until %{{.+}} reaches %{{.+}} : (!tile.global<?xf32>, !tile.window<i32>, i32) -> !tile.global<?xf32>
+  %ready = tile.await_count %x until %counter reaches %n : (!tile.global<?xf32>, !tile.window<i32>, i32) -> !tile.global<?xf32>
+  // CHECK: %[[STEP:.+]] = tile.tickets %{{.+}} : !tile.window<i32>
+  %step = tile.tickets %counter : !tile.window<i32>
+  // CHECK: scf.for {{.+}} step %[[STEP]]
+  scf.for %item = %id to %n step %step : i32 {
+    %w = tile.window %ready[%item] spans [8] : (!tile.global<?xf32>, i32) -> !tile.window<8xf32>
+    %t = tile.load %w : (!tile.window<8xf32>) -> tensor<8xf32>
+    // CHECK: tile.store %{{.+}}, %{{.+}} {bulk} : (!tile.window<8xf32>, tensor<8xf32>) -> ()
+    tile.store %w, %t {bulk} : (!tile.window<8xf32>, tensor<8xf32>) -> ()
+  } {tile.persistent}
+}
+
 // CHECK: tile.kernel "tiles" ["scale"] {
 tile.kernel "tiles" ["scale"] {
 ^bb0(%scale: f32):

@@ -1,0 +1,127 @@
+// RUN: tile-opt --split-input-file --verify-diagnostics %s
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %w = tile.window %x[%n] spans [8] : (!tile.global<8xf32>, i32) -> !tile.window<8xf32>
+  %t = tile.load %w : (!tile.window<8xf32>) -> tensor<8xf32>
+  %mask = arith.cmpf oeq, %t, %t : tensor<8xf32>
+  // expected-error @below {{in bulk takes no mask}}
+  tile.store %w, %t if %mask {bulk} : (!tile.window<8xf32>, tensor<8xf32>, tensor<8xi1>) -> ()
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  // expected-error @below {{with multicast needs a cluster of several blocks}}
+  %ring = tile.ring 2 {multicast}
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] attributes {cluster = 2 : i64} {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %ring = tile.ring 2 {multicast}
+  %rank = tile.cluster_rank
+  %w = tile.window %x[%n] spans [8] : (!tile.global<8xf32>, i32) -> !tile.window<8xf32>
+  scf.for %i = %rank to %n step %n : i32 {
+    // expected-error @below {{must run in all blocks of a cluster alike}}
+    %t = tile.fetch %ring[%w] : (!tile.window<8xf32>) -> !tile.shared<8xf32>
+  }
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %counter = tile.window %c[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
+  // expected-error @below {{can serve one loop of a kernel}}
+  %step = tile.tickets %counter : !tile.window<i32>
+  scf.for %i = %n to %n step %step : i32 {
+  }
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %counter = tile.window %c[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
+  // expected-error @below {{can serve one loop of a kernel}}
+  %step = tile.tickets %counter : !tile.window<i32>
+  scf.for %i = %n to %n step %step : i32 {
+  } {tile.persistent}
+  scf.for %i = %n to %n step %step : i32 {
+  } {tile.persistent}
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %counter = tile.window %c[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
+  // expected-error @below {{can serve one loop of a kernel}}
+  %step = tile.tickets %counter : !tile.window<i32>
+  %twice = arith.addi %step, %step : i32
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] attributes {cluster = 2 : i64} {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %counter = tile.window %c[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
+  %rank = tile.cluster_rank
+  // expected-error @below {{needs the same number of items in every block}}
+  %step = tile.tickets %counter : !tile.window<i32>
+  scf.for %i = %n to %rank step %step : i32 {
+  } {tile.persistent}
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %counter = tile.window %c[%n] spans [2] : (!tile.global<8xi32>, i32) -> !tile.window<2xi32>
+  // expected-error @below {{2xi32}}
+  %step = tile.tickets %counter : !tile.window<2xi32>
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %counter = tile.window %c[%n] spans [2] : (!tile.global<8xi32>, i32) -> !tile.window<2xi32>
+  // expected-error @below {{2xi32}}
+  %ready = tile.await_count %x until %counter reaches %n : (!tile.global<8xf32>, !tile.window<2xi32>, i32) -> !tile.global<8xf32>
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %counter = tile.window %c[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
+  // expected-error @below {{must give back the types that it takes}}
+  %ready = tile.await_count %x until %counter reaches %n : (!tile.global<8xf32>, !tile.window<i32>, i32) -> !tile.global<8xi32>
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %counter = tile.window %c[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
+  %ready = tile.await_count %x until %counter reaches %n : (!tile.global<8xf32>, !tile.window<i32>, i32) -> !tile.global<8xf32>
+  // expected-error @below {{writes a tensor that was not awaited}}
+  tile.store %counter, %n : (!tile.window<i32>, i32) -> ()
+}
+
+// -----
+
+tile.kernel "k" ["x", "c", "n"] {
+^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
+  %ring = tile.ring 2
+  %counter = tile.window %c[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
+  // expected-note @below {{it depends on this}}
+  %ready = tile.await_count %x until %counter reaches %n : (!tile.global<8xf32>, !tile.window<i32>, i32) -> !tile.global<8xf32>
+  %w = tile.window %ready[%n] spans [8] : (!tile.global<8xf32>, i32) -> !tile.window<8xf32>
+  // expected-error @below {{cannot depend on a value from other blocks}}
+  %t = tile.fetch %ring[%w] : (!tile.window<8xf32>) -> !tile.shared<8xf32>
+}
