@@ -9,8 +9,12 @@ class KernelPass<string name, string needs>
 def ChooseCopies : KernelPass<"choose-copies", "Sequential"> {
   let summary = "Choose how each fetched window is copied";
   let description = [{
-    Each fetched window gets the best `FetchStrategy` that the target has and that accepts the window: TMA for
-    aligned ranges, `cp.async` for gathers, and plain loads for what is narrower than 4 bytes.
+    Each fetched window gets the best `FetchStrategy` that the target has and that accepts the window: multicast
+    for what the blocks of a cluster share through a multicast ring, TMA for other aligned ranges, `cp.async` for
+    gathers, and plain loads for what is narrower than 4 bytes.
+
+    Refuses a fetch from a multicast ring that has nothing to multicast, and a bulk store that no `StoreStrategy`
+    accepts.
 
     ```mlir
     %w = tile.window %x[%m, %k] spans [64, 64] {tile.copy = "tma"} : ...
@@ -24,6 +28,7 @@ def SpecializeRoles : KernelPass<"specialize-roles", "CopiesChosen"> {
     Leaves the kernel's body as its rings, one consumer role and the producer roles that fill the rings. Each
     role holds only the ops that its effects depend on. A `tile.fetch` becomes a `tile.fill` in a producer and
     a `tile.acquire` in the consumer. With several teams, the items of persistent loops are dealt out to them.
+    A loop with tickets keeps its bounds, since its items are dealt out as they are taken.
 
     Refuses a kernel with more rings, threads or blocks in a cluster than the target allows.
   }];
@@ -76,14 +81,18 @@ def OrderAccesses : KernelPass<"order-accesses", "LaidOut"> {
   let summary = "Keep a block's accesses to global memory in the program's order";
   let description = [{
     Marks the ops that need a barrier before them with `tile.after_team` or `tile.after_all_teams`, and makes
-    teams take turns at what their items may share.
+    teams take turns at what their items may share. A bulk store that may conflict with any access is marked
+    `tile.blocking`.
+
+    Refuses a kernel whose teams take turns in a loop with tickets and again in a later loop.
   }];
 }
 
 def AllocateShared : KernelPass<"allocate-shared", "WaitsPlaced"> {
   let summary = "Lay out shared memory";
   let description = [{
-    Gives a `tile.offset` to everything in shared memory. A ring that asks for 0 slots gets as many as fit.
+    Gives a `tile.offset` to everything in shared memory. A ring that asks for 0 slots gets as many as fit. The
+    bulk stores of a team share two buffers.
 
     Refuses a kernel that needs more shared memory than the target has, or that would wait for a slot which it
     holds itself.
