@@ -149,8 +149,9 @@ LogicalResult TicketsOp::verify() {
       return emitOpError("can serve one loop of a kernel, which stands outside every other loop and branch");
     Dependence count;
     count.require(loop.getUpperBound());
+    count.require(getCounter());
     if (llvm::any_of(count.ops(), llvm::IsaPred<ProgramIdOp, ClusterRankOp, AtomicOp>))
-      return emitOpError("needs the same number of items in every block");
+      return emitOpError("needs one counter and the same number of items in every block");
   }
   return verifyCounter(*this, getCounter());
 }

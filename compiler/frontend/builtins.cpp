@@ -169,7 +169,7 @@ Object fetch(const Call &call) {
 
 Value awaitedTensor(const Object &item) {
   if (!item.value() || !isa<GlobalType>(item.value().getType()))
-    reject("awaited takes tensors, but got {}", item.describe());
+    reject("only tensors can be awaited, but got {}", item.describe());
   return item.value();
 }
 
@@ -223,7 +223,8 @@ Object ring(const Call &call) {
     reject("a ring has up to 32 slots, or 0 for as many as fit, but got {}", slots);
   if (!call[2].isNone() && !isRing(call[2]))
     reject("beside takes a ring, but got {}", call[2].describe());
-  return Value(call.ir().make<RingOp>(slots, call[1].truth("overlap"), call[2].value(), call[3].truth("multicast")));
+  return Value(
+      call.ir().make<RingOp>(slots, call[1].truth("overlap"), call[2].value(), call[3].truth("multicast")));
 }
 
 Object shared(const Call &call) {

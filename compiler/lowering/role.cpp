@@ -74,14 +74,16 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
   auto define = [&](Value value) { registers[op->getResult(0)] = {value}; };
   llvm::TypeSwitch<Operation *>(op)
       .Case<IotaOp, SplitBitsOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, DrainOp, StageOp, ReadOp, ViewOp,
-            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp, AwaitCountOp>([&](auto known) { lower(known); })
+            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp, AwaitCountOp>(
+          [&](auto known) { lower(known); })
       .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { lowerRearrangement(op); })
       .Case([&](ReshapeOp reshape) {
         inShared(reshape) ? lowerSharedReshape(reshape) : lowerRearrangement(op);
       })
       .Case([&](DotOp dot) { result = lowerDot(dot); })
       .Case([&](StoreOp store) { storeStrategyOf(store).store(*this, store); })
-      .Case([&](PrefetchOp prefetch) { prefetchBoxes(*this, prefetch.getWindow().getDefiningOp<WindowOp>()); })
+      .Case(
+          [&](PrefetchOp prefetch) { prefetchBoxes(*this, prefetch.getWindow().getDefiningOp<WindowOp>()); })
       .Case([&](scf::ForOp loop) { result = lowerLoop(loop); })
       .Case([&](scf::IfOp branch) { result = lowerBranch(branch); })
       .Case([&](scf::YieldOp yield) { scf::YieldOp::create(emit, gather(yield.getOperands())); })

@@ -1,12 +1,13 @@
 // Persistent loops whose items are taken by ticket.
 //
 // All roles of a program must see the same items. So one thread takes the tickets, and passes them on through
-// a queue in each block's shared memory, whose slots have a "full" and an "empty" barrier as a ring's do. That
-// thread is a producer's if there is one, since producers are the first to need the next item. It takes a
-// ticket only then, so that a slow program leaves as much as it can to the others.
+// a queue in each block's shared memory, whose slots have a "full" and an "empty" barrier as a ring's do.
+// That thread is a producer's if there is one, since producers are the first to need the next item. It takes
+// a ticket only then, so that a slow program leaves as much as it can to the others.
 
 #include "compiler/analysis.h"
 #include "compiler/lowering/lowering.h"
+#include "compiler/ordering/attributes.h"
 
 using namespace mlir;
 using namespace moejit::tile;
@@ -18,14 +19,17 @@ SmallVector<RoleOp> rolesWithTickets(KernelOp kernel) {
   return llvm::filter_to_vector(kernel.getOps<RoleOp>(), holds<TicketsOp>);
 }
 
-Offset queueOf(const KernelState &state) { return state.address(state.kernel, kBarriersAttr) + Control::kBytes; }
+Offset queueOf(const KernelState &state) {
+  return state.address(state.kernel, kBarriersAttr) + Control::kBytes;
+}
 
 } // namespace
 
 void initTicketQueue(Instructions &emit, KernelState &state) {
   int64_t warps = 0;
   for (RoleOp role : rolesWithTickets(state.kernel))
-    warps += static_cast<int64_t>(role.getThreads() * (role.isConsumer() ? state.kernel.getTeams() : 1)) / kWarp;
+    warps +=
+        static_cast<int64_t>(role.getThreads() * (role.isConsumer() ? state.kernel.getTeams() : 1)) / kWarp;
   for (int64_t i = 0; warps > 0 && i < TicketQueue::kSlots; ++i) {
     const Offset slot = queueOf(state) + (i * TicketQueue::kSlotBytes);
     emit.initBarrier(slot + TicketQueue::kFull, 1);
@@ -63,8 +67,9 @@ void RoleLowering::takeTicket(TicketsOp tickets, Value count, Offset slot, Value
 Value RoleLowering::nextItem(TicketsOp tickets, Value count, Value round) {
   const bool clustered = state.signature.cluster > 1;
   const Offset queue = queueOf(state);
-  const Offset slot{emit.add(queue.base, emit.mul(emit.rem(round, TicketQueue::kSlots), TicketQueue::kSlotBytes)),
-                    queue.constant};
+  const Offset slot{
+      emit.add(queue.base, emit.mul(emit.rem(round, TicketQueue::kSlots), TicketQueue::kSlotBytes)),
+      queue.constant};
   const Value phase = emit.rem(emit.div(round, TicketQueue::kSlots), 2);
   const SmallVector<RoleOp> roles = rolesWithTickets(state.kernel);
   if (role == roles[roles.size() > 1 ? 1 : 0]) {
@@ -73,7 +78,7 @@ Value RoleLowering::nextItem(TicketsOp tickets, Value count, Value round) {
     emit.syncWarp();
   }
 
-  emit.wait(slot + TicketQueue::kFull, phase, state.watchdog);
+  emit.wait(slot + TicketQueue::kFull, phase, state.watchdog, /*acrossCluster=*/clustered);
   // The shuffle waits for the load, so the slot is not freed before that has ended.
   const Value item = emit.uniform(emit.loadShared(slot + TicketQueue::kItem, emit.getI32Type(), 1)[0]);
   emit.syncWarp();
@@ -85,7 +90,7 @@ Value RoleLowering::nextItem(TicketsOp tickets, Value count, Value round) {
   return item;
 }
 
-/// Every team follows all items, and runs those of every `teams`th round.
+/// Every team follows all items. Where they are dealt out, it runs those of every `teams`th round.
 LogicalResult RoleLowering::lowerTicketLoop(scf::ForOp loop, TicketsOp tickets) {
   constexpr size_t kItem = 0, kRound = 1, kCarried = 2;
   const Value count = scalar(loop.getUpperBound());
@@ -100,10 +105,10 @@ LogicalResult RoleLowering::lowerTicketLoop(scf::ForOp loop, TicketsOp tickets) 
                            tested);
 
   emit.setInsertionPointToStart(lowered.getAfterBody());
-  const auto teams = static_cast<int64_t>(role.isConsumer() ? state.kernel.getTeams() : 1);
+  const auto teams = static_cast<int64_t>(loop->hasAttr(kDealtOutAttr) ? state.kernel.getTeams() : 1);
   const ValueRange carried = current.drop_front(kCarried);
-  const Value isOwn =
-      arith::CmpIOp::create(emit, arith::CmpIPredicate::eq, emit.rem(current[kRound], teams), team);
+  const Value isOwn = arith::CmpIOp::create(emit, arith::CmpIPredicate::eq, emit.rem(current[kRound], teams),
+                                            emit.rem(team, teams));
   auto own = scf::IfOp::create(emit, carried.getTypes(), isOwn, /*addThenBlock=*/true, /*addElseBlock=*/true);
   Registers next{nextItem(tickets, count, current[kRound]), emit.add(current[kRound], 1)};
   llvm::append_range(next, own.getResults());

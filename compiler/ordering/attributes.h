@@ -12,6 +12,9 @@ inline constexpr llvm::StringLiteral kOverlapsAttr = "tile.overlaps";
 /// On a store, the template's promise that no other store of the launch writes any of its elements.
 inline constexpr llvm::StringLiteral kUniqueAttr = "tile.unique";
 
+/// On a loop with tickets, that each team runs only its share of the items.
+inline constexpr llvm::StringLiteral kDealtOutAttr = "tile.dealt_out";
+
 /// What `order-accesses` leaves on an op that must wait for all threads of its team, or of all teams.
 inline constexpr llvm::StringLiteral kAfterTeamAttr = "tile.after_team";
 inline constexpr llvm::StringLiteral kAfterAllTeamsAttr = "tile.after_all_teams";

@@ -29,7 +29,7 @@ Conflicts::Conflicts(KernelOp kernel) {
 Accesses Conflicts::accessesIn(Operation *op) const {
   Accesses accesses;
   op->walk([&](Operation *inner) {
-    if (isa<LoadOp, StoreOp, AtomicOp, FetchOp>(inner))
+    if (isa<LoadOp, StoreOp, AtomicOp, FetchOp, AwaitCountOp>(inner))
       for (const Value operand : inner->getOperands())
         if (auto window = operand.getDefiningOp<WindowOp>();
             window && changed.contains(argumentOf(window).getArgNumber()))
@@ -39,7 +39,7 @@ Accesses Conflicts::accessesIn(Operation *op) const {
 }
 
 bool Conflicts::conflict(Access a, Access b, function_ref<bool(WindowOp, WindowOp)> disjoint) const {
-  if (isa<LoadOp, FetchOp>(a.op) && isa<LoadOp, FetchOp>(b.op))
+  if (!a.writes() && !b.writes())
     return false;
   const unsigned first = argumentOf(a.window).getArgNumber(), second = argumentOf(b.window).getArgNumber();
   if (first == second && isa<StoreOp>(a.op) && isa<StoreOp>(b.op) &&

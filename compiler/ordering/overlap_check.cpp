@@ -44,7 +44,7 @@ FailureOr<bool> checkOverlaps(KernelOp kernel) {
   const Accesses accesses = conflicts.accessesIn(kernel);
   bool independent = true;
   for (const auto [i, write] : llvm::enumerate(accesses)) {
-    if (!isa<StoreOp, AtomicOp>(write.op))
+    if (!write.writes())
       continue;
     for (const auto [j, other] : llvm::enumerate(accesses)) {
       // What blocks do to one argument is the template's own affair. So is the order of atomics.

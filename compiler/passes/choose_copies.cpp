@@ -15,20 +15,25 @@ namespace {
 /// Every fill of a multicast ring needs a part from each block, which keeps the blocks in step.
 LogicalResult checkFetch(FetchOp fetch) {
   auto isMulticast = [](Value window) { return fetchStrategyOf(window) == &multicastStrategy(); };
-  if (!fetch.getRing().getDefiningOp<RingOp>().getMulticast() || llvm::any_of(fetch.getWindows(), isMulticast))
+  if (!fetch.getRing().getDefiningOp<RingOp>().getMulticast() ||
+      llvm::any_of(fetch.getWindows(), isMulticast))
     return success();
   return fetch.emitOpError("has nothing to multicast: that takes a window of aligned spans that does not "
                            "depend on cluster_rank, with a multiple of 8 rows for each block");
 }
 
-LogicalResult checkStore(StoreOp store) {
-  const Target &target = targetOf(store);
-  if (llvm::any_of(storeStrategies(target), [&](const StoreStrategy *way) { return way->accepts(store); }))
+LogicalResult check(Operation *op) {
+  if (auto fetch = dyn_cast<FetchOp>(op))
+    return checkFetch(fetch);
+  if (hasWayToRun(op))
     return success();
-  if (!target.tma)
-    return store.emitOpError() << "in bulk needs TMA, which " << StringRef(target.name) << " lacks";
-  return store.emitOpError("in bulk needs a span of aligned multiples of 16 bytes on the last axis. The "
-                           "other axes take spans of up to 256, or else the window must be a matrix");
+  InFlightDiagnostic error = op->emitOpError(isa<StoreOp>(op) ? "in bulk needs " : "needs ");
+  if (const Target &target = targetOf(op); !target.tma)
+    return error << "TMA, which " << StringRef(target.name) << " lacks";
+  error << "a span of aligned multiples of 16 bytes on the last axis, whose extent must be a constant. The "
+           "spans may have up to 256 positions";
+  return error << (isa<StoreOp>(op) ? ", or else the window must be a matrix"
+                                    : ", and no index may be a vector");
 }
 
 struct ChooseCopies final : impl::ChooseCopiesBase<ChooseCopies> {
@@ -43,8 +48,7 @@ LogicalResult ChooseCopies::runOnKernel(KernelOp kernel) {
     const FetchStrategy *best = *llvm::find_if(ways, [&](auto *way) { return way->accepts(window); });
     window->setAttr(kCopyAttr, StringAttr::get(kernel.getContext(), best->name()));
   });
-  return failure(kernel.walk([](FetchOp fetch) { return WalkResult(checkFetch(fetch)); }).wasInterrupted() ||
-                 kernel.walk([](StoreOp store) { return WalkResult(checkStore(store)); }).wasInterrupted());
+  return failure(kernel.walk([](Operation *op) { return WalkResult(check(op)); }).wasInterrupted());
 }
 
 } // namespace

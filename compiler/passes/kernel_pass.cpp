@@ -17,6 +17,8 @@ bool allRingUsers(KernelOp kernel, function_ref<bool(Operation *)> test) {
 }
 
 bool hasCopies(KernelOp kernel) {
+  if (kernel.walk([](Operation *op) { return WalkResult(success(hasWayToRun(op))); }).wasInterrupted())
+    return false;
   return allRingUsers(kernel, [](Operation *user) {
     return !isa<FetchOp, FillOp>(user) || llvm::all_of(user->getOperands().drop_front(), fetchStrategyOf);
   });

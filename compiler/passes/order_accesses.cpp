@@ -124,7 +124,7 @@ LogicalResult orderTeams(Conflicts &conflicts, Block &body) {
     }
     earlier.append(own);
     // Only a loop that writes or fetches has had its items dealt out.
-    const bool writes = !llvm::all_of(own, [](Access access) { return isa<LoadOp>(access.op); });
+    const bool writes = llvm::any_of(own, [](Access access) { return access.writes(); });
     if (auto loop = dyn_cast<scf::ForOp>(op);
         loop && (writes || !loop.getOps<TakeTurnOp>().empty()) && orderItems(conflicts, loop))
       withTurns.push_back(loop);
@@ -146,7 +146,8 @@ void orderBulkStores(Conflicts &conflicts, RoleOp consumer) {
       continue;
     const Accesses others = llvm::filter_to_vector(all, [&](Access other) { return other.op != access.op; });
     bool conflicting = conflicts.inOneIteration(access, others);
-    for (auto loop = access.op->getParentOfType<scf::ForOp>(); loop; loop = loop->getParentOfType<scf::ForOp>())
+    for (auto loop = access.op->getParentOfType<scf::ForOp>(); loop;
+         loop = loop->getParentOfType<scf::ForOp>())
       conflicting = conflicting || conflicts.acrossIterations(access, conflicts.accessesIn(loop), loop);
     if (conflicting)
       mark(access.op, kBlockingAttr);

@@ -4,6 +4,7 @@
 #include "compiler/analysis.h"
 #include "compiler/lowering/copy/strategy.h"
 #include "compiler/lowering/mma/strategy.h"
+#include "compiler/ordering/attributes.h"
 #include "compiler/passes/passes.h"
 #include "dialect/dependence.h"
 
@@ -129,7 +130,9 @@ LogicalResult takeTurns(RoleOp consumer, int64_t teams) {
           "with several teams, all work must stand in persistent loops that carry no value and "
           "hold no cluster_sum");
     ImplicitLocOpBuilder builder(loop.getLoc(), loop);
-    if (!loop.getStep().getDefiningOp<TicketsOp>()) { // Those are dealt out as they are taken.
+    if (loop.getStep().getDefiningOp<TicketsOp>()) {
+      loop->setAttr(kDealtOutAttr, builder.getUnitAttr());
+    } else {
       const Value skipped = arith::MulIOp::create(builder, TeamOp::create(builder), loop.getStep());
       loop.setLowerBound(arith::AddIOp::create(builder, loop.getLowerBound(), skipped));
       loop.setStep(

@@ -28,10 +28,11 @@ CUtensorMap encodeTensorMap(const Signature::TensorMap &map, const Tensor &tenso
                               CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
   const auto swizzle =
       static_cast<CUtensorMapSwizzle>(std::bit_width(static_cast<unsigned>(map.swizzleBytes / 32)));
-  // Promotion reads aligned pieces of 256 bytes. Where rows start anywhere, those reach into what another step
-  // or another block reads, and are often evicted before it does.
+  // Promotion reads aligned pieces of 256 bytes. Where rows start anywhere, those reach into what another
+  // step or another block reads, and are often evicted before it does.
   const bool rowsAreAligned = tensor.rank == 1 || strides[1] % 128 == 0;
-  const auto promotion = rowsAreAligned ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_NONE;
+  const auto promotion =
+      rowsAreAligned ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_NONE;
   check(driver().cuTensorMapEncodeTiled(
             &encoded, kTypes[std::countr_zero(static_cast<unsigned>(sizeOf(tensor.dtype)))], tensor.rank,
             tensor.data, extents.data(), &strides[1], box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,

@@ -63,7 +63,8 @@ std::int64_t invariantTokens(const Layer &layer) {
 
 Selector::Selector(const Layer &layer, Gpu gpu, const fs::path &preferred)
     : layer(layer), gpu(std::move(gpu)) {
-  std::vector<StoredTable> tables = findTables(TableName::of(layer, this->gpu.name), this->gpu.nearestShipped);
+  std::vector<StoredTable> tables =
+      findTables(TableName::of(layer, this->gpu.name), this->gpu.nearestShipped);
   if (std::error_code ignored; fs::exists(preferred, ignored))
     tables.insert(tables.begin(), readTable(preferred));
   for (const StoredTable &stored : tables)
@@ -134,7 +135,8 @@ const Selector::Entry &Selector::entryFor(const std::vector<Entry> &entries, std
     return tokens <= last ? *lower : *upper;
   }
   // A tie goes to the first in the file, as in vLLM.
-  return *std::ranges::min_element(entries, {}, [&](const Entry &entry) { return std::abs(entry.tokens - tokens); });
+  return *std::ranges::min_element(entries, {},
+                                   [&](const Entry &entry) { return std::abs(entry.tokens - tokens); });
 }
 
 Selector::Point Selector::pointFor(std::int64_t tokens) const {

@@ -24,8 +24,8 @@ struct CostConstants {
   double multicastGain = 0.5;         ///< The share of another block's reads that multicast saves.
   double perClusterSum = 2500;        ///< With SPLIT_K.
   double bulkEpilogue = 1.1;          ///< A factor on the second product's epilogue, with BULK.
-  double perHeight = 0.005;           ///< The share of an item's time that the code for a further height adds.
-  double heightGain = 0.6;            ///< The share of an item's time that shrinks with its height.
+  double perHeight = 0.005; ///< The share of an item's time that the code for a further height adds.
+  double heightGain = 0.6;  ///< The share of an item's time that shrinks with its height.
   // Factors on a format's `dequantizeCycles`.
   double dequantizing = 1, dequantizingToFp8 = 1;
   // A step of dequantised weights ends with products that nothing overlaps, unless another block does.
@@ -34,20 +34,21 @@ struct CostConstants {
   double twoWarpgroups = 0.903, twoTeams = 0.752, twoBlocks = 0.952, overlapped = 0.845;
 
   // Microseconds.
-  double latency = 0.938;       ///< Of memory under load.
-  double launch = 1.93;         ///< A product's set-up and first loads.
-  double earlyWeights = 0.327;  ///< Saved where weights have a ring of their own.
-  double tail = 0.0147;         ///< The share of an item's time for which the GPU is left half used.
-  double drift = 0.012;         ///< The share by which the slowest SM is late, unless items go by ticket.
-  double slabGain = 0.1;        ///< The share of the combine's time that SUMMING_SMS hides.
-  double sharpness = 3.65;      ///< Of the norm that blends limits. Infinity would take the largest.
-  double readFactor = 1.04;     ///< On the time that memory needs at its peak.
-  double shortRun = 1.36;       ///< Bytes lost for each run of a row that a step reads.
-  double writeFactor = 0.157;   ///< For the results.
-  double streamGain = 0.00575;  ///< With STREAM.
-  double streamLoss = 0.0768;   ///< And for each further tile of an expert.
-  double cacheBytes = 3.21e+06; ///< What L2 keeps between the blocks that share it.
-  double missFactor = 6.64;     ///< On operands that are read again beyond that.
+  double latency = 0.938;         ///< Of memory under load.
+  double launch = 1.93;           ///< A product's set-up and first loads.
+  double earlyWeights = 0.327;    ///< Saved where weights have a ring of their own.
+  double tail = 0.0147;           ///< The share of an item's time for which the GPU is left half used.
+  double drift = 0.012;           ///< The share by which the slowest SM is late, unless items go by ticket.
+  double slabGain = 0.1;          ///< The share of the combine's time that SUMMING_SMS hides.
+  double sharpness = 3.65;        ///< Of the norm that blends limits. Infinity would take the largest.
+  double readFactor = 1.04;       ///< On the time that memory needs at its peak.
+  double shortRun = 1.36;         ///< Bytes lost for each run of a row that a step reads.
+  double writeFactor = 0.157;     ///< For the results.
+  double streamGain = 0.00575;    ///< With STREAM.
+  double streamLoss = 0.0768;     ///< And for each further tile of an expert.
+  double cacheBytes = 3.21e+06;   ///< What L2 keeps between the blocks that share it.
+  double prefetchedBytes = 8e+05; ///< Saved with PREFETCH, by its square root.
+  double missFactor = 6.64;       ///< On operands that are read again beyond that.
 
   // The templates for single tokens.
   double vectorLaunch = 2.48, vectorItem = 0.0267, vectorStep = 0.237;

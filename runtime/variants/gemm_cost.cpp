@@ -134,7 +134,8 @@ double GemmCost::tensorCycles(double piecesPerProduct) const {
   // A product of 64 rows by n columns takes n / 2 cycles, unless reading its operands takes longer.
   if (problem.layer.target->wgmma)
     return problem.costs.tensorFactor * tall / 64 * wide / instructionColumns * instructionsDeep *
-           std::max(instructionColumns / 2 * kFullRate / problem.flopsPerCycle, (dequantizes ? 4 : 16) + instructionColumns / 4);
+           std::max(instructionColumns / 2 * kFullRate / problem.flopsPerCycle,
+                    (dequantizes ? 4 : 16) + instructionColumns / 4);
   // Each warp reads its own rows, and all of its warpgroup's columns.
   const double readBytes =
       32 * (tall * wide / instructionColumns + 4 * wide * (splitsTall ? tiling.warpgroups : 1));
@@ -180,7 +181,8 @@ double GemmCost::cycles() const {
                steps * (tiling.blocksPerSm > 1 ? costs.overlappedTail : costs.dequantizedTail);
   const double betweenProducts =
       scaling * (overlap > 1 ? costs.overlapped : 1) + drains * costs.perDrain +
-      steps * (costs.perStep + (tiling.rings - 1) * costs.perSecondRing + (tiling.cluster - 1) * costs.perClusterStep) +
+      steps * (costs.perStep + (tiling.rings - 1) * costs.perSecondRing +
+               (tiling.cluster - 1) * costs.perClusterStep) +
       (tiling.splitK > 1 ? costs.perClusterSum : 0) +
       (quantizesInput ? steps * kPerQuantizedStep + tiling.blockM * depth * kPerQuantizedValue : 0);
   const double epilogue =

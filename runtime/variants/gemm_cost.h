@@ -13,7 +13,7 @@ struct Tiling {
   double blockN = 0, blockK = 0, chunks = 1, groupM = 1;
   double swap = 0, warpgroups = 1, teams = 1, blocksPerSm = 1, stages = 0, rings = 1, overlap = 1;
   double quantizes = 0, stream = 0;
-  double cluster = 1, heights = 1, tickets = 0, bulk = 0, splitK = 1;
+  double cluster = 1, heights = 1, tickets = 0, bulk = 0, prefetch = 0, splitK = 1;
 };
 
 /// One tile of routes times some rows of weights.

@@ -103,7 +103,8 @@ Launch combineLaunch(const Layer &layer, bool skipsSoleRoutes) {
 }
 
 Launch slabCombineLaunch(const Layer &layer, std::int64_t slabWidth, std::int64_t countsPerTile) {
-  return summingLaunch(layer, {"combine_slabs", {{"SLAB_WIDTH", slabWidth}, {"COUNTS_PER_TILE", countsPerTile}}});
+  return summingLaunch(layer,
+                       {"combine_slabs", {{"SLAB_WIDTH", slabWidth}, {"COUNTS_PER_TILE", countsPerTile}}});
 }
 
 } // namespace moejit::runtime

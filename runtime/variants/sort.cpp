@@ -89,7 +89,8 @@ public:
                  {"THREADS", std::int64_t{threadsFor(options.blockM)}},
                  {"Id", std::string(layer.ids == DType::I64 ? "long long" : "int")},
                  {"DEPENDENT_LAUNCH", std::int64_t{layer.target->dependentLaunch}},
-                 {"FOLLOWS_OWN_LAUNCH", std::int64_t{options.followsInputLaunch}}},
+                 {"FOLLOWS_OWN_LAUNCH", std::int64_t{options.followsInputLaunch}},
+                 {"NEXT_READS_IDS", std::int64_t{options.nextReadsIds}}},
                 *layer.target),
         layer(layer), sortOptions(options) {}
 

@@ -9,6 +9,7 @@ struct SortOptions {
   std::int64_t blockM;        ///< Routes per tile.
   std::int64_t soleRouteMark; ///< What is added to a route that is its token's only one on this rank.
   bool followsInputLaunch;
+  bool nextReadsIds = false; ///< Before it has waited for the sort.
 };
 
 /// templates/kernels/sort.cu.

@@ -24,6 +24,7 @@ TiledEstimator::TiledEstimator(const Problem &problem) : problem(problem) {
   bind("SPLIT_K", tiling.splitK, Role::Major);
   bind("HEIGHTS", tiling.heights, Role::Minor);
   bind("TICKETS", tiling.tickets, Role::Minor);
+  bind("PREFETCH", tiling.prefetch, Role::Minor);
   bind("BULK", tiling.bulk, Role::Minor);
   bind("STAGES", tiling.stages, Role::Minor);
   bind("RINGS", tiling.rings, Role::Minor);
@@ -32,7 +33,8 @@ TiledEstimator::TiledEstimator(const Problem &problem) : problem(problem) {
 }
 
 bool TiledEstimator::tilingMayRun() const {
-  const bool suitsUnsorted = tiling.blockM <= (problem.constants.fewExperts ? 16 : 8) && tiling.tickets == 0;
+  const bool suitsUnsorted =
+      tiling.blockM <= (problem.constants.fewExperts ? 16 : 8) && tiling.tickets == 0 && tiling.prefetch == 0;
   const bool suitsHeights = tiling.sorted > 0 && tiling.teams == 1 && tiling.blockM >= 16 * tiling.heights;
   return tiling.blocksPerSm * tiling.teams * tiling.warpgroups <= 2 && (tiling.sorted > 0 || suitsUnsorted) &&
          (tiling.cluster == 1 || tiling.blockM >= 64) && (tiling.heights == 1 || suitsHeights);
@@ -45,7 +47,8 @@ GemmCost TiledEstimator::gateUpGemm() const {
 bool TiledEstimator::gateUpMayRun() const {
   const bool suitsSplitK =
       tiling.blockM <= 16 && tiling.teams == 1 && divides(tiling.splitK * tiling.blockK, problem.hidden);
-  return (tiling.splitK == 1 || suitsSplitK) && tilingMayRun() && (tiling.quantizes == 0 || tiling.sorted == 0) &&
+  return (tiling.splitK == 1 || suitsSplitK) && tilingMayRun() &&
+         (tiling.quantizes == 0 || tiling.sorted == 0) &&
          (tiling.hGroup == 0 || divides(tiling.hGroup, tiling.blockN)) && gateUpGemm().mayRun();
 }
 
@@ -71,15 +74,15 @@ TiledEstimator::Tiles TiledEstimator::tiles() const {
   }
   const Layer &layer = problem.layer;
   const double experts = real(layer.experts);
-    auto expertsAmong = [&](double routes) {
-      return experts * (1 - std::pow(1 - 1 / real(layer.routedExperts()), routes));
-    };
-    const double scanLength = problem.constants.fewExperts ? tiling.blockM : 1,
-                 all = problem.tokens * real(layer.topk);
-    const double fullScans = std::ceil(all / scanLength) - 1,
-                 inLast = expertsAmong(all - fullScans * scanLength);
-    return {std::max(problem.activeExperts, fullScans * expertsAmong(scanLength) + inLast),
-            fullScans * scanLength + (scanLength > 1 ? inLast : 1)};
+  auto expertsAmong = [&](double routes) {
+    return experts * (1 - std::pow(1 - 1 / real(layer.routedExperts()), routes));
+  };
+  const double scanLength = problem.constants.fewExperts ? tiling.blockM : 1,
+               all = problem.tokens * real(layer.topk);
+  const double fullScans = std::ceil(all / scanLength) - 1,
+               inLast = expertsAmong(all - fullScans * scanLength);
+  return {std::max(problem.activeExperts, fullScans * expertsAmong(scanLength) + inLast),
+          fullScans * scanLength + (scanLength > 1 ? inLast : 1)};
 }
 
 // An expert's load is close to normal. It has one tile more for each multiple of a tile's routes that it
@@ -120,6 +123,7 @@ double TiledEstimator::memoryTime(const Work &work, double tileCount) const {
                                                  std::min(1.0, costs.missFactor / together);
   bytes += furtherTiles * problem.activeExperts * work.expertBytes * missed +
            (tiling.groupM - 1) * 1e-3 * work.expertBytes;
+  bytes -= std::min(bytes / 4, std::sqrt(tiling.prefetch) * costs.prefetchedBytes);
   return bytes / problem.bytesPerMicrosecond *
          (1 + tiling.stream * (furtherTiles * costs.streamLoss - costs.streamGain));
 }
@@ -127,11 +131,10 @@ double TiledEstimator::memoryTime(const Work &work, double tileCount) const {
 Estimate TiledEstimator::estimateOf(const Work &work) const {
   const CostConstants &costs = problem.costs;
   const double multiprocessors = std::max(problem.multiprocessors - work.spareMultiprocessors, 1.0);
-  const double stagingBytes =
-      tiling.bulk > 0 ? 2 * 1024 * tiling.bulk * tiling.teams
-                      : std::min(tiling.blockM * tiling.blockN * 2 * tiling.teams, kStagingBytes / tiling.blocksPerSm);
-  const double reservedBytes = stagingBytes +
-      kEpilogueBytes * tiling.teams + work.residentBytes;
+  const double stagingBytes = tiling.bulk > 0 ? 2 * 1024 * tiling.bulk * tiling.teams
+                                              : std::min(tiling.blockM * tiling.blockN * 2 * tiling.teams,
+                                                         kStagingBytes / tiling.blocksPerSm);
+  const double reservedBytes = stagingBytes + kEpilogueBytes * tiling.teams + work.residentBytes;
   const double sharedBytes = real(problem.layer.target->sharedBytesPerBlock(1)) / tiling.blocksPerSm;
   const double fitting = std::min(kMostStages, std::floor((sharedBytes - reservedBytes) / work.stageBytes));
   const double stages = tiling.stages > 0 ? tiling.stages : std::max(fitting, 2.0);
@@ -162,9 +165,11 @@ Estimate TiledEstimator::estimateOf(const Work &work) const {
   // Without `wgmma`, overlapping gains nothing and only holds registers.
   const bool overlapsInVain = tiling.overlap > 1 && !problem.layer.target->wgmma;
   // Without tickets, nothing evens out a slow SM, nor one that gets more than its share of full tiles.
-  const double lateness =
-      tiling.tickets > 0 || waves <= 1 ? 1 : 1 + costs.drift + costs.heightGain * (1 - meanHeight) / std::sqrt(waves);
-  return {.microseconds = start + lateness * blend(waves * itemTime, memoryTime(work, tileCount), costs.sharpness) +
+  const double lateness = tiling.tickets > 0 || waves <= 1
+                              ? 1
+                              : 1 + costs.drift + costs.heightGain * (1 - meanHeight) / std::sqrt(waves);
+  return {.microseconds = start +
+                          lateness * blend(waves * itemTime, memoryTime(work, tileCount), costs.sharpness) +
                           costs.tail * itemTime,
           .doubtful = work.maySpill || overlapsInVain || stages > fitting};
 }

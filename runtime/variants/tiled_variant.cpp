@@ -25,7 +25,8 @@ std::vector<Launch> TiledVariant::launches(const Layer &layer, const Config &con
   if (preparesInput)
     all.push_back(inputLaunch(layer));
   if (first("SORTED"))
-    all.push_back(sortLaunch(layer, {first("CLUSTER") * first("BLOCK_M"), soleRouteMark, preparesInput}));
+    all.push_back(sortLaunch(
+        layer, {first("CLUSTER") * first("BLOCK_M"), soleRouteMark, preparesInput, first("PREFETCH") > 0}));
   std::ranges::move(gemmLaunches(layer, config), std::back_inserter(all));
   if (const KernelConfig &last = config.back(); last("SUMMING_SMS") > 0) {
     all.back().spareMultiprocessors = last("SUMMING_SMS");

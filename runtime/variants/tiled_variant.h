@@ -8,7 +8,9 @@ namespace moejit::runtime {
 /// the input and sort the routes. After them, one sums each token's routes.
 class TiledVariant : public Variant {
 public:
-  std::vector<std::string> sharedTunables() const override { return {"SORTED", "BLOCK_M", "CLUSTER", "H_GROUP"}; }
+  std::vector<std::string> sharedTunables() const override {
+    return {"SORTED", "BLOCK_M", "CLUSTER", "H_GROUP"};
+  }
   std::vector<Launch> launches(const Layer &layer, const Config &config) const override;
   double helperLaunchTime(const Problem &problem, const Config &config) const override;
   TritonConfig sixKeys(const Layer &layer, const Config &config) const override;

@@ -11,6 +11,7 @@
 //   THREADS, Id                     the size of a block, and the type of the expert ids
 //   DEPENDENT_LAUNCH                whether the target has programmatic dependent launch (PDL)
 //   FOLLOWS_OWN_LAUNCH              whether the previous launch is the layer's own, which prepares the input
+//   NEXT_READS_IDS                  whether the next launch reads the ids early; see lib/head_start.tile
 
 constexpr int kWarps = THREADS / 32;
 constexpr int kBatch = 8; // loads in flight per thread
@@ -75,7 +76,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #if GLOBAL_EXPERTS > 0
                 const int *expertMap,
 #endif
-                int *counters, int counterCount, int4 *tiles, int /*tile rows*/, unsigned /*their stride*/, int *routes, int /*routeCount*/) {
+                int *counters, int counterCount, int4 *tiles, int /*tile rows*/, unsigned /*their stride*/,
+                int *routes, int /*routeCount*/) {
 #if GLOBAL_EXPERTS == 0
   const int *expertMap = nullptr;
 #endif
@@ -85,24 +87,33 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   int *earlier = counts, *later = counts + EXPERTS;
   for (int i = threadIdx.x; i < 2 * EXPERTS; i += THREADS)
     counts[i] = 0;
+  __syncthreads();
   // If the previous launch is the layer's own, it has waited for the ids, and touches nothing that is written
-  // here. So a fence is enough, which pairs with the fence that followed that wait. The next launch reads
-  // nothing before its own wait.
+  // here. So a fence is enough, which pairs with the fence that followed that wait. Otherwise that is this
+  // launch's fence to run, for a next launch that reads the ids before its own wait. The last warp does it,
+  // which has the fewest routes, and the others let that launch start only after the next barrier.
 #if DEPENDENT_LAUNCH
+  constexpr bool kHandsOver = NEXT_READS_IDS && !FOLLOWS_OWN_LAUNCH;
   if (FOLLOWS_OWN_LAUNCH)
     asm volatile("fence.sc.gpu;" ::: "memory");
   else
     asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
+  const bool isLastWarp = threadIdx.x / 32 == kWarps - 1;
+  if (kHandsOver && isLastWarp)
+    asm volatile("fence.sc.gpu;" ::: "memory");
+  if (!kHandsOver || isLastWarp)
+    asm volatile("griddepcontrol.launch_dependents;");
 #endif
-  __syncthreads();
 
   const int share = (routeCount + gridDim.x - 1) / gridDim.x;
   const int begin = min(routeCount, blockIdx.x * share), end = min(routeCount, begin + share);
-  visitRoutes(ids, expertMap, 0, routeCount, [&](int route, int expert) {
-    atomicAdd(counts + (route < begin ? 0 : EXPERTS) + expert, 1);
-  });
+  visitRoutes(ids, expertMap, 0, routeCount,
+              [&](int route, int expert) { atomicAdd(counts + (route < begin ? 0 : EXPERTS) + expert, 1); });
   __syncthreads();
+#if DEPENDENT_LAUNCH
+  if (kHandsOver)
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
 
   // One scan serves two sums: tiles in the high word, slots in the low one.
   const int firstExpert = threadIdx.x * kExpertsPerThread,

@@ -46,7 +46,7 @@ Layer drawLayer(const std::string &format, tuner::Random &random) {
 /// Empty if no draw can run.
 Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, tuner::Random &random) {
   constexpr int kDraws = 300;
-  constexpr std::array kNeedTheSort{"CLUSTER", "HEIGHTS", "SUMMING_SMS", "TICKETS"};
+  constexpr std::array kNeedTheSort{"CLUSTER", "HEIGHTS", "PREFETCH", "SUMMING_SMS", "TICKETS"};
   Config config;
   for (const std::string &name : variant) {
     const auto tunables = tunablesOf(layer, name);

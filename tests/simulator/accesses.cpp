@@ -124,7 +124,8 @@ Step atomic(Statement &s) {
       warp.threads[lane].release(*released);
     const Word a = read(place, type), b = warp[value][lane];
     const Word sum = type == kF32 ? type.encode(type.decode(a) + type.decode(b)) : a + b;
-    const std::array results{sum, type.less(a, b) ? a : b, type.less(a, b) ? b : a, a & b, a | b, a ^ b, b, type.less(a, b) ? a + 1 : 0};
+    const std::array results{sum, type.less(a, b) ? a : b,    type.less(a, b) ? b : a, a & b, a | b, a ^ b,
+                             b,   type.less(a, b) ? a + 1 : 0};
     std::memcpy(place, &results[operation], type.bytes());
     if (to)
       warp[*to][lane] = a;

@@ -31,6 +31,14 @@ Box boxAt(const Warp &warp, int lane, const std::vector<Register> &operand) {
   return box;
 }
 
+size_t takeRank(Statement &s) { return 1 + s.takeOneOf({"1d", "2d", "3d", "4d", "5d"}).value_or(0); }
+
+/// It changes nothing, but its box must be one that could be loaded.
+Step prefetchBox(Statement &s) {
+  s.require({"tensor", "L2"});
+  return perLane([box = s.list(0, 1 + takeRank(s))](Warp &warp, int lane) { boxAt(warp, lane, box); });
+}
+
 void startLoad(Warp &warp, const Box &box, Warp::SharedAddress target, Barrier &barrier) {
   const TensorMap &map = box.map;
   target.memory.claim(target.offset, map.boxBytes(), 128);
@@ -52,26 +60,28 @@ Step loadBox(Statement &s, size_t rank) {
   const auto receivers = s.take("multicast::cluster") ? std::optional(s[3]) : std::nullopt;
   if (s.take("L2::cache_hint"))
     s.list(receivers ? 4 : 3);
-  return perLane([=, to = s.address(0), from = s.list(1, 1 + rank), done = s.address(2)](Warp &warp, int lane) {
-    auto deliver = [&](Word target, Word barrier) {
-      startLoad(warp, boxAt(warp, lane, from), warp.shared(target, acrossCluster),
-                warp.shared(barrier, acrossCluster).barrier());
-    };
-    if (!receivers)
-      return deliver(to.of(warp, lane), done.of(warp, lane));
-    for (Word rest = warp[*receivers][lane] & lowBits(16); rest != 0; rest &= rest - 1) {
-      const Word block = static_cast<Word>(std::countr_zero(rest)) << kRankShift;
-      deliver((to.of(warp, lane) & lowBits(kRankShift)) | block, (done.of(warp, lane) & lowBits(kRankShift)) | block);
-    }
-  });
+  return perLane(
+      [=, to = s.address(0), from = s.list(1, 1 + rank), done = s.address(2)](Warp &warp, int lane) {
+        auto deliver = [&](Word target, Word barrier) {
+          startLoad(warp, boxAt(warp, lane, from), warp.shared(target, acrossCluster),
+                    warp.shared(barrier, acrossCluster).barrier());
+        };
+        if (!receivers)
+          return deliver(to.of(warp, lane), done.of(warp, lane));
+        for (Word rest = warp[*receivers][lane] & lowBits(16); rest != 0; rest &= rest - 1) {
+          const Word block = static_cast<Word>(std::countr_zero(rest)) << kRankShift;
+          deliver((to.of(warp, lane) & lowBits(kRankShift)) | block,
+                  (done.of(warp, lane) & lowBits(kRankShift)) | block);
+        }
+      });
 }
 
 /// Starts to copy up to one chunk from shared memory.
 void startStore(Warp &warp, int lane, Word to, Warp::SharedAddress from, Word bytes) {
   GlobalMemory &global = warp.cluster->launch.global;
   BulkStoreQueue &queue = warp.bulkStores[lane];
-  const auto [read, written] =
-      queue.push(*warp.cluster, global.at(to, bytes, kChunkBytes, true), from.memory.chunkForCopy(from.offset), bytes);
+  const auto [read, written] = queue.push(*warp.cluster, global.at(to, bytes, kChunkBytes, true),
+                                          from.memory.chunkForCopy(from.offset), bytes);
   warp.note(from, bytes, Use::Read, read);
   global.note(to, bytes, warp.access(Use::Write, written));
 }
@@ -87,9 +97,10 @@ Step storeBox(Statement &s, size_t rank) {
     for (Word row = 0; row < map.boxRows(); ++row) {
       const std::span<const std::byte> target = map.sourceOf(corner, row);
       for (Word byte = 0; byte < target.size(); byte += kChunkBytes)
-        startStore(warp, lane, reinterpret_cast<Word>(&target[byte]),
-                   {memory, swizzle(start + (row * rowBytes) + byte, std::max<Word>(map.swizzleBytes, kChunkBytes))},
-                   std::min<Word>(kChunkBytes, target.size() - byte));
+        startStore(
+            warp, lane, reinterpret_cast<Word>(&target[byte]),
+            {memory, swizzle(start + (row * rowBytes) + byte, std::max<Word>(map.swizzleBytes, kChunkBytes))},
+            std::min<Word>(kChunkBytes, target.size() - byte));
     }
   });
 }
@@ -106,7 +117,8 @@ Step storeRun(Statement &s) {
 
 } // namespace
 
-std::pair<Event, Event> BulkStoreQueue::push(Cluster &cluster, std::byte *to, const std::byte *from, Word bytes) {
+std::pair<Event, Event> BulkStoreQueue::push(Cluster &cluster, std::byte *to, const std::byte *from,
+                                             Word bytes) {
   if (chunks.empty())
     reader = cluster.addAgents(2);
   chunks.push_back({to, from, bytes});
@@ -139,6 +151,8 @@ Step decodeBulkCopy(Statement &s) {
       warp.bulkStores[lane].awaitAllGroupsBut(newest, andWrites, warp.threads[lane]);
     });
   s.require({"global"});
+  if (s.take("prefetch"))
+    return prefetchBox(s);
   const bool stores = s.take("bulk_group");
   s.require({stores ? "shared::cta" : "mbarrier::complete_tx::bytes"});
   if (stores && !s.take("tensor"))
@@ -146,7 +160,7 @@ Step decodeBulkCopy(Statement &s) {
   if (!stores)
     s.require({"tensor"});
   s.ignore({"tile"});
-  const size_t rank = 1 + s.takeOneOf({"1d", "2d", "3d", "4d", "5d"}).value_or(0);
+  const size_t rank = takeRank(s);
   return stores ? storeBox(s, rank) : loadBox(s, rank);
 }
 

@@ -38,6 +38,17 @@ void visitSlabs(RoleLowering &role, WindowOp window, function_ref<void(int64_t, 
   }
 }
 
+// TMA leaves out what lies past the end. But it traps at a store that starts below 0, and an empty tensor has
+// no map.
+void onceIfInside(RoleLowering &role, WindowOp window, function_ref<void()> copy) {
+  Instructions &emit = role.emit;
+  Value starts = emit.equals(role.warp, 0);
+  for (auto [start, extent] :
+       llvm::zip(role.gather(window.getIndices()), role.state.globals[argumentOf(window)].extents))
+    starts = emit.both(starts, emit.below(start, extent));
+  emit.when(starts, [&] { emit.when(emit.elect(), copy); });
+}
+
 void prefetchBoxes(RoleLowering &role, WindowOp window) {
   Instructions &emit = role.emit;
   auto prefetchSlab = [&](int64_t /*offset*/, const Registers &coordinates) {
@@ -47,8 +58,7 @@ void prefetchBoxes(RoleLowering &role, WindowOp window) {
                          operandList(1, coordinates.size())),
              operands);
   };
-  emit.when(emit.equals(emit.add(role.warp, role.team), 0),
-            [&] { emit.when(emit.elect(), [&] { visitSlabs(role, window, prefetchSlab); }); });
+  onceIfInside(role, window, [&] { visitSlabs(role, window, prefetchSlab); });
 }
 
 int64_t FetchOfBoxes::accessesOf(WindowOp window, int64_t /*threads*/) const {

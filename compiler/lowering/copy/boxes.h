@@ -18,6 +18,9 @@ Signature::TensorMap slabMapOf(tile::WindowOp window);
 void visitSlabs(RoleLowering &role, tile::WindowOp window,
                 llvm::function_ref<void(int64_t offset, const Registers &coordinates)> visit);
 
+/// Runs `copy` in one thread of the role, if the window starts inside its tensor.
+void onceIfInside(RoleLowering &role, tile::WindowOp window, llvm::function_ref<void()> copy);
+
 /// Starts to bring a window into L2.
 void prefetchBoxes(RoleLowering &role, tile::WindowOp window);
 
@@ -32,8 +35,8 @@ protected:
   ~FetchOfBoxes() = default;
 
   /// With `blocks` above 1, that many blocks of the cluster get the box, and count it at their own `full`.
-  void copyBox(RoleLowering &role, tile::WindowOp window, const Registers &coordinates, Offset to, Offset full,
-               int64_t blocks = 1) const;
+  void copyBox(RoleLowering &role, tile::WindowOp window, const Registers &coordinates, Offset to,
+               Offset full, int64_t blocks = 1) const;
 };
 
 } // namespace moejit::compiler

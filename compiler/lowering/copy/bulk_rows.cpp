@@ -26,7 +26,8 @@ private:
     return bulkRowLayout(op.getWindow(), op->getParentOfType<RoleOp>().getThreadsAttr().getInt()).with(1, {});
   }
 
-  /// Such a copy cannot swizzle. With an odd number of 16-byte chunks in a row, a column touches every bank too.
+  /// Such a copy cannot swizzle. With an odd number of 16-byte chunks in a row, a column touches every bank
+  /// too.
   SharedFormat formatOf(StoreOp op) const override {
     SharedFormat format(op.getWindow().getType());
     format.swizzled = false;
@@ -43,7 +44,8 @@ private:
 
     const Value columnsLeft = arith::SubIOp::create(emit, emit.i32(shapeOf(window.getSource()).back()),
                                                     role.gather(window.getIndices().back())[0]);
-    const Value size = emit.mul(arith::MinUIOp::create(emit, columnsLeft, emit.i32(shapeOf(window)[1])), bytes);
+    const Value size =
+        emit.mul(arith::MinUIOp::create(emit, columnsLeft, emit.i32(shapeOf(window)[1])), bytes);
     const Offset own{emit.add(from.base, emit.mul(role.threadPosition(layout, 0), pitch)), from.constant};
     const SmallVector<Shape> positions = layout.registerPositions();
     emit.when(role.isFirstCopy(layout), [&] {

@@ -34,6 +34,15 @@ const FetchStrategy *fetchStrategyOf(Value window) {
   return nullptr;
 }
 
+bool hasWayToRun(Operation *op) {
+  if (auto prefetch = dyn_cast<PrefetchOp>(op))
+    return tmaStrategy().isAvailable(targetOf(op)) &&
+           tmaStrategy().accepts(prefetch.getWindow().getDefiningOp<WindowOp>());
+  auto store = dyn_cast<StoreOp>(op);
+  return !store ||
+         llvm::any_of(storeStrategies(targetOf(op)), [&](auto *way) { return way->accepts(store); });
+}
+
 const StoreStrategy &storeStrategyOf(StoreOp op) {
   const auto ways = storeStrategies(targetOf(op));
   return **llvm::find_if(ways, [&](const StoreStrategy *way) { return way->accepts(op); });

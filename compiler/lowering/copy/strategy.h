@@ -69,7 +69,8 @@ public:
 
   /// Barriers order only what has landed, so a store with `kBlockingAttr` leaves nothing in flight.
   virtual void store(RoleLowering &role, tile::StoreOp op) const = 0;
-  /// Makes this thread's stores so far land, for an atomic to release them.
+  /// Orders this thread's stores with an exchange through a counter: the earlier ones land, and the later
+  /// ones follow what it has acquired.
   virtual void complete(RoleLowering & /*role*/) const {}
 
 protected:
@@ -93,6 +94,9 @@ inline constexpr llvm::StringLiteral kCopyAttr = "tile.copy";
 
 /// The way that a window's `kCopyAttr` names. Null if it names none that the target has.
 const FetchStrategy *fetchStrategyOf(mlir::Value window);
+
+/// Whether the target has a way to run an op, if that is a store or a prefetch.
+bool hasWayToRun(mlir::Operation *op);
 
 /// The best way that accepts a store. `choose-copies` has made sure that there is one.
 const StoreStrategy &storeStrategyOf(tile::StoreOp op);

@@ -12,7 +12,9 @@ class Tma final : public FetchOfBoxes {
 public:
   StringRef name() const override { return "tma"; }
   bool accepts(WindowOp window) const override { return isBox(window); }
-  std::optional<Signature::TensorMap> tensorMapOf(WindowOp window) const override { return slabMapOf(window); }
+  std::optional<Signature::TensorMap> tensorMapOf(WindowOp window) const override {
+    return slabMapOf(window);
+  }
 
   void fetch(RoleLowering &role, WindowOp window, Offset to, Offset full) const override {
     visitSlabs(role, window, [&](int64_t offset, const Registers &coordinates) {

@@ -18,7 +18,9 @@ public:
     return op.getBulk() && isBox(op.getWindow().getDefiningOp<WindowOp>());
   }
 
-  std::optional<Signature::TensorMap> tensorMapOf(WindowOp window) const override { return slabMapOf(window); }
+  std::optional<Signature::TensorMap> tensorMapOf(WindowOp window) const override {
+    return slabMapOf(window);
+  }
   int64_t accessesOf(StoreOp op) const override { return formatOf(op).slabs(); }
 
 private:
@@ -27,10 +29,6 @@ private:
   void startCopies(RoleLowering &role, StoreOp op, Offset from) const override {
     Instructions &emit = role.emit;
     auto window = op.getWindow().getDefiningOp<WindowOp>();
-    // TMA leaves out what lies past the end, but traps at a store that starts below 0.
-    Value starts = emit.equals(role.warp, 0);
-    for (const Value start : role.gather(window.getIndices()))
-      starts = emit.both(starts, emit.below(start, emit.i32(INT32_MAX)));
     auto copySlab = [&](int64_t offset, const Registers &coordinates) {
       Registers operands{emit.flatten(from + offset), role.state.parameterOf(slabMapOf(window))};
       llvm::append_range(operands, coordinates);
@@ -38,7 +36,7 @@ private:
                            coordinates.size(), operandList(2, coordinates.size())),
                operands);
     };
-    emit.when(starts, [&] { emit.when(emit.elect(), [&] { visitSlabs(role, window, copySlab); }); });
+    onceIfInside(role, window, [&] { visitSlabs(role, window, copySlab); });
   }
 };
 

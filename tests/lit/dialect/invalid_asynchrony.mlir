@@ -70,7 +70,7 @@ tile.kernel "k" ["x", "c", "n"] attributes {cluster = 2 : i64} {
 ^bb0(%x: !tile.global<8xf32>, %c: !tile.global<8xi32>, %n: i32):
   %counter = tile.window %c[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
   %rank = tile.cluster_rank
-  // expected-error @below {{needs the same number of items in every block}}
+  // expected-error @below {{needs one counter and the same number of items in every block}}
   %step = tile.tickets %counter : !tile.window<i32>
   scf.for %i = %n to %rank step %step : i32 {
   } {tile.persistent}
