@@ -28,10 +28,15 @@ void RoleLowering::lower(ReduceOp op) {
     total = total ? combine(op.getCombiner(), total, element) : element;
   }
   const int64_t bits = from.threadBits(op.getAxis());
-  for (int64_t lanes = 1; lanes < kWarp; lanes *= 2)
-    if ((bits & lanes) != 0)
-      for (Value &total : partial)
-        total = combine(op.getCombiner(), total, emit.shuffleXor(total, lanes));
+  if (elementOf(op).isInteger(32) && bits % kWarp == kWarp - 1) {
+    for (Value &total : partial)
+      total = emit.reduceInWarp(op.getCombiner(), total);
+  } else {
+    for (int64_t lanes = 1; lanes < kWarp; lanes *= 2)
+      if ((bits & lanes) != 0)
+        for (Value &total : partial)
+          total = combine(op.getCombiner(), total, emit.shuffleXor(total, lanes));
+  }
   if (hasTeamBarrier(op))
     reduceAcrossWarps(op, partial);
   registers[op] = std::move(partial);

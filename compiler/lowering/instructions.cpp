@@ -106,6 +106,11 @@ Value Instructions::shuffleXor(Value value, int64_t lanes) {
                               NVVM::ShflKind::bfly, UnitAttr());
 }
 
+Value Instructions::reduceInWarp(tile::Combiner combiner, Value value) {
+  return ptx(fmt::format("redux.sync.{}.s32 $0, $1, 0xffffffff;", stringifyCombiner(combiner).str()), value,
+             getI32Type())[0];
+}
+
 Value Instructions::elect() {
   return target.elect ? NVVM::ElectSyncOp::create(*this, getI1Type(), Value())
                       : equals(NVVM::LaneIdOp::create(*this, getI32Type()), 0);

@@ -27,6 +27,8 @@ public:
   /// Lane 0's value. The assembler then knows it to be the same in the whole warp.
   Value uniform(Value value);
   Value shuffleXor(Value value, int64_t lanes);
+  /// Combines an i32 of all lanes.
+  Value reduceInWarp(tile::Combiner combiner, Value value);
   /// True in one lane of a converged warp.
   Value elect();
   void syncWarp();

@@ -18,7 +18,8 @@ struct StoredTable {
 /// Where `jit-tune` saves by default. None if there is no home.
 std::optional<fs::path> userTableFolder();
 
-/// Every table with this name, in the order that they count. A file that cannot be read costs a warning.
+/// Every table with this name, in the order that they count. The shipped one is that of `nearestShipped`, if
+/// that names a GPU. A file that cannot be read costs a warning.
 std::vector<StoredTable> findTables(const TableName &name, std::string_view nearestShipped = {});
 
 /// Whether any table that calls would find was measured on a GPU of this name.

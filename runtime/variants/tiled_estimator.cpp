@@ -46,7 +46,8 @@ GemmCost TiledEstimator::gateUpGemm() const {
 
 bool TiledEstimator::gateUpMayRun() const {
   const bool suitsSplitK =
-      tiling.blockM <= 16 && tiling.teams == 1 && divides(tiling.splitK * tiling.blockK, problem.hidden);
+      tiling.blockM <= 16 && tiling.teams == 1 && divides(tiling.splitK * tiling.blockK, problem.hidden) &&
+      divides(tiling.splitK * real(std::max<std::int64_t>(problem.layer.blockColumns, 1)), problem.hidden);
   return (tiling.splitK == 1 || suitsSplitK) && tilingMayRun() &&
          (tiling.quantizes == 0 || tiling.sorted == 0) &&
          (tiling.hGroup == 0 || divides(tiling.hGroup, tiling.blockN)) && gateUpGemm().mayRun();

@@ -617,7 +617,7 @@ LOOP = "for i in persistent(8, tickets=c[0]):\n    store(out[i], 1.0)\n"
         ),
         ("", "awaited_at(c, 1, x)", "awaited_at takes one element of a tensor of i32"),
         ("", "awaited_at(c[0], load(c), x)", "the count to wait for"),
-        ("", "awaited_at(c[0], 1, x[0])", "takes tensors, but got"),
+        ("", "awaited_at(c[0], 1, x[0])", "only tensors can be awaited, but got"),
         ("", "store(out, load(awaited_at(c[0], 1, x)))", "store writes a tensor that was not awaited"),
         ("", "fetch(ring(), awaited_at(c[0], 1, x))", "a value from other blocks"),
     ],
@@ -627,3 +627,19 @@ def test_a_refusal_gives_its_reason(build, options, body, message):
     source = "\n    ".join([f"@kernel({options})\n{head}", *body.splitlines()]) + "\n"
     with pytest.raises(moejit.TemplateError, match=rf"case\.tile:\d+: .*{message}"):
         build(source)(0, torch.zeros(4, dtype=int32), torch.zeros(16, 64), torch.zeros(16, 64), programs=1)
+
+
+@needs_hopper
+def test_a_prefetch_changes_nothing_wherever_it_points(tmp_path, integers, blank):
+    (tmp_path / "copy.tile").write_text(
+        "@kernel\n"
+        "def copy(x: Tensor[f32, 'rows', 64], start: i32, out: Tensor[f32, 'rows', 64]):\n"
+        "    prefetch(x[span(start, 8)])\n"
+        "    for row in persistent(x.shape[0]):\n"
+        "        store(out[row], load(x[row]))\n"
+    )
+    kernel, x = moejit.Kernel(tmp_path / "copy.tile"), integers(10, 64)
+    for start in (-3, 0, 7, 2**30):
+        out = blank(10, 64)
+        kernel(x, start, out)
+        assert_equal(out, x)

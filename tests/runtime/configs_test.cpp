@@ -131,6 +131,56 @@ TEST(TwoBlocksPerSm, RunTheWidestProducts) {
   EXPECT_LT(testbed.error(Plan(layer, config, kCpu)), testbed.tolerance());
 }
 
+/// Too many rules stand in the way of some tunables for a draw to reach them often.
+class ChosenConfigs : public testing::TestWithParam<int> {
+protected:
+  static void expectRight(const std::string &format, const std::string &text, std::int64_t tokens) {
+    const int device = GetParam();
+    std::optional<simulator::Scope> simulated;
+    if (device == kCpu)
+      simulated.emplace();
+    const Layer layer = makeLayer(format, 3, 2, 512, 128);
+    const Plan plan(layer, parseConfig(layer, text), device);
+    tuner::Testbed testbed(layer, device);
+    testbed.setTokens(tokens);
+    EXPECT_LT(testbed.error(plan), testbed.tolerance())
+        << format << " " << text << ", " << tokens << " tokens";
+  }
+
+  void SetUp() override {
+    SKIP_WITHOUT_GPU(GetParam());
+    if (!gpuOf(GetParam()).target->wgmma)
+      GTEST_SKIP() << "needs Hopper";
+  }
+};
+
+TEST_P(ChosenConfigs, RunTilesAtEveryHeight) {
+  // An expert has about two thirds as many routes as there are tokens.
+  for (const std::int64_t tokens : {15, 36, 60, 90, 120})
+    expectRight("block128", "gate_up(BLOCK_M=64 SWAP=False HEIGHTS=4 TICKETS=True) down(HEIGHTS=3)", tokens);
+}
+
+TEST_P(ChosenConfigs, ShareWeightsInAClusterAndSumInSlabs) {
+  for (const std::string format : {"bf16", "int4"})
+    expectRight(format,
+                "gate_up(BLOCK_M=64 CLUSTER=2 HEIGHTS=2 TICKETS=True PREFETCH=32) "
+                "down(BULK=16 SUMMING_SMS=16 TICKETS=True)",
+                210);
+}
+
+TEST_P(ChosenConfigs, SplitTheDepthInACluster) {
+  for (const std::string format : {"bf16", "block128", "int4_zero_points", "mxfp4_w4a8"})
+    expectRight(format, "gate_up(SORTED=False BLOCK_M=8 SPLIT_K=4) down()", 3);
+}
+
+TEST_P(ChosenConfigs, MultiplyFourBitWeightsOnTheCudaCores) {
+  for (const std::string format : {"int4", "int4_zero_points", "mxfp4", "mxfp4_f16", "nvfp4", "int4_w4a8"})
+    expectRight(format, "gate_up_vector(BLOCK_K=512) down_vector(BLOCK_K=128)", 3);
+}
+
+INSTANTIATE_TEST_SUITE_P(Hopper, ChosenConfigs, testing::Values(kCpu));
+INSTANTIATE_TEST_SUITE_P(Gpu, ChosenConfigs, testing::Values(0));
+
 TEST(QuantizingProducts, NeedNoLaunchBeforeThem) {
   const simulator::Scope simulated;
   for (const std::string format : {"channel", "block32", "block128"})

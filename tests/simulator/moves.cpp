@@ -56,6 +56,20 @@ Step vote(Statement &s) {
   return {.run = run, .members = s[2]};
 }
 
+Step reduceInWarp(Statement &s) {
+  s.require({"sync", "s32"});
+  const int operation = s.takeOneOf({"add", "min", "max"}).value_or(0);
+  auto run = [operation, to = s[0], from = s[1]](Warp &warp, Mask mask) {
+    std::optional<std::int64_t> total;
+    warp.forEach(mask, [&](int lane) {
+      const std::int64_t own = static_cast<std::int32_t>(warp[from][lane]);
+      total = total ? std::array{*total + own, std::min(*total, own), std::max(*total, own)}[operation] : own;
+    });
+    warp.forEach(mask, [&](int lane) { warp[to][lane] = total.value_or(0) & lowBits(32); });
+  };
+  return {.run = run, .members = s[2]};
+}
+
 Step elect(Statement &s) {
   s.require({"sync"});
   auto run = [to = s.list(0, 2)](Warp &warp, Mask mask) {
@@ -79,6 +93,8 @@ Decoded decodeMove(Statement &s) {
     return shuffle(s);
   if (s.opcode == "vote")
     return vote(s);
+  if (s.opcode == "redux")
+    return reduceInWarp(s);
   if (s.opcode == "elect")
     return elect(s);
   if (s.opcode == "bra") {

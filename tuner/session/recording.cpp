@@ -10,6 +10,14 @@ namespace moejit::tuner {
 
 using namespace runtime;
 
+/// A tunable that is newer than a recording was at its first choice throughout.
+static void keepToRecordedTunables(Workload &workload, const Config &recorded) {
+  for (const KernelConfig &kernel : recorded)
+    for (const auto &[name, choices] : tunablesOf(workload.layer, kernel.name))
+      if (!kernel.tunables.contains(name))
+        workload.allowed[name] = {choices.front()};
+}
+
 std::vector<Recording> readRecordings(const fs::path &path) try {
   const JournalFile journal = readJournal(path);
   const Json &run = journal.run;
@@ -21,6 +29,7 @@ std::vector<Recording> readRecordings(const fs::path &path) try {
   for (const Json &restriction : run.value("only", Json::array()))
     restrict(workload, restriction);
   std::vector<Recording> recordings;
+  std::set<std::string> seenKernels;
   for (const Json &record : journal.records) {
     if (!record.contains("config") || record.value("microseconds", Json()).is_null())
       continue;
@@ -29,9 +38,14 @@ std::vector<Recording> readRecordings(const fs::path &path) try {
                                  [](const Recording &other) { return other.workload.tokens; });
     if (own == recordings.end())
       own = recordings.insert(own, {workload, {}});
-    own->times.emplace_back(parseConfig(layer, record.at("config").get<std::string>()),
-                            record.at("microseconds"));
+    const auto text = record.at("config").get<std::string>();
+    const Config config = parseConfig(layer, text);
+    if (seenKernels.insert(config.front().name).second)
+      keepToRecordedTunables(workload, parsePartialConfig(text));
+    own->times.emplace_back(config, record.at("microseconds"));
   }
+  for (Recording &recording : recordings)
+    recording.workload.allowed = workload.allowed;
   return recordings;
 } catch (const Json::exception &error) {
   refuse("{}: not a journal of jit-tune: {}", path.string(), causeOf(error));
@@ -42,8 +56,10 @@ void restrict(Workload &workload, const std::string &choices) {
   std::string name;
   std::getline(text, name, '=');
   auto declares = [&](const Variant *variant) {
-    return std::ranges::count(tunablesOf(workload.layer, variant->kernels().back()), name,
-                              &compiler::Declarations::Tunable::name) > 0;
+    return std::ranges::any_of(variant->kernels(), [&](const std::string &kernel) {
+      return std::ranges::count(tunablesOf(workload.layer, kernel), name,
+                                &compiler::Declarations::Tunable::name) > 0;
+    });
   };
   if (std::ranges::none_of(variants(), declares))
     throw ArgumentError("no template has the tunable " + name);
