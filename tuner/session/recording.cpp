@@ -6,6 +6,8 @@
 #include "tuner/session/journal.h"
 #include "tuner/session/journal_format1.h"
 
+#include <set>
+
 namespace moejit::tuner {
 
 using namespace runtime;
