@@ -23,7 +23,7 @@ bool storesThrough(Value value) {
     Operation *user = use.getOwner();
     if (isa<WindowOp>(user))
       return use.getOperandNumber() == 0 && storesThrough(user->getResult(0));
-    if (isa<AwaitOp, AwaitCountOp>(user) && isa<GlobalType>(use.get().getType()))
+    if (isa<AwaitOp>(user))
       return storesThrough(user->getResult(use.getOperandNumber()));
     return isa<StoreOp, AtomicOp, TicketsOp>(user) && use.getOperandNumber() == 0;
   });
@@ -147,10 +147,7 @@ BlockArgument argumentOf(Value value) {
 bool isWritten(Value value) { return storesThrough(argumentOf(value)); }
 
 bool startsEarly(KernelOp kernel) {
-  auto find = [](Operation *op) {
-    return isa<AwaitOp, AwaitCountOp>(op) ? WalkResult::interrupt() : WalkResult::advance();
-  };
-  return kernel.walk(find).wasInterrupted();
+  return kernel.walk([](AwaitOp) { return WalkResult::interrupt(); }).wasInterrupted();
 }
 
 bool isInConsumer(Operation *op) {

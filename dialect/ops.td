@@ -100,22 +100,6 @@ def Tile_AwaitOp : Tile_Op<"await"> {
   let hasVerifier = 1;
 }
 
-def Tile_AwaitCountOp : Tile_Op<"await_count"> {
-  let summary = "The same tensors, once the previous launch has raised a counter to `count`";
-  let description = [{
-    What that launch stored before its atomics on the counter is then visible, though it may still be running.
-    The wait is for work that has started, since a launch starts early only after all blocks of the previous one.
-
-    `%ready = tile.await_count %x until %counter reaches %n : (!tile.global<?xf32>, !tile.window<i32>, i32) -> ...`
-  }];
-  let arguments = (ins Variadic<Tile_Global>:$sources, Tile_Window:$counter, I32:$count);
-  let results = (outs Variadic<Tile_Global>:$tensors);
-  let assemblyFormat = [{
-    $sources `until` $counter `reaches` $count attr-dict `:` functional-type(operands, results)
-  }];
-  let hasVerifier = 1;
-}
-
 //===--- Global memory ---===//
 
 def Tile_WindowOp : Tile_Op<"window", [Pure]> {

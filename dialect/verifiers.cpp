@@ -39,7 +39,7 @@ StringRef obstacleToRunningAhead(Operation *op, ArrayRef<bool> written) {
     return "a dot";
   if (isa<ReadOp>(op))
     return "a tile in shared memory";
-  if (isa<AtomicOp, ClusterSumOp, AwaitCountOp>(op))
+  if (isa<AtomicOp, ClusterSumOp>(op))
     return "a value from other blocks";
   if (auto window = dyn_cast<WindowOp>(op); window && written[argumentOf(window).getArgNumber()] &&
                                             !llvm::all_of(op->getUsers(), llvm::IsaPred<TicketsOp>))
@@ -64,11 +64,7 @@ LogicalResult verifyRunsAhead(FetchOp fetch, Dependence &dependence, ArrayRef<bo
 }
 
 bool isAwaited(Value window) {
-  return isa_and_present<AwaitOp, AwaitCountOp>(window.getDefiningOp<WindowOp>().getSource().getDefiningOp());
-}
-
-LogicalResult verifyCounter(Operation *op, Value counter) {
-  return verifySameTile(op, IntegerType::get(op->getContext(), 32), counter.getType());
+  return window.getDefiningOp<WindowOp>().getSource().getDefiningOp<AwaitOp>() != nullptr;
 }
 
 LogicalResult verifyCarriesRegisters(Operation *op) {
@@ -133,12 +129,6 @@ LogicalResult AwaitOp::verify() {
   return success();
 }
 
-LogicalResult AwaitCountOp::verify() {
-  if (!llvm::equal(getSources().getTypes(), getResultTypes()))
-    return emitOpError("must give back the types that it takes");
-  return verifyCounter(*this, getCounter());
-}
-
 LogicalResult TicketsOp::verify() {
   Operation *parent = (*this)->getParentOp();
   if (!isa<KernelOp, RoleOp>(parent) || !llvm::hasSingleElement(parent->getRegion(0).getOps<TicketsOp>()))
@@ -153,7 +143,7 @@ LogicalResult TicketsOp::verify() {
     if (llvm::any_of(count.ops(), llvm::IsaPred<ProgramIdOp, ClusterRankOp, AtomicOp>))
       return emitOpError("needs one counter and the same number of items in every block");
   }
-  return verifyCounter(*this, getCounter());
+  return verifySameTile(*this, getType(), getCounter().getType());
 }
 
 LogicalResult WindowOp::verify() {

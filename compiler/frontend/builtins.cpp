@@ -179,14 +179,6 @@ Object awaited(const Call &call) {
   });
 }
 
-Object awaitedAt(const Call &call) {
-  const Value counter = counterArgument(call, call[0]);
-  const Value count = call.ir().scalar(call[1], DType::I32, "the count to wait for");
-  return replaceOperands(call[2], awaitedTensor, [&](ValueRange tensors) -> Operation * {
-    return call.ir().make<AwaitCountOp>(tensors.getTypes(), tensors, counter, count);
-  });
-}
-
 BlockArgument tensorArgument(const Call &call) {
   const Value tensor = call[0].value();
   if (!tensor || !isa<GlobalType>(tensor.getType()))
@@ -318,7 +310,6 @@ const Builtin kBuiltins[] = {
     {"program_count()", query<ProgramCountOp>},
     {"cluster_rank()", query<ClusterRankOp>},
     {"awaited(*tensors)", awaited},
-    {"awaited_at(counter, count, *tensors)", awaitedAt},
     {"evict_first(tensor)", evictFirst},
     {"aligned(tensor, bytes)", aligned},
     {"load(window, mask=None)", load},

@@ -77,7 +77,6 @@ private:
         .Case([&](ProgramIdOp id) { define(id, {Cell{place.program}}); })
         .Case([&](ProgramCountOp count) { define(count, {Cell{place.programs}}); })
         .Case([&](TicketsOp tickets) { dealOut(tickets); })
-        .Case([&](AwaitCountOp wait) { expectCounted(wait); })
         .Case([&](ClusterRankOp rank) { define(rank, {Cell{place.rank}}); })
         .Case([&](DimOp dim) { define(dim, {Cell{tensorOf(dim.getSource()).shape.at(dim.getAxis())}}); })
         .Case([&](LoadOp load) { define(load, read(op, load.getWindow(), load.getMask())); })
@@ -121,12 +120,6 @@ private:
     if (const int64_t first = counterOf(op, op.getCounter()); first != 0)
       fault(op, fmt::format("a counter of tickets must be 0 at the launch, but is {}", first));
     define(op, {Cell{place.programs}});
-  }
-
-  void expectCounted(AwaitCountOp op) const {
-    if (const int64_t reached = counterOf(op, op.getCounter()); reached < integer(op.getCount()))
-      fault(op, fmt::format("this would wait forever for a count of {}: the previous launch ended at {}",
-                            integer(op.getCount()), reached));
   }
 
   void expectNoSpanAcrossZero(StoreOp op) const {

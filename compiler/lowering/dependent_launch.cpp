@@ -6,7 +6,6 @@
 // start, and a role that reads early runs another first. The second cannot precede the first, and by the PTX
 // memory model two such fences synchronise.
 
-#include "compiler/lowering/copy/strategy.h"
 #include "compiler/lowering/lowering.h"
 
 using namespace mlir;
@@ -41,14 +40,6 @@ void RoleLowering::lower(AwaitOp /*op*/) {
   emit.awaitPreviousLaunch();
   if (role.isConsumer())
     handOver();
-}
-
-void RoleLowering::lower(AwaitCountOp op) {
-  visitGlobal(op.getCounter(), {}, nullptr, [&](int64_t, int64_t, Value pointer, Value valid) {
-    emit.when(valid, [&] { emit.waitForCount(pointer, scalar(op.getCount()), state.watchdog); });
-  });
-  for (const StoreStrategy *way : storeStrategies(emit.target))
-    way->complete(*this);
 }
 
 /// The consumers do this, since they have nothing else to do until their first operands arrive.

@@ -229,13 +229,6 @@ Value Instructions::countUpTo(Value pointer, Value last, Value predicate) {
              getI32Type(), 1)[0];
 }
 
-void Instructions::waitForCount(Value pointer, Value count, bool watchdog) {
-  ptx(untilDone("{ .reg .b32 seen; ld.acquire.gpu.global.b32 seen, [$0]; setp.ge.s32 done, seen, $1; }\n"
-                "@!done nanosleep.u32 200;",
-                watchdog),
-      {pointer, count});
-}
-
 void Instructions::prefetchTensorMap(Value map) { ptx("prefetch.tensormap [$0];", map); }
 
 void Instructions::storeAtPeer(Offset address, Value value, Offset barrier, Value rank) {

@@ -58,8 +58,6 @@ public:
   Value atomic(tile::Combiner combiner, Value pointer, Value value, Value predicate);
   /// Adds 1 to a counter, which goes from `last` to 0. Gives the old value, or `last` if not `predicate`.
   Value countUpTo(Value pointer, Value last, Value predicate);
-  /// Waits until a counter in global memory reaches `count`, and acquires what was released there.
-  void waitForCount(Value pointer, Value count, bool watchdog);
   void prefetchTensorMap(Value map);
   void storeAtPeer(Offset address, Value value, Offset barrier, Value rank);
   /// Stores 8x8 matrices of 16-bit elements, one per word. Each lane gives the address of one row.

@@ -139,7 +139,6 @@ private:
   void beginLaunch();
   void endLaunch();
   void lower(tile::AwaitOp op);
-  void lower(tile::AwaitCountOp op);
   void handOver();
 
   // tickets.cpp

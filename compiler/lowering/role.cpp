@@ -74,8 +74,7 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
   auto define = [&](Value value) { registers[op->getResult(0)] = {value}; };
   llvm::TypeSwitch<Operation *>(op)
       .Case<IotaOp, SplitBitsOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, DrainOp, StageOp, ReadOp, ViewOp,
-            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp, AwaitCountOp>(
-          [&](auto known) { lower(known); })
+            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp>([&](auto known) { lower(known); })
       .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { lowerRearrangement(op); })
       .Case([&](ReshapeOp reshape) {
         inShared(reshape) ? lowerSharedReshape(reshape) : lowerRearrangement(op);

@@ -29,7 +29,7 @@ Conflicts::Conflicts(KernelOp kernel) {
 Accesses Conflicts::accessesIn(Operation *op) const {
   Accesses accesses;
   op->walk([&](Operation *inner) {
-    if (isa<LoadOp, StoreOp, AtomicOp, FetchOp, AwaitCountOp>(inner))
+    if (isa<LoadOp, StoreOp, AtomicOp, FetchOp>(inner))
       for (const Value operand : inner->getOperands())
         if (auto window = operand.getDefiningOp<WindowOp>();
             window && changed.contains(argumentOf(window).getArgNumber()))

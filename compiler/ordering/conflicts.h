@@ -4,7 +4,7 @@
 
 namespace moejit::compiler {
 
-/// A load, a store, an atomic, a wait for a count, or one window of a fetch.
+/// A load, a store, an atomic, or one window of a fetch.
 struct Access {
   bool writes() const { return mlir::isa<tile::StoreOp, tile::AtomicOp>(op); }
 

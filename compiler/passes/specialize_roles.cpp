@@ -189,7 +189,7 @@ LogicalResult SpecializeRoles::runOnKernel(KernelOp kernel) {
 
   Dependence effects;
   kernel.walk([&](Operation *op) {
-    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, PrefetchOp, AwaitOp, AwaitCountOp>(op))
+    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, PrefetchOp, AwaitOp>(op))
       effects.require(op);
   });
   const RoleOp consumer = addRole(effects, consumers, 0);

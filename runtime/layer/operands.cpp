@@ -10,15 +10,14 @@
 namespace moejit::runtime {
 namespace {
 
-constexpr std::int64_t kLeastBlockM = 8, kLeastGroup = 32, kWidestChunk = 128, kNarrowestSlab = 64;
+constexpr std::int64_t kLeastBlockM = 8, kLeastGroup = 32, kWidestChunk = 128;
 /// A counter of tickets for each of the two GEMMs.
 constexpr std::int64_t kTicketCounters = 2;
 
 /// Where each buffer starts in the workspace.
 struct Offsets {
   Offsets(const Layer &layer, std::int64_t tokens)
-      : tileRows(1 + tokens * layer.topk / kLeastBlockM + layer.experts),
-        slabs(cdiv(layer.hidden, kNarrowestSlab)) {
+      : tileRows(1 + tokens * layer.topk / kLeastBlockM + layer.experts) {
     auto take = [&](bool needed, std::int64_t bytes) {
       return std::exchange(end, end + (needed ? roundUp(bytes, kWorkspaceAlignment) : 0));
     };
@@ -29,15 +28,16 @@ struct Offsets {
     xScale = take(layer.quantizes(), tokens * cdiv(layer.hidden, kLeastGroup) * 4);
     tiles = take(true, tileRows * 16);
     routes = take(true, count * 4);
-    counters = take(true, (kTicketCounters + slabs) * 4);
+    slots = take(layer.topk > 1, count * 4);
+    tickets = take(true, kTicketCounters * 4);
     h = take(true, count * layer.intermediate * 2);
     hPrepared = take(!isPlain, count * roundUp(layer.intermediate, chunk) * size);
     hScale = take(layer.quantizes(), count * cdiv(layer.intermediate, kLeastGroup) * 4);
     y = take(layer.topk > 1, count * layer.hidden * 2);
   }
 
-  std::int64_t tileRows, slabs, end = 0;
-  std::int64_t xPrepared, xScale, tiles, routes, counters, h, hPrepared, hScale, y;
+  std::int64_t tileRows, end = 0;
+  std::int64_t xPrepared, xScale, tiles, routes, slots, tickets, h, hPrepared, hScale, y;
 };
 
 Tensor view(Tensor tensor, Extents shape, Extents strides) {
@@ -165,9 +165,8 @@ void Operands::divide(const Layer &layer, const LayerConstants &constants, void 
   xScale = buffer(offsets.xScale, DType::F32, {tokens, groupsIn(hidden, constants.inputGroup)});
   tiles = buffer(offsets.tiles, DType::I32, {offsets.tileRows, 4});
   routes = buffer(offsets.routes, DType::I32, {count});
-  counters = buffer(offsets.counters, DType::I32, {kTicketCounters + offsets.slabs});
-  tickets = buffer(offsets.counters, DType::I32, {kTicketCounters});
-  slabCounts = buffer(offsets.counters + (kTicketCounters * 4), DType::I32, {offsets.slabs});
+  slots = buffer(offsets.slots, DType::I32, {count});
+  tickets = buffer(offsets.tickets, DType::I32, {kTicketCounters});
   h = buffer(offsets.h, layer.activations, {count, width});
   hPrepared = layer.quantization == Quantization::None
                   ? h

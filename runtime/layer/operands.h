@@ -16,9 +16,8 @@ struct Operands {
   Tensor w1Paired, w1Halves, w1Scale, w1GlobalScale, w1Zero, w1Bias;
   Tensor w2, w2Scale, w2GlobalScale, w2Zero, w2Bias, w2ByRow, w2ScaleByRow, w2ZeroByRow;
   Tensor xStatic, hStatic;
-  Tensor xPrepared, xScale; ///< As the tensor cores get it, which may be `x` itself.
-  Tensor tiles, routes;
-  Tensor counters, tickets, slabCounts; ///< What the sort sets to 0, and the two parts of that.
+  Tensor xPrepared, xScale;             ///< As the tensor cores get it, which may be `x` itself.
+  Tensor tiles, routes, slots, tickets; ///< What the sort writes.
   Tensor h, hPrepared, hScale;
   /// `x`, `h` and `hPrepared` with their columns in runs, for the kernels that shuffle those.
   Tensor xByFours, hByFours, hPreparedByEights;

@@ -23,7 +23,7 @@ struct CostConstants {
   double perClusterStep = 40;         ///< More for each step, with multicast.
   double multicastGain = 0.5;         ///< The share of another block's reads that multicast saves.
   double perClusterSum = 2500;        ///< With SPLIT_K.
-  double bulkEpilogue = 1.1;          ///< A factor on the second product's epilogue, with BULK.
+  double bulkEpilogue = 1.0;          ///< A factor on the second product's epilogue, with BULK.
   double perHeight = 0.005; ///< The share of an item's time that the code for a further height adds.
   double heightGain = 0.6;  ///< The share of an item's time that shrinks with its height.
   // Factors on a format's `dequantizeCycles`.
@@ -39,7 +39,6 @@ struct CostConstants {
   double earlyWeights = 0.327;    ///< Saved where weights have a ring of their own.
   double tail = 0.0147;           ///< The share of an item's time for which the GPU is left half used.
   double drift = 0.012;           ///< The share by which the slowest SM is late, unless items go by ticket.
-  double slabGain = 0.1;          ///< The share of the combine's time that SUMMING_SMS hides.
   double sharpness = 3.65;        ///< Of the norm that blends limits. Infinity would take the largest.
   double readFactor = 1.04;       ///< On the time that memory needs at its peak.
   double shortRun = 1.36;         ///< Bytes lost for each run of a row that a step reads.

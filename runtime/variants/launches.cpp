@@ -25,9 +25,8 @@ Bindings usualBindings() {
           {"routing.expert_map", &Operands::expertMap},
           {"schedule.tiles", &Operands::tiles},
           {"schedule.route_in_slot", &Operands::routes},
+          {"slot_of_route", &Operands::slots},
           {"tickets", &Operands::tickets},
-          {"slab_counts", &Operands::slabCounts},
-          {"tiles", &Operands::tiles},
           {"h_static_scale", &Operands::hStatic},
           {"h.values", &Operands::hPrepared},
           {"h.pieces", &Operands::hPreparedByEights},
@@ -84,27 +83,21 @@ Launch sortLaunch(const Layer &layer, const SortOptions &options) {
   return {sortProgram(layer, options),
           {{"ids", &Operands::ids},
            {"expert_map", &Operands::expertMap},
-           {"counters", &Operands::counters},
+           {"slots", &Operands::slots},
+           {"tickets", &Operands::tickets},
            {"tiles", &Operands::tiles},
            {"routes", &Operands::routes}},
           [=](std::int64_t tokens) { return sortBlocks(tokens * layer.topk); }};
 }
 
-static Launch summingLaunch(const Layer &layer, const KernelConfig &kernel) {
+Launch combineLaunch(const Layer &layer, bool skipsSoleRoutes, bool resultsInSlots) {
+  const KernelConfig kernel{"combine",
+                            {{"SKIPS_SOLE_ROUTES", skipsSoleRoutes}, {"IN_SLOTS", resultsInSlots}}};
   const compiler::Declarations declared = declarationsOf(layer, kernel);
   const auto rows = declared.exported<std::int64_t>("rows_per_item");
   const auto itemsPerRow = declared.exported<std::int64_t>("items_per_row");
   return {programOf(layer, kernel), usualBindings(),
           [=](std::int64_t tokens) { return cdiv(tokens, rows) * itemsPerRow; }};
-}
-
-Launch combineLaunch(const Layer &layer, bool skipsSoleRoutes) {
-  return summingLaunch(layer, {"combine", {{"SKIPS_SOLE_ROUTES", skipsSoleRoutes}}});
-}
-
-Launch slabCombineLaunch(const Layer &layer, std::int64_t slabWidth, std::int64_t countsPerTile) {
-  return summingLaunch(layer,
-                       {"combine_slabs", {{"SLAB_WIDTH", slabWidth}, {"COUNTS_PER_TILE", countsPerTile}}});
 }
 
 } // namespace moejit::runtime

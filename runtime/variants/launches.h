@@ -22,8 +22,6 @@ struct Launch {
   std::function<std::int64_t(std::int64_t tokens)> items;
   /// Whether the blocks that fit the GPU share out the items. Otherwise each item gets a block.
   bool persistent = false;
-  /// SMs that a persistent launch leaves to the next one.
-  std::int64_t spareMultiprocessors = 0;
 
   /// Throws Error if the bindings lack the argument.
   Tensor Operands::*operandFor(std::string_view argument) const;
@@ -38,8 +36,6 @@ Launch inputLaunch(const Layer &layer);
 /// Does the same for the intermediate.
 Launch intermediateLaunch(const Layer &layer, bool followsSort);
 Launch sortLaunch(const Layer &layer, const SortOptions &options);
-Launch combineLaunch(const Layer &layer, bool skipsSoleRoutes);
-/// Sums each slab of so many columns once every tile has been counted `countsPerTile` times for it.
-Launch slabCombineLaunch(const Layer &layer, std::int64_t slabWidth, std::int64_t countsPerTile);
+Launch combineLaunch(const Layer &layer, bool skipsSoleRoutes, bool resultsInSlots);
 
 } // namespace moejit::runtime

@@ -6,17 +6,6 @@
 #include <cstring>
 
 namespace moejit::runtime {
-namespace {
-
-std::int64_t mostPrograms(const Launch &launch, const Runner &runner) {
-  if (!launch.persistent)
-    return INT32_MAX;
-  const compiler::Signature &signature = runner.signature();
-  const std::int64_t spare = launch.spareMultiprocessors * signature.blocksPerSm / signature.cluster;
-  return std::max<std::int64_t>(runner.residentPrograms() - spare, 1);
-}
-
-} // namespace
 
 Plan::Plan(const Layer &layer, const Config &config, int device)
     : layer(layer), device(device), constants(layer) {
@@ -55,7 +44,7 @@ void Plan::run(const MoeArguments &arguments, void *workspace, Stream stream) co
   links.clear();
   Arguments rest(bound);
   for (const Step &step : steps) {
-    const std::int64_t most = mostPrograms(step.launch, *step.runner);
+    const std::int64_t most = step.launch.persistent ? step.runner->residentPrograms() : INT32_MAX;
     links.push_back({step.runner, rest.first(step.operands.size()),
                      static_cast<int>(std::min(step.launch.items(operands.tokens), most))});
     rest = rest.subspan(step.operands.size());

@@ -15,17 +15,19 @@ constexpr auto kFile = "kernels/sort.cu";
 /// Large tiles come with many routes. For a few, a smaller block starts sooner.
 int threadsFor(std::int64_t blockM) { return blockM >= 48 ? 1024 : 512; }
 
-Signature signatureFor(const Layer &layer, std::int64_t blockM) {
+Signature signatureFor(const Layer &layer, const SortOptions &options) {
   constexpr std::int64_t kAny = Signature::kRunTimeExtent;
   Signature signature;
   signature.name = "sort_routes";
-  signature.threads = threadsFor(blockM);
+  signature.threads = threadsFor(options.blockM);
   signature.sharedBytes = static_cast<int>(2 * layer.experts * sizeof(int));
   signature.startsEarly = layer.target->dependentLaunch;
   signature.arguments.push_back({"ids", layer.ids, {kAny}, {"routes"}, sizeOf(layer.ids), false});
   if (layer.globalExperts > 0)
     signature.arguments.push_back({"expert_map", DType::I32, {layer.globalExperts}, {""}, 4, false});
-  signature.arguments.push_back({"counters", DType::I32, {kAny}, {"counters"}, 4, true});
+  if (options.listsSlots)
+    signature.arguments.push_back({"slots", DType::I32, {kAny}, {"routes"}, 4, true});
+  signature.arguments.push_back({"tickets", DType::I32, {kAny}, {"counters"}, 4, true});
   signature.arguments.push_back({"tiles", DType::I32, {kAny, 4}, {"tiles", ""}, 16, true});
   signature.arguments.push_back({"routes", DType::I32, {kAny}, {"routes"}, 4, true});
   return signature;
@@ -36,7 +38,8 @@ class HostSort final : public Runner {
 public:
   HostSort(const Layer &layer, const SortOptions &options)
       : layer(layer), blockM(static_cast<int>(options.blockM)),
-        soleRouteMark(static_cast<int>(options.soleRouteMark)), declared(signatureFor(layer, blockM)) {}
+        soleRouteMark(static_cast<int>(options.soleRouteMark)), listsSlots(options.listsSlots),
+        declared(signatureFor(layer, options)) {}
 
   const Signature &signature() const override { return declared; }
   int residentPrograms() const override { return 1; }
@@ -62,18 +65,22 @@ public:
       const int count = static_cast<int>(groups[expert].size());
       for (int first = 0; first < count; first += blockM)
         tiles[++tile] = {expert, slot + first, std::min(blockM, count - first), 0};
-      for (const int route : groups[expert])
+      for (const int route : groups[expert]) {
+        if (listsSlots)
+          integers(arguments.size() - 4)[route] = slot;
         integers(arguments.size() - 1)[slot++] =
             route + (localRoutes[route / layer.topk] == 1 ? soleRouteMark : 0);
+      }
     }
     tiles[0] = {tile, 0, 0, 0};
-    const size_t counters = arguments.size() - 3;
-    std::fill_n(integers(counters), std::get<Tensor>(arguments[counters]).shape[0], 0);
+    const size_t tickets = arguments.size() - 3;
+    std::fill_n(integers(tickets), std::get<Tensor>(arguments[tickets]).shape[0], 0);
   }
 
 private:
   Layer layer;
   int blockM, soleRouteMark;
+  bool listsSlots;
   Signature declared;
 };
 
@@ -90,7 +97,8 @@ public:
                  {"Id", std::string(layer.ids == DType::I64 ? "long long" : "int")},
                  {"DEPENDENT_LAUNCH", std::int64_t{layer.target->dependentLaunch}},
                  {"FOLLOWS_OWN_LAUNCH", std::int64_t{options.followsInputLaunch}},
-                 {"NEXT_READS_IDS", std::int64_t{options.nextReadsIds}}},
+                 {"NEXT_READS_IDS", std::int64_t{options.nextReadsIds}},
+                 {"LISTS_SLOTS", std::int64_t{options.listsSlots}}},
                 *layer.target),
         layer(layer), sortOptions(options) {}
 
@@ -102,7 +110,7 @@ private:
     Assembled assembled = compileCuda(file(), source(), parameters(), target(), ptx);
     if (options.dump)
       options.dump("ptx", ptx);
-    return {std::move(assembled), signatureFor(layer, sortOptions.blockM), {}};
+    return {std::move(assembled), signatureFor(layer, sortOptions), {}};
   }
 
   std::unique_ptr<Runner> interpret() const override {

@@ -10,6 +10,7 @@ struct SortOptions {
   std::int64_t soleRouteMark; ///< What is added to a route that is its token's only one on this rank.
   bool followsInputLaunch;
   bool nextReadsIds = false; ///< Before it has waited for the sort.
+  bool listsSlots = false;   ///< Whether it also gives the slot of each route.
 };
 
 /// templates/kernels/sort.cu.

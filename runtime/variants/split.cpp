@@ -20,13 +20,9 @@ public:
 
 class DownEstimator final : public TiledEstimator {
 public:
-  explicit DownEstimator(const Problem &problem) : TiledEstimator(problem) {
-    bind("SUMMING_SMS", summingSms, Role::Minor);
-  }
+  using TiledEstimator::TiledEstimator;
 
-  bool mayRun() const override {
-    return tilingMayRun() && (summingSms == 0 || tiling.sorted > 0) && downGemm().mayRun();
-  }
+  bool mayRun() const override { return tilingMayRun() && downGemm().mayRun(); }
 
   Estimate estimate() const override {
     const GemmCost gemm = downGemm();
@@ -45,16 +41,13 @@ public:
                        .depth = problem.intermediate,
                        .resultColumns = problem.hidden,
                        .fetchesBeforeWaiting = true,
-                       .maySpill = gemm.maySpill(),
-                       .spareMultiprocessors = summingSms});
+                       .maySpill = gemm.maySpill()});
   }
 
 private:
   GemmCost downGemm() const {
     return {problem, tiling, GemmCost::Activations::Intermediate, tiling.blockN, tiling.blockK};
   }
-
-  double summingSms = 0;
 };
 
 class SplitVariant final : public TiledVariant {

@@ -33,8 +33,8 @@ TiledEstimator::TiledEstimator(const Problem &problem) : problem(problem) {
 }
 
 bool TiledEstimator::tilingMayRun() const {
-  const bool suitsUnsorted =
-      tiling.blockM <= (problem.constants.fewExperts ? 16 : 8) && tiling.tickets == 0 && tiling.prefetch == 0;
+  const bool suitsUnsorted = tiling.blockM <= (problem.constants.fewExperts ? 16 : 8) &&
+                             tiling.tickets == 0 && tiling.prefetch == 0 && tiling.bulk == 0;
   const bool suitsHeights = tiling.sorted > 0 && tiling.teams == 1 && tiling.blockM >= 16 * tiling.heights;
   return tiling.blocksPerSm * tiling.teams * tiling.warpgroups <= 2 && (tiling.sorted > 0 || suitsUnsorted) &&
          (tiling.cluster == 1 || tiling.blockM >= 64) && (tiling.heights == 1 || suitsHeights);
@@ -131,7 +131,7 @@ double TiledEstimator::memoryTime(const Work &work, double tileCount) const {
 
 Estimate TiledEstimator::estimateOf(const Work &work) const {
   const CostConstants &costs = problem.costs;
-  const double multiprocessors = std::max(problem.multiprocessors - work.spareMultiprocessors, 1.0);
+  const double multiprocessors = problem.multiprocessors;
   const double stagingBytes = tiling.bulk > 0 ? 2 * 1024 * tiling.bulk * tiling.teams
                                               : std::min(tiling.blockM * tiling.blockN * 2 * tiling.teams,
                                                          kStagingBytes / tiling.blocksPerSm);

@@ -23,7 +23,6 @@ protected:
     double resultColumns = 0;
     bool fetchesBeforeWaiting = false; ///< For the previous launch, if the weights have a ring of their own.
     bool maySpill = false;
-    double spareMultiprocessors = 0;
   };
 
   /// The rules of templates/lib/tiling.tile.

@@ -21,20 +21,16 @@ std::vector<Launch> TiledVariant::launches(const Layer &layer, const Config &con
   const compiler::Declarations declared = declarationsOf(layer, first);
   const auto soleRouteMark = declared.exported<std::int64_t>("sole_local_route");
   const bool preparesInput = declared.exported<bool>("prepares_input") && !first("QUANTIZES");
+  const bool resultsInSlots = config.back()("BULK") > 0;
   std::vector<Launch> all;
   if (preparesInput)
     all.push_back(inputLaunch(layer));
   if (first("SORTED"))
-    all.push_back(sortLaunch(
-        layer, {first("CLUSTER") * first("BLOCK_M"), soleRouteMark, preparesInput, first("PREFETCH") > 0}));
+    all.push_back(sortLaunch(layer, {first("CLUSTER") * first("BLOCK_M"), soleRouteMark, preparesInput,
+                                     first("PREFETCH") > 0, resultsInSlots}));
   std::ranges::move(gemmLaunches(layer, config), std::back_inserter(all));
-  if (const KernelConfig &last = config.back(); last("SUMMING_SMS") > 0) {
-    all.back().spareMultiprocessors = last("SUMMING_SMS");
-    const auto slabWidth = declarationsOf(layer, last).exported<std::int64_t>("columns_per_item");
-    all.push_back(slabCombineLaunch(layer, slabWidth, last("CLUSTER")));
-  } else if (layer.topk > 1) {
-    all.push_back(combineLaunch(layer, soleRouteMark != 0));
-  }
+  if (layer.topk > 1)
+    all.push_back(combineLaunch(layer, soleRouteMark != 0, resultsInSlots));
   return all;
 }
 
@@ -50,8 +46,7 @@ double TiledVariant::helperLaunchTime(const Problem &problem, const Config &conf
   if (config.front()("SORTED"))
     time += costs.sortLaunch + costs.sortRoute * problem.routes;
   if (problem.layer.topk > 1)
-    time += passTime(problem, costs.combineLaunch, 2 * (problem.routes + problem.tokens) * problem.hidden) *
-            (config.back()("SUMMING_SMS") > 0 ? 1 - costs.slabGain : 1);
+    time += passTime(problem, costs.combineLaunch, 2 * (problem.routes + problem.tokens) * problem.hidden);
   return time;
 }
 

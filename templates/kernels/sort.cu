@@ -1,5 +1,5 @@
 // Groups the routes by expert and cuts each group into tiles, in the format of lib/schedule.tile. It also
-// sets the counters of the later launches to 0.
+// sets the counters of tickets to 0.
 //
 // No block may wait for another, so every block counts all routes, and then places its own share of them. The
 // order within an expert varies from run to run. No result depends on it, since a route's row never meets
@@ -12,6 +12,7 @@
 //   DEPENDENT_LAUNCH                whether the target has programmatic dependent launch (PDL)
 //   FOLLOWS_OWN_LAUNCH              whether the previous launch is the layer's own, which prepares the input
 //   NEXT_READS_IDS                  whether the next launch reads the ids early; see lib/head_start.tile
+//   LISTS_SLOTS                     whether the combine needs the slot of each route
 
 constexpr int kWarps = THREADS / 32;
 constexpr int kBatch = 8; // loads in flight per thread
@@ -76,7 +77,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #if GLOBAL_EXPERTS > 0
                 const int *expertMap,
 #endif
-                int *counters, int counterCount, int4 *tiles, int /*tile rows*/, unsigned /*their stride*/,
+#if LISTS_SLOTS
+                int *slots, int /*routeCount*/,
+#endif
+                int *tickets, int counterCount, int4 *tiles, int /*tile rows*/, unsigned /*their stride*/,
                 int *routes, int /*routeCount*/) {
 #if GLOBAL_EXPERTS == 0
   const int *expertMap = nullptr;
@@ -136,11 +140,15 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   if (blockIdx.x == 0 && threadIdx.x == THREADS - 1)
     tiles[0] = make_int4(tile, 0, 0, 0);
   for (int i = threadIdx.x; blockIdx.x == 0 && i < counterCount; i += THREADS)
-    counters[i] = 0;
+    tickets[i] = 0;
   __syncthreads();
 
   visitRoutes(ids, expertMap, begin, end, [&](int route, int expert) {
-    routes[atomicAdd(earlier + expert, 1)] = route + soleRouteMark(ids, expertMap, route);
+    const int own = atomicAdd(earlier + expert, 1);
+    routes[own] = route + soleRouteMark(ids, expertMap, route);
+#if LISTS_SLOTS
+    slots[route] = own;
+#endif
   });
   // The next launch waits only for this one, so this one must outlast the one before it.
 #if DEPENDENT_LAUNCH && FOLLOWS_OWN_LAUNCH

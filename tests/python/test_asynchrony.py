@@ -1,4 +1,4 @@
-"""Bulk stores, multicast, tickets and waits for a count.
+"""Bulk stores, multicast, tickets and prefetches.
 
 The interpreter runs them all as plain sequential code. Their races and deadlocks show under --simulate and on a GPU.
 Values are small integers, so that results are exact in any order.
@@ -440,79 +440,7 @@ def test_interpreter_reports_a_bad_counter_of_tickets(build, index, message):
         kernel(index, torch.tensor([0, 5], dtype=int32), torch.zeros(4))
 
 
-# Waits for a count
-
-SUM_OF_SLABS = """
-    @kernel({options})
-    def case(parts: Tensor[f32, 4, 8, 64], counts: Tensor[i32, 4], out: Tensor[f32, 4, 64]):
-        for slab in persistent(4):
-            ready, destination = awaited_at(counts[slab], 8, parts, out)
-            store(destination[slab], sum(load(ready[slab]), 0))
-"""
-
-
-@pytest.mark.parametrize("options", ["", "teams=2"])
-@pytest.mark.parametrize("bulk", [False, pytest.param(True, marks=needs_hopper)])
-def test_a_count_publishes_the_previous_launchs_stores(build, device, integers, blank, counters, options, bulk):
-    double = build(f"""
-        @kernel({options})
-        def case(x: Tensor[f32, 4, 8, 64], parts: Tensor[f32, 4, 8, 64], counts: Tensor[i32, 4]):
-            x, parts, counts = awaited(x, parts, counts)
-            for item in persistent(32):
-                store(parts[item // 8, item % 8], load(x[item // 8, item % 8]) * 2.0, bulk={bulk})
-                atomic_add(counts[item // 8], 1)
-    """)
-    parts, out = blank(4, 8, 64), blank(4, 64)
-    add_up = build(SUM_OF_SLABS.format(options=options))
-    for _ in runs_on(device):
-        x, counts = integers(4, 8, 64), counters(0, 0, 0, 0)
-        double(x, parts, counts, programs=3)
-        add_up(parts, counts, out, programs=2)
-        assert_equal(out, 2 * x.sum(1))
-        assert counts.tolist() == [8] * 4
-
-
-@pytest.mark.parametrize("count", [-1, 0, 2, 3])
-def test_a_wait_ends_at_any_count_up_to_the_counters(build, integers, blank, counters, count):
-    kernel = build("""
-        @record
-        class Pair:
-            x: Tensor[f32, 128]
-            out: Tensor[f32, 128]
-
-        @kernel
-        def case(count: i32, counts: Tensor[i32, 1], pair: Pair):
-            awaited_at(counts[0], count)
-            nothing, pair = awaited_at(counts[0], count, None, pair)
-            require(nothing is None, "None stays None")
-            store(pair.out, load(pair.x))
-    """)
-    x, out = integers(128), blank(128)
-    kernel(count, counters(3), x, out, programs=1)
-    assert_equal(out, x)
-
-
-def test_every_thread_has_seen_a_count_before_one_resets_it(build, device, integers, blank, counters):
-    kernel = build("""
-        @kernel(warpgroups=4)
-        def case(counts: Tensor[i32, 1], x: Tensor[f32, 512], out: Tensor[f32, 512]):
-            counts, x, out = awaited_at(counts[0], 3, counts, x, out)
-            store(counts[0], 0)
-            store(out, load(x))
-    """)
-    for _ in runs_on(device):
-        counts, x, out = counters(3), integers(512), blank(512)
-        kernel(counts, x, out, programs=1)
-        assert_equal(out, x)
-        assert counts.item() == 0
-
-
-@pytest.mark.interpreter
-def test_interpreter_reports_a_count_that_never_comes(build):
-    kernel = build(SUM_OF_SLABS.format(options=""))
-    message = r"case\.tile:4: this would wait forever for a count of 8: the previous launch ended at 7"
-    with pytest.raises(moejit.TemplateError, match=message):
-        kernel(torch.zeros(4, 8, 64), torch.tensor([8, 9, 7, 8], dtype=int32), torch.zeros(4, 64))
+# Atomics
 
 
 def test_teams_keep_the_order_of_atomics_whose_results_are_used(build, device, counters):
@@ -615,11 +543,6 @@ LOOP = "for i in persistent(8, tickets=c[0]):\n    store(out[i], 1.0)\n"
             LOOP.replace("[i]", "[0]") + "for i in persistent(8):\n    store(out[1], 2.0)",
             "a loop with tickets must be the last in which the teams take turns",
         ),
-        ("", "awaited_at(c, 1, x)", "awaited_at takes one element of a tensor of i32"),
-        ("", "awaited_at(c[0], load(c), x)", "the count to wait for"),
-        ("", "awaited_at(c[0], 1, x[0])", "only tensors can be awaited, but got"),
-        ("", "store(out, load(awaited_at(c[0], 1, x)))", "store writes a tensor that was not awaited"),
-        ("", "fetch(ring(), awaited_at(c[0], 1, x))", "a value from other blocks"),
     ],
 )
 def test_a_refusal_gives_its_reason(build, options, body, message):

@@ -83,16 +83,14 @@ def test_the_example_of_a_template_runs(tmp_path, device):
     assert torch.equal(out, x / 2)
 
 
-def test_the_examples_of_multicast_tickets_and_counts_run(build):
-    project, negate, add_up = examples_in("docs/language.md")[-3:]
+def test_the_examples_of_multicast_and_tickets_run(build):
+    project, negate = examples_in("docs/language.md")[-2:]
     x, w, out = torch.randint(4, (130, 64)).bfloat16(), torch.randint(4, (32, 64)).bfloat16(), torch.zeros(130, 32)
     build(project)(x, w, out)
     assert torch.equal(out, x.float() @ w.float().T)
     parts, out = torch.randint(4, (5, 8, 128)).float(), torch.zeros(5, 128)
     build(negate)(parts[:, 0], torch.zeros(1, dtype=torch.int32), out)
     assert torch.equal(out, -parts[:, 0])
-    build(add_up)(parts, torch.full((5,), 8, dtype=torch.int32), out)
-    assert torch.equal(out, parts.sum(1))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

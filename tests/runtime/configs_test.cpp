@@ -46,7 +46,7 @@ Layer drawLayer(const std::string &format, tuner::Random &random) {
 /// Empty if no draw can run.
 Config drawConfig(const Layer &layer, const std::vector<std::string> &variant, tuner::Random &random) {
   constexpr int kDraws = 300;
-  constexpr std::array kNeedTheSort{"CLUSTER", "HEIGHTS", "PREFETCH", "SUMMING_SMS", "TICKETS"};
+  constexpr std::array kNeedTheSort{"BULK", "CLUSTER", "HEIGHTS", "PREFETCH", "TICKETS"};
   Config config;
   for (const std::string &name : variant) {
     const auto tunables = tunablesOf(layer, name);
@@ -160,11 +160,26 @@ TEST_P(ChosenConfigs, RunTilesAtEveryHeight) {
     expectRight("block128", "gate_up(BLOCK_M=64 SWAP=False HEIGHTS=4 TICKETS=True) down(HEIGHTS=3)", tokens);
 }
 
-TEST_P(ChosenConfigs, ShareWeightsInAClusterAndSumInSlabs) {
+// Which tile a route lands in differs from run to run, so its result must not depend on the tile's height.
+TEST_P(ChosenConfigs, AddALongSumAlikeAtEveryHeight) {
+  std::optional<simulator::Scope> simulated;
+  if (GetParam() == kCpu)
+    simulated.emplace();
+  const Layer layer = makeLayer("channel", 1, 1, 1024, 128);
+  auto planFor = [&](int heights) {
+    const std::string text = fmt::format("gate_up(BLOCK_M=64 BLOCK_N=128 HEIGHTS={}) down()", heights);
+    return Plan(layer, parseConfig(layer, text), GetParam());
+  };
+  tuner::Testbed testbed(layer, GetParam());
+  testbed.setTokens(20);
+  EXPECT_EQ(testbed.difference(planFor(1), planFor(4)), 0);
+}
+
+TEST_P(ChosenConfigs, ShareWeightsInAClusterAndStoreInBulk) {
   for (const std::string format : {"bf16", "int4"})
     expectRight(format,
                 "gate_up(BLOCK_M=64 CLUSTER=2 HEIGHTS=2 TICKETS=True PREFETCH=32) "
-                "down(BULK=16 SUMMING_SMS=16 TICKETS=True)",
+                "down(BULK=16 TICKETS=True)",
                 210);
 }
 
@@ -175,7 +190,8 @@ TEST_P(ChosenConfigs, SplitTheDepthInACluster) {
 
 TEST_P(ChosenConfigs, MultiplyFourBitWeightsOnTheCudaCores) {
   for (const std::string format : {"int4", "int4_zero_points", "mxfp4", "mxfp4_f16", "nvfp4", "int4_w4a8"})
-    expectRight(format, "gate_up_vector(BLOCK_K=512) down_vector(BLOCK_K=128)", 3);
+    expectRight(format, "gate_up_vector(BLOCK_K=512 RUN=8) down_vector(BLOCK_K=128 RUN=8)", 3);
+  expectRight("mxfp4", "gate_up_vector(BLOCK_K=1024 RUN=32) down_vector(BLOCK_N=16 BLOCK_K=128 RUN=32)", 3);
 }
 
 INSTANTIATE_TEST_SUITE_P(Hopper, ChosenConfigs, testing::Values(kCpu));

@@ -1,7 +1,6 @@
 // Loads, stores and atomics. They take effect at once. Loads and stores all count as weak, so among these
 // only atomics on global memory order other accesses.
 
-#include "tests/simulator/chain.h"
 #include "tests/simulator/statement.h"
 
 namespace moejit::simulator {
@@ -66,7 +65,6 @@ Step loadOrStore(Statement &s) {
   const std::vector<Register> &values = s.list(stores ? 1 : 0);
   const Address address = s.address(stores ? 0 : 1);
   const Word size = type.bytes(), bytes = size * values.size();
-  const bool acquires = !stores && s.take("acquire");
   ignoreHints(s);
   auto gather = [=](const Warp &warp, int lane, std::byte *to) {
     for (size_t i = 0; i < values.size(); ++i)
@@ -90,8 +88,6 @@ Step loadOrStore(Statement &s) {
     });
   }
   return perLane([=](Warp &warp, int lane) {
-    if (Chain *chain = Chain::current(); chain && acquires)
-      chain->acquire(warp.threads[lane], address.of(warp, lane));
     std::byte *place = locate(warp, space, address.of(warp, lane), bytes, stores ? Use::Write : Use::Read);
     if (stores)
       return gather(warp, lane, place);

@@ -42,13 +42,6 @@ void Chain::await(Thread &thread) {
   hasWaited = true;
 }
 
-void Chain::acquire(Thread &thread, Word address) const {
-  if (std::ranges::any_of(inUse, [&](const InUse &memory) {
-        return memory.isWritten && !memory.isHandedOver && memory.start <= address && address < memory.end;
-      }))
-    thread.known.advance(kEndOfEarlierLaunches);
-}
-
 void Chain::fence(Thread &thread, Word block) {
   thread.known.advance(kFence);
   if (thread.comesAfter(kEndOfEarlierLaunches)) {

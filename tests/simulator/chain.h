@@ -30,9 +30,6 @@ public:
   void start(const compiler::Signature &signature);
   /// What `griddepcontrol.wait`, `fence.sc` at the GPU's scope, and `griddepcontrol.launch_dependents` do.
   void await(Thread &thread);
-  /// Launches run one after another here. So an acquiring load of what the previous one wrote counts as a
-  /// wait for all of that launch, and whether the right counter was read shows only on a GPU.
-  void acquire(Thread &thread, Word address) const;
   void fence(Thread &thread, Word block);
   void allowNextLaunch(const Thread &thread, Word block);
   /// Fails if an access to global memory must follow a wait, and follows none.

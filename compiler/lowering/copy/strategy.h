@@ -69,8 +69,7 @@ public:
 
   /// Barriers order only what has landed, so a store with `kBlockingAttr` leaves nothing in flight.
   virtual void store(RoleLowering &role, tile::StoreOp op) const = 0;
-  /// Orders this thread's stores with an exchange through a counter: the earlier ones land, and the later
-  /// ones follow what it has acquired.
+  /// Makes this thread's stores so far land, for an atomic to release them.
   virtual void complete(RoleLowering & /*role*/) const {}
 
 protected:

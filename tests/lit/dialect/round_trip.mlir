@@ -54,10 +54,6 @@ tile.kernel "asynchrony" ["x", "counts", "n"] attributes {cluster = 2 : i64} {
   %ring = tile.ring 2 {multicast}
   %id = tile.program_id
   %counter = tile.window %counts[%n] spans [0] : (!tile.global<8xi32>, i32) -> !tile.window<i32>
-  // CHECK: tile.await_count until %{{.+}} reaches %{{.+}} : (!tile.window<i32>, i32) -> ()
-  tile.await_count until %counter reaches %n : (!tile.window<i32>, i32) -> ()
-  // CHECK: tile.await_count %{{.+}} until %{{.+}} reaches %{{.+}} : (!tile.global<?xf32>, !tile.window<i32>, i32) -> !tile.global<?xf32>
-  %ready = tile.await_count %x until %counter reaches %n : (!tile.global<?xf32>, !tile.window<i32>, i32) -> !tile.global<?xf32>
   // CHECK: %[[STEP:.+]] = tile.tickets %{{.+}} : !tile.window<i32>
   %step = tile.tickets %counter : !tile.window<i32>
   // CHECK: scf.for {{.+}} step %[[STEP]]
