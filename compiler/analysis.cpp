@@ -126,16 +126,12 @@ Layout copyLayout(WindowOp window, int64_t threads) {
 }
 
 Layout bulkRowLayout(Value window, int64_t threads) {
-  // A warp starts its lanes' copies one after another. So rows go to the warps first, and to lanes only where
-  // their positions would take too many registers.
-  constexpr int64_t kMostRowsPerThread = 8;
+  // A warp starts its lanes' copies one after another, so rows go to the warps first.
   SmallVector<Layout::Axis> axes;
   for (const int64_t extent : shapeOf(window))
     axes.push_back({{extent}});
   const int64_t rows = shapeOf(window).front(), warps = std::gcd(rows, threads / kWarp);
-  int64_t lanes = 1;
-  while (rows / warps / lanes > kMostRowsPerThread && rows / warps % (2 * lanes) == 0 && lanes < kWarp)
-    lanes *= 2;
+  const int64_t lanes = std::gcd(rows / warps, kWarp);
   axes.front() = {{rows / warps / lanes}, {lanes, 1}, {warps, kWarp}};
   return Layout(axes);
 }

@@ -58,7 +58,7 @@ tile.kernel "asynchrony" ["x", "counts", "n"] attributes {cluster = 2 : i64} {
   %step = tile.tickets %counter : !tile.window<i32>
   // CHECK: scf.for {{.+}} step %[[STEP]]
   scf.for %item = %id to %n step %step : i32 {
-    %w = tile.window %ready[%item] spans [8] : (!tile.global<?xf32>, i32) -> !tile.window<8xf32>
+    %w = tile.window %x[%item] spans [8] : (!tile.global<?xf32>, i32) -> !tile.window<8xf32>
     %t = tile.load %w : (!tile.window<8xf32>) -> tensor<8xf32>
     // CHECK: tile.store %{{.+}}, %{{.+}} {bulk} : (!tile.window<8xf32>, tensor<8xf32>) -> ()
     tile.store %w, %t {bulk} : (!tile.window<8xf32>, tensor<8xf32>) -> ()
