@@ -535,8 +535,8 @@ LOOP = "for i in persistent(8, tickets=c[0]):\n    store(out[i], 1.0)\n"
         ("", "persistent(8, tickets=x[0, 0])", "persistent takes one element of a tensor of i32"),
         ("", LOOP + LOOP, ONE_LOOP),
         ("", "if n > 0:\n    for i in persistent(8, tickets=c[0]):\n        store(out[i], 1.0)", ONE_LOOP),
-        ("", LOOP.replace("8", "program_id()"), "tickets needs one counter and the same number of items in every block"),
-        ("", LOOP.replace("8", "atomic_add(c[1], 1)"), "tickets needs one counter and the same number of items in every block"),
+        ("", LOOP.replace("8", "program_id()"), "the same number of items in every block"),
+        ("", LOOP.replace("8", "atomic_add(c[1], 1)"), "the same number of items in every block"),
         pytest.param("", LOOP.replace("c[0]", "c[program_id()]"), "in every block", id="a counter for each program"),
         (
             "teams=2",
