@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import tomllib
 import torch
+from sglang_layers import running_server
 from vllm_layers import MAX_TOKENS
 
 ROOT = Path(__file__).parents[2]
@@ -66,6 +67,12 @@ def pretend_gpu(monkeypatch):
 def log(caplog):
     caplog.set_level(logging.INFO)
     return caplog
+
+
+@pytest.fixture(scope="module")
+def sglang_server(installed, tmp_path_factory):
+    with running_server(tmp_path_factory):
+        yield
 
 
 @pytest.fixture(scope="module")

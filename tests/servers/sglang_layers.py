@@ -8,9 +8,10 @@ import pytest
 import torch
 from checkpoints import CONFIGS, random_tokens, route
 
-needs_sglang = pytest.mark.skipif(
-    not importlib.util.find_spec("sglang"), reason="needs SGLang: run scripts/test-servers.sh"
-)
+IN_SGLANG = [
+    pytest.mark.skipif(not importlib.util.find_spec("sglang"), reason="needs SGLang: run scripts/test-servers.sh"),
+    pytest.mark.usefixtures("sglang_server"),
+]
 
 NAME = "model.layers.0.mlp.experts"
 MAX_TOKENS = 20

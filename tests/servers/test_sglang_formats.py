@@ -6,6 +6,7 @@ import pytest
 import torch
 from checkpoints import CONFIGS, Checkpoint, clamped_swish, gated, gelu_tanh, random_tokens, relu2, route, situ
 from sglang_layers import (
+    IN_SGLANG,
     MAX_TOKENS,
     NAME,
     build,
@@ -14,16 +15,14 @@ from sglang_layers import (
     finish_loading,
     forward,
     load,
-    needs_sglang,
     quantization_config,
     runner,
-    running_server,
 )
 
 import moejit
 from moejit._serving.won_ranges import layer_key, save_won_ranges
 
-pytestmark = needs_sglang
+pytestmark = IN_SGLANG
 
 # What each kind of checkpoint runs as.
 FORMATS = {
@@ -37,12 +36,6 @@ FORMATS = {
 }
 # One kind for each way of loading.
 LOADERS = ["mxfp4-ct", "mxfp8", "nvfp4", "nvfp4-ct", "int4-asymmetric", "w4afp8", "awq", "gptq"]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def server(installed, tmp_path_factory):
-    with running_server(tmp_path_factory):
-        yield
 
 
 def check_ranks(checkpoint, layers, activation=None, factor=1, **options):

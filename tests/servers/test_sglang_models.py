@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from sglang_layers import build, finish_loading, needs_sglang, runner, running_server
+from sglang_layers import IN_SGLANG, build, finish_loading, runner
 
 import moejit
 
@@ -22,7 +22,7 @@ sys.path.append(str(Path(__file__).parents[1] / "python"))
 from cli import answer, needs_data
 from model_table import FOLDERS, ROWS, shape_of
 
-pytestmark = [needs_sglang, needs_data]
+pytestmark = [*IN_SGLANG, needs_data]
 
 # Some configs of the corpus are cut down to what concerns the experts. These fields stand in for the rest.
 STAND_INS = {
@@ -56,12 +56,6 @@ PREFIXES = {
     "NVIDIA-Nemotron-*": "model.layers.1.mixer.experts",
     "Llama-4-*": "language_model.model.layers.3.feed_forward.experts",
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def server(installed, tmp_path_factory):
-    with running_server(tmp_path_factory):
-        yield
 
 
 def look_up(table, folder):

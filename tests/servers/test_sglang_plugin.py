@@ -24,6 +24,7 @@ from checkpoints import (
     situ,
 )
 from sglang_layers import (
+    IN_SGLANG,
     MAX_TOKENS,
     NAME,
     build,
@@ -32,8 +33,6 @@ from sglang_layers import (
     finish_loading,
     forward,
     load,
-    needs_sglang,
-    running_server,
 )
 from torch.nn.functional import gelu, silu
 
@@ -42,13 +41,7 @@ from moejit import _core
 from moejit._serving import policy
 from moejit._serving.won_ranges import layer_key, save_won_ranges
 
-pytestmark = needs_sglang
-
-
-@pytest.fixture(scope="module", autouse=True)
-def server(installed, tmp_path_factory):
-    with running_server(tmp_path_factory):
-        yield
+pytestmark = IN_SGLANG
 
 
 @pytest.fixture
