@@ -63,7 +63,7 @@ constexpr std::array kFormats{
            .floats = true,
            .fixedScaleType = DType::U8,
            .fixedGroup = 32,
-           .dequantizeCycles = 0.016,
+           .dequantizeCycles = 0.014,
            .servers = {.namedBy = NamedBy::Neither}},
     Format{.quantization = Quantization::Nvfp4W4A16,
            .name = "nvfp4_w4a16",

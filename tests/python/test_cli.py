@@ -267,7 +267,7 @@ def test_a_step_as_deep_as_a_row_keeps_groups_that_are_no_power_of_two_apart():
 
 def test_an_estimate_hides_no_measured_neighbour(tmp_path):
     layer = "--experts 128 --topk 8 --hidden 2048 --intermediate 768 --device-name NVIDIA_H200"
-    before = answer(f"explain {layer} --tokens 32")["config"]
+    before = answer(f"explain {layer} --tokens 28")["config"]
     assert "stays and serves 28" in run(f"tune {layer} --estimate --tokens 28 --save-dir {tmp_path}").stderr
     assert answer(f"explain {layer} --tokens 28", MOEJIT_CONFIG_DIR=str(tmp_path))["config"] == before
 
@@ -474,7 +474,7 @@ def test_every_shipped_config_runs_as_it_was_measured(layer, gpu_name):
 @pytest.mark.parametrize("layer", SHIPPED_LAYERS[:7])
 def test_default_configs_neither_spill_nor_serialise(layer):
     # This card has no tables, so nothing has timed these configs.
-    kernels = answer(f"compile {layer} --device-name NVIDIA_H100_NVL --tokens 1 8 32 256 2048 8192")["kernels"]
+    kernels = answer(f"compile {layer} --device-name Hopper --arch sm_90a --tokens 1 8 32 256 2048 8192")["kernels"]
     assert [kernel for kernel in kernels if kernel["slowdown"]] == []
 
 

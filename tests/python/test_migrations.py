@@ -1,6 +1,7 @@
 """Sidecars and journals in format 1. The samples are as jit-tune wrote them, but for the journals' made-up lines."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -41,13 +42,17 @@ def models_in(folder):
     return [model for file in folder.rglob("*.moejit.json") for model in json.loads(file.read_text())["models"]]
 
 
+def settings_of(config):
+    return {(kernel, setting) for kernel, text in re.findall(r"(\w+)\((.*?)\)", config) for setting in text.split()}
+
+
 def assert_each_layer_gets_its_entry(folder):
     models = {model.get("traits", ""): model for model in models_in(SAMPLES / "tables-1")}
     assert models.keys() == TABLES.keys()
     for traits, (flags, path) in TABLES.items():
         ((tokens, entry),) = models[traits]["entries"].items()
         used = answer(f"explain {LAYER} {flags} --tokens {tokens}", MOEJIT_CONFIG_DIR=str(folder), MOEJIT_ARCH=path)
-        assert used["config"] == entry["config"], traits
+        assert settings_of(used["config"]) >= settings_of(entry["config"]), traits  # Kernels have gained tunables.
         assert "its sidecar has the config" in used["reason"], traits
 
 

@@ -177,12 +177,32 @@ TEST_F(Session, DevicesShareTheTokenCountsWithinTheBudget) {
     usleep(100'000);
   });
   // Counted, since a busy machine stretches the wall clock. A device starts at most 31 checks within the
-  // budget, and each token count may measure four configs after it.
-  EXPECT_LE(fs::file_size(folder / "checks"), 2 * 31 + 4 * 4);
+  // budget. After it, each token count may measure four configs, and five sums of their gains.
+  EXPECT_LE(fs::file_size(folder / "checks"), 2 * 31 + 4 * (4 + 5));
   EXPECT_EQ(saved().size(), 4);
   EXPECT_EQ(std::ranges::count_if(fs::directory_iterator(folder),
                                   [](const auto &entry) { return entry.is_directory(); }),
             2);
+}
+
+TEST_F(Session, SeedsLeaveTimeForStepsAndSumsOutlastTheDeadline) {
+  const std::vector<Config> configs = guessConfigs({tuning.layer, tuning.gpu, 256});
+  ASSERT_GE(configs.size(), 20);
+  FakeDevice device(tuning.layer, [](std::string_view stage, std::int64_t, const Config &) {
+    usleep(stage == "check" ? 250'000 : 0);
+  });
+  device.setTokens(256);
+  Journal journal(tuning.journal, tuning.identity);
+  DeviceTimer timer(device, journal, 256,
+                    {.lockFile = folder / "lock", .deadline = Clock::now() + std::chrono::seconds(4)});
+  auto timed = [&](Batch batch) {
+    timer.expect(batch);
+    const std::vector<double> times = timer.measure(std::span(configs).first(20));
+    return std::ranges::count_if(times, [](double time) { return time != kFailed; });
+  };
+  EXPECT_LE(timed(Batch::Seeds), 6);
+  EXPECT_LE(timed(Batch::Steps), 17);
+  EXPECT_EQ(timed(Batch::Sums), 20);
 }
 
 TEST_F(Session, RefusesTheJournalOfAnotherRun) {

@@ -32,9 +32,9 @@ public:
   std::optional<SearchResult<Config>> run() {
     const std::vector<Config> seeds = space.seeds();
     const Config &incumbent = seeds.front();
-    measure(seeds);
+    measure(seeds, Batch::Seeds);
     if (fastest.empty())
-      measure(space.reserveSeeds());
+      measure(space.reserveSeeds(), Batch::Seeds);
     const std::optional<Config> baseline = passed(incumbent) ? incumbent : standIn();
     if (!baseline)
       return std::nullopt;
@@ -62,11 +62,12 @@ private:
   bool passed(const Config &config) const { return std::isfinite(times.at(config)); }
 
   /// Times those that are new.
-  void measure(const std::vector<Config> &configs) {
+  void measure(const std::vector<Config> &configs, Batch batch) {
     std::vector<Config> fresh;
     for (const Config &config : configs)
       if (times.emplace(config, kFailed).second)
         fresh.push_back(config);
+    timer.expect(batch);
     const std::vector<double> measured = timer.measure(fresh);
     for (size_t i = 0; i < fresh.size(); ++i)
       if (std::isfinite(measured[i])) {
@@ -105,10 +106,10 @@ private:
     std::vector<Config> steps, leaps;
     for (const Config &config : beam)
       std::ranges::move(space.neighbours(config), std::back_inserter(steps));
-    measure(steps);
+    measure(steps, Batch::Steps);
     for (const Config &config : beam)
       std::ranges::move(combinedGains(config), std::back_inserter(leaps));
-    measure(leaps);
+    measure(leaps, Batch::Sums);
   }
 
   /// Adds the changes that beat `base` to one another, best first, and gives each sum.

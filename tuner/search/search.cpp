@@ -58,20 +58,21 @@ public:
           others[rank++][i] = kernel;
       std::ranges::move(others, std::back_inserter(seeds));
     }
-    seeds.insert(seeds.begin(), incumbent);
-    std::ranges::copy_if(hints, std::back_inserter(seeds),
+    // Where time is short, only the first are measured.
+    std::ranges::copy_if(hints, std::inserter(seeds, seeds.begin()),
                          [&](const Config &hint) { return moves.admits(hint); });
+    seeds.insert(seeds.begin(), incumbent);
     return seeds;
   }
 
   std::vector<Config> neighbours(const Config &config) override {
     std::vector<Config> steps;
-    for (size_t i = 0; i < config.size(); ++i) {
+    for (size_t i = 0; i < config.size(); ++i)
       std::ranges::move(moves.ofKernel(config, i, kMoves), std::back_inserter(steps));
+    std::ranges::move(moves.ofFamily(config), std::back_inserter(steps));
+    for (size_t i = 0; i < config.size(); ++i)
       for (const KernelConfig &favourite : favouritesOf({config[i].name, familyOf(config).tunables}))
         steps.emplace_back(config)[i] = favourite;
-    }
-    std::ranges::move(moves.ofFamily(config), std::back_inserter(steps));
     return steps;
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <optional>
 #include <span>
@@ -35,6 +36,9 @@ public:
   virtual std::size_t maxRounds() const { return std::numeric_limits<std::size_t>::max(); }
 };
 
+/// What the configs of a batch are: where the search starts, single steps, or sums of the steps that helped.
+enum class Batch : std::uint8_t { Seeds, Steps, Sums };
+
 /// Times configs, in any unit.
 template <typename Config>
 class SearchTimer {
@@ -44,6 +48,8 @@ public:
   SearchTimer &operator=(const SearchTimer &) = delete;
   virtual ~SearchTimer() = default;
 
+  /// Says what the next `measure` gets, so that a timer with a deadline can divide its time.
+  virtual void expect(Batch /*batch*/) {}
   /// A quick time for each. `kFailed` for one that is wrong, cannot run, or is left out for lack of time.
   virtual std::vector<double> measure(std::span<const Config> configs) = 0;
   virtual bool isOutOfTime() const { return false; }

@@ -39,6 +39,14 @@ double DeviceTimer::measureCompiled(const Config &config) {
   });
 }
 
+// On a short budget, the seeds must leave time to improve on them. Sums are few, and mostly compiled already.
+void DeviceTimer::expect(Batch batch) {
+  const Clock::time_point now = Clock::now();
+  batchDeadline = batch == Batch::Seeds   ? now + (limits.deadline - now) / 3
+                  : batch == Batch::Steps ? limits.deadline
+                                          : Clock::time_point::max();
+}
+
 std::vector<double> DeviceTimer::measure(std::span<const Config> configs) {
   std::vector<double> times(configs.size(), kFailed);
   std::vector<size_t> missing;
@@ -47,7 +55,7 @@ std::vector<double> DeviceTimer::measure(std::span<const Config> configs) {
       best = std::min(best, times[i] = *known);
     else
       missing.push_back(i);
-  if (isOutOfTime())
+  if (isPast(batchDeadline))
     return times;
 
   std::atomic<bool> late = false;
@@ -60,7 +68,7 @@ std::vector<double> DeviceTimer::measure(std::span<const Config> configs) {
   });
   for (size_t job = 0; job < missing.size(); ++job) {
     const Config &config = configs[missing[job]];
-    late = isOutOfTime();
+    late = isPast(batchDeadline);
     try {
       {
         // Jobs start in order, so this one is running.
@@ -80,7 +88,11 @@ std::vector<double> DeviceTimer::measure(std::span<const Config> configs) {
   return times;
 }
 
-bool DeviceTimer::isOutOfTime() const { return passed >= kLeastMeasured && Clock::now() > limits.deadline; }
+bool DeviceTimer::isPast(Clock::time_point deadline) const {
+  return passed >= kLeastMeasured && Clock::now() > deadline;
+}
+
+bool DeviceTimer::isOutOfTime() const { return isPast(limits.deadline); }
 
 double DeviceTimer::retime(const Config &config) {
   return guarded(config, [&] { return device.microseconds(config, kLongReplays); });

@@ -24,6 +24,7 @@ public:
   DeviceTimer(Device &device, Journal &journal, std::int64_t tokens, Limits limits)
       : device(device), journal(journal), tokens(tokens), limits(std::move(limits)) {}
 
+  void expect(Batch batch) override;
   std::vector<double> measure(std::span<const runtime::Config> configs) override;
   bool isOutOfTime() const override;
   double retime(const runtime::Config &config) override;
@@ -31,6 +32,7 @@ public:
   void reject(const runtime::Config &config) override;
 
 private:
+  bool isPast(Clock::time_point deadline) const;
   double measureCompiled(const runtime::Config &config);
   template <typename Action>
   auto guarded(const runtime::Config &config, Action action);
@@ -39,6 +41,7 @@ private:
   Journal &journal;
   std::int64_t tokens;
   Limits limits;
+  Clock::time_point batchDeadline = limits.deadline;
   double best = kFailed;
   int passed = 0;
 };
