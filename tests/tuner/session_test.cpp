@@ -4,6 +4,7 @@
 #include "runtime/selection/ranking.h"
 #include "runtime/tables/store.h"
 #include "tests/support.h"
+#include "tuner/session/device_timer.h"
 #include "tuner/session/tuning.h"
 
 #include <csignal>
