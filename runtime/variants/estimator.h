@@ -15,6 +15,9 @@ namespace moejit::runtime {
 struct Problem {
   Problem(const Workload &workload, const CostConstants &costs);
 
+  /// Whether each step fetches a few bytes of scales for every row of weights.
+  bool hasScalesInEachRow() const { return layer.blockRows == 1; }
+
   Layer layer;
   LayerConstants constants;
   CostConstants costs;

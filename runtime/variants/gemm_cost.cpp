@@ -161,6 +161,7 @@ double GemmCost::loadCycles() const {
   const double sharedBytes = weightRows * depth * problem.weightBytes * (1 - 1 / tiling.cluster);
   return (loadedBytes() - sharedBytes * costs.multicastGain) *
              (costs.perLoadedByte * straddling + (divides(128, runBytes) ? 0 : costs.perNarrowByte)) +
+         (problem.hasScalesInEachRow() ? weightRows * std::ceil(depth / blockK) * costs.perScaleRow : 0) +
          (isFirst ? tiling.blockM * depth * problem.operandBytes * costs.perGatheredByte : 0);
 }
 

@@ -3,7 +3,7 @@
 namespace moejit::runtime {
 namespace {
 
-constexpr double kStagingBytes = 32768, kEpilogueBytes = 4096, kMostStages = 16;
+constexpr double kStagingBytes = 32768, kEpilogueBytes = 4096, kMostStages = 16, kLineBytes = 128;
 
 } // namespace
 
@@ -112,7 +112,9 @@ double TiledEstimator::memoryTime(const Work &work, double tileCount) const {
   const CostConstants &costs = problem.costs;
   const double runBytes =
       problem.weightBytes * (tiling.blockK >= work.depth ? work.weightRows * work.depth : tiling.blockK);
-  double bytes = problem.activeExperts * work.expertBytes * (costs.readFactor + costs.shortRun / runBytes) +
+  const double lostPerRun = costs.shortRun + (problem.hasScalesInEachRow() ? costs.scaleRun : 0) +
+                            (divides(kLineBytes, work.depth * problem.weightBytes) ? 0 : costs.straddledRun);
+  double bytes = problem.activeExperts * work.expertBytes * (costs.readFactor + lostPerRun / runBytes) +
                  problem.routes * work.depth * problem.operandBytes +
                  problem.routes * work.resultColumns * 2 * costs.writeFactor;
   // Tiles of one expert share its weights only if they run together, or if L2 keeps them for long enough.
