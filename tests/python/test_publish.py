@@ -53,7 +53,6 @@ def run(publish, monkeypatch, tmp_path):
     return run
 
 
-@pytest.mark.skipif(not (ROOT / "benchmarks/rows").is_dir(), reason="needs rows from benchmarks/against_vllm.py")
 def test_the_pages_and_the_chart_agree_with_the_rows(publish):
     for path, text in publish.generated_files(ROOT, publish.cards_in(publish.FOLDER)).items():
         assert path.read_text("utf-8") == text, "run benchmarks/publish.py"
