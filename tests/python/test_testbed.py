@@ -22,7 +22,7 @@ LAYER = ["--experts=5", "--topk=2", "--hidden=128", "--intermediate=192"]
     [
         "--dtype=fp16 --activation=gelu --bias",
         "--activation=gelu_tanh_no_mul --apply-router-weight-on-input",
-        "--activation=swiglustep --gemm1-clamp-limit=0.5 --tp-size=2 --enable-expert-parallel --ep-rank=1",
+        "--activation=swiglustep --gemm1-clamp-limit=1 --tp-size=2 --enable-expert-parallel --ep-rank=1",
         "--activation=swigluoai_uninterleave --gemm1-clamp-limit=1 --gemm1-alpha=3 --gemm1-beta=0.5",
         "--dtype=fp8_w8a8 --static-scales --activation=relu2",
         "--dtype=fp8_w8a8 --per-channel --fp16-activations",
