@@ -48,9 +48,11 @@ public:
                           (1 + stream * ((routes / experts - 1) * costs.streamLoss - costs.streamGain));
     const double latency = waves * (costs.vectorItem + steps * costs.vectorStep);
     const double registerBytes = bytesPerStep() + weightsPerStep() / run * 4; // With the partial sums.
+    const bool widensTooMany = problem.weightBytes < 1 && weightsPerStep() > 224 * threads();
     return {.microseconds =
                 costs.vectorLaunch + blend(blend(memory, arithmetic, costs.sharpness), latency, 2),
-            .doubtful = registerBytes > (isGateUp || problem.weightBytes < 2 ? 390 : 320) * threads()};
+            .doubtful = widensTooMany ||
+                        registerBytes > (isGateUp || problem.weightBytes < 2 ? 390 : 320) * threads()};
   }
 
 private:
