@@ -62,7 +62,7 @@ public:
   Input input(std::string_view tunable);
   void set(const KernelConfig &kernel);
   /// The values of the inputs whose role is `Registers`.
-  std::vector<double> registerInputs() const;
+  virtual std::vector<double> registerInputs() const;
 
   /// A fast filter: false only for settings that the template or the compiler refuses. It may pass others
   /// that they refuse too. tests/runtime/legality_test.cpp holds it to them.

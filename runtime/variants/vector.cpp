@@ -9,10 +9,10 @@ namespace {
 class VectorEstimator final : public KernelEstimator {
 public:
   VectorEstimator(const Problem &problem, bool isGateUp) : problem(problem), isGateUp(isGateUp) {
-    bind("BLOCK_N", blockN, Role::Registers);
-    bind("BLOCK_K", blockK, Role::Registers);
-    bind("CHOICES", choices, Role::Registers);
-    bind("WARPGROUPS", warpgroups, Role::Registers);
+    bind("BLOCK_N", blockN, Role::Major);
+    bind("BLOCK_K", blockK, Role::Major);
+    bind("CHOICES", choices, Role::Major);
+    bind("WARPGROUPS", warpgroups, Role::Major);
     bind("RUN", run, Role::Major);
     bind("STREAM", stream, Role::Minor);
   }
@@ -54,6 +54,9 @@ public:
             .doubtful = widensTooMany ||
                         registerBytes > (isGateUp || problem.weightBytes < 2 ? 390 : 320) * threads()};
   }
+
+  /// Many shapes of a step give a thread the same load, and spill alike.
+  std::vector<double> registerInputs() const override { return {bytesPerStep() / threads(), run}; }
 
 private:
   double threads() const { return 128 * warpgroups; }
