@@ -61,7 +61,7 @@ public:
   /// Where a tunable's value goes, with True as 1. A tunable that the estimator does not know has no effect.
   Input input(std::string_view tunable);
   void set(const KernelConfig &kernel);
-  /// The values of the inputs whose role is `Registers`.
+  /// What kernels that spill alike have in common. By default, the inputs whose role is `Registers`.
   virtual std::vector<double> registerInputs() const;
 
   /// A fast filter: false only for settings that the template or the compiler refuses. It may pass others
