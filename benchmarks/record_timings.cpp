@@ -105,7 +105,8 @@ int main(int argc, char **argv) try {
                   {{"layer", toJson(workload.layer)}, {"gpu", workload.gpu.name}, {"only", restrictions}});
   const std::unique_ptr<Device> device = gpuDevice(workload.layer, 0, {}, 0);
   device->setTokens(tokens);
-  DeviceTimer(*device, journal, tokens, {.threads = coreCount(), .lockFile = output}).measure(configs);
+  DeviceTimer(*device, journal, tokens, {.threads = coreCount(), .lockFile = output})
+      .measure(configs, Batch::Steps);
   return 0;
 } catch (const std::exception &error) {
   std::fprintf(stderr, "error: %s\n", error.what());

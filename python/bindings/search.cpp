@@ -21,7 +21,7 @@ public:
 
   explicit PythonTimer(Functions functions) : functions(functions) {}
 
-  std::vector<double> measure(std::span<const GridPoint> points) override {
+  std::vector<double> measure(std::span<const GridPoint> points, tuner::Batch /*batch*/) override {
     return callPython(functions.measure, py::make_tuple(std::vector(points.begin(), points.end())))
         .cast<std::vector<double>>();
   }

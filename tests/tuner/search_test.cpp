@@ -1,6 +1,7 @@
 // The search, on timings that `record-timings` took on an H200. The cost model was not fitted to these
 // layers.
 
+#include "runtime/jit/code_path.h"
 #include "runtime/selection/ranking.h"
 #include "tests/support.h"
 #include "tuner/search/search.h"
@@ -65,7 +66,7 @@ public:
     return {best, size};
   }
 
-  std::vector<double> measure(std::span<const Config> configs) override {
+  std::vector<double> measure(std::span<const Config> configs, Batch /*batch*/) override {
     measured += configs.size();
     std::vector<double> times(configs.size());
     std::ranges::transform(configs, times.begin(), [&](const Config &config) { return timeOf(config); });
@@ -112,7 +113,7 @@ class Noise final : public Timer {
 public:
   explicit Noise(int seed) : random(seed) {}
 
-  std::vector<double> measure(std::span<const Config> configs) override {
+  std::vector<double> measure(std::span<const Config> configs, Batch /*batch*/) override {
     std::vector<double> times(configs.size());
     std::ranges::generate(times, [&] { return retime({}); });
     return times;

@@ -1,6 +1,7 @@
 // A tuning run on a device that goes wrong in every way.
 
 #include "moejit/error.h"
+#include "runtime/jit/code_path.h"
 #include "runtime/selection/ranking.h"
 #include "runtime/tables/store.h"
 #include "tests/support.h"
@@ -197,8 +198,7 @@ TEST_F(Session, SeedsLeaveTimeForStepsAndSumsOutlastTheDeadline) {
   DeviceTimer timer(device, journal, 256,
                     {.lockFile = folder / "lock", .deadline = Clock::now() + std::chrono::seconds(4)});
   auto timed = [&](Batch batch) {
-    timer.expect(batch);
-    const std::vector<double> times = timer.measure(std::span(configs).first(20));
+    const std::vector<double> times = timer.measure(std::span(configs).first(20), batch);
     return std::ranges::count_if(times, [](double time) { return time != kFailed; });
   };
   EXPECT_LE(timed(Batch::Seeds), 6);

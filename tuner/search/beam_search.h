@@ -67,8 +67,7 @@ private:
     for (const Config &config : configs)
       if (times.emplace(config, kFailed).second)
         fresh.push_back(config);
-    timer.expect(batch);
-    const std::vector<double> measured = timer.measure(fresh);
+    const std::vector<double> measured = timer.measure(fresh, batch);
     for (size_t i = 0; i < fresh.size(); ++i)
       if (std::isfinite(measured[i])) {
         times[fresh[i]] = measured[i];

@@ -48,10 +48,9 @@ public:
   SearchTimer &operator=(const SearchTimer &) = delete;
   virtual ~SearchTimer() = default;
 
-  /// Says what the next `measure` gets, so that a timer with a deadline can divide its time.
-  virtual void expect(Batch /*batch*/) {}
   /// A quick time for each. `kFailed` for one that is wrong, cannot run, or is left out for lack of time.
-  virtual std::vector<double> measure(std::span<const Config> configs) = 0;
+  /// `batch` lets a timer with a deadline divide its time.
+  virtual std::vector<double> measure(std::span<const Config> configs, Batch batch) = 0;
   virtual bool isOutOfTime() const { return false; }
   /// A new and longer measurement of one that has passed, or `kFailed`.
   virtual double retime(const Config &config) = 0;

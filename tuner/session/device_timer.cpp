@@ -40,14 +40,15 @@ double DeviceTimer::measureCompiled(const Config &config) {
 }
 
 // On a short budget, the seeds must leave time to improve on them. Sums are few, and mostly compiled already.
-void DeviceTimer::expect(Batch batch) {
+Clock::time_point DeviceTimer::deadlineFor(Batch batch) const {
   const Clock::time_point now = Clock::now();
-  batchDeadline = batch == Batch::Seeds   ? now + (limits.deadline - now) / 3
-                  : batch == Batch::Steps ? limits.deadline
-                                          : Clock::time_point::max();
+  return batch == Batch::Seeds   ? now + (limits.deadline - now) / 3
+         : batch == Batch::Steps ? limits.deadline
+                                 : Clock::time_point::max();
 }
 
-std::vector<double> DeviceTimer::measure(std::span<const Config> configs) {
+std::vector<double> DeviceTimer::measure(std::span<const Config> configs, Batch batch) {
+  const Clock::time_point batchDeadline = deadlineFor(batch);
   std::vector<double> times(configs.size(), kFailed);
   std::vector<size_t> missing;
   for (size_t i = 0; i < configs.size(); ++i)

@@ -24,14 +24,14 @@ public:
   DeviceTimer(Device &device, Journal &journal, std::int64_t tokens, Limits limits)
       : device(device), journal(journal), tokens(tokens), limits(std::move(limits)) {}
 
-  void expect(Batch batch) override;
-  std::vector<double> measure(std::span<const runtime::Config> configs) override;
+  std::vector<double> measure(std::span<const runtime::Config> configs, Batch batch) override;
   bool isOutOfTime() const override;
   double retime(const runtime::Config &config) override;
   bool agree(const runtime::Config &config, const runtime::Config &other) override;
   void reject(const runtime::Config &config) override;
 
 private:
+  Clock::time_point deadlineFor(Batch batch) const;
   bool isPast(Clock::time_point deadline) const;
   double measureCompiled(const runtime::Config &config);
   template <typename Action>
@@ -41,7 +41,6 @@ private:
   Journal &journal;
   std::int64_t tokens;
   Limits limits;
-  Clock::time_point batchDeadline = limits.deadline;
   double best = kFailed;
   int passed = 0;
 };
