@@ -45,36 +45,40 @@ public:
   int residentPrograms() const override { return 1; }
 
   void run(Arguments arguments, int /*programs*/, Stream /*stream*/) const override {
-    auto integers = [&](size_t i) { return static_cast<int *>(std::get<Tensor>(arguments[i]).data); };
-    const auto &ids = std::get<Tensor>(arguments[0]);
+    auto tensor = [&](std::string_view name) -> const Tensor & {
+      const auto argument = std::ranges::find(declared.arguments, name, &Signature::Argument::name);
+      return std::get<Tensor>(arguments[argument - declared.arguments.begin()]);
+    };
+    auto integers = [&](std::string_view name) { return static_cast<int *>(tensor(name).data); };
+    const Tensor &ids = tensor("ids");
+    int *const routes = integers("routes"), *const slots = listsSlots ? integers("slots") : nullptr;
+    const int *const expertMap = layer.globalExperts > 0 ? integers("expert_map") : nullptr;
     std::vector<std::vector<int>> groups(layer.experts);
     std::vector<int> localRoutes(ids.shape[0] / layer.topk);
     for (int route = 0; route < ids.shape[0]; ++route) {
-      std::int64_t expert =
-          layer.ids == DType::I64 ? static_cast<const std::int64_t *>(ids.data)[route] : integers(0)[route];
-      if (layer.globalExperts > 0)
-        expert = expert >= 0 && expert < layer.globalExperts ? integers(1)[expert] : -1;
+      std::int64_t expert = layer.ids == DType::I64 ? static_cast<const std::int64_t *>(ids.data)[route]
+                                                    : static_cast<const int *>(ids.data)[route];
+      if (expertMap != nullptr)
+        expert = expert >= 0 && expert < layer.globalExperts ? expertMap[expert] : -1;
       if (expert >= 0 && expert < layer.experts) {
         groups[expert].push_back(route);
         ++localRoutes[route / layer.topk];
       }
     }
-    auto *tiles = reinterpret_cast<std::array<int, 4> *>(integers(arguments.size() - 2));
+    auto *tiles = reinterpret_cast<std::array<int, 4> *>(integers("tiles"));
     int tile = 0, slot = 0;
     for (int expert = 0; expert < layer.experts; ++expert) {
       const int count = static_cast<int>(groups[expert].size());
       for (int first = 0; first < count; first += blockM)
         tiles[++tile] = {expert, slot + first, std::min(blockM, count - first), 0};
       for (const int route : groups[expert]) {
-        if (listsSlots)
-          integers(arguments.size() - 4)[route] = slot;
-        integers(arguments.size() - 1)[slot++] =
-            route + (localRoutes[route / layer.topk] == 1 ? soleRouteMark : 0);
+        if (slots != nullptr)
+          slots[route] = slot;
+        routes[slot++] = route + (localRoutes[route / layer.topk] == 1 ? soleRouteMark : 0);
       }
     }
     tiles[0] = {tile, 0, 0, 0};
-    const size_t tickets = arguments.size() - 3;
-    std::fill_n(integers(tickets), std::get<Tensor>(arguments[tickets]).shape[0], 0);
+    std::fill_n(integers("tickets"), tensor("tickets").shape[0], 0);
   }
 
 private:
