@@ -18,3 +18,5 @@ set_source_files_properties(formats/formats_test.cpp PROPERTIES COMPILE_DEFINITI
                             MOEJIT_SAMPLES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/formats")
 set_source_files_properties(tuner/search_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             MOEJIT_TIMINGS_DIR="${CMAKE_CURRENT_BINARY_DIR}")
+set_source_files_properties(simulator/triton_programs_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                            MOEJIT_TRITON_PROGRAMS_DIR="${PROJECT_SOURCE_DIR}/../shared/blackwell/ptx")

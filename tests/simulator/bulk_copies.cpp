@@ -62,17 +62,11 @@ Step loadBox(Statement &s, size_t rank) {
     s.list(receivers ? 4 : 3);
   return perLane(
       [=, to = s.address(0), from = s.list(1, 1 + rank), done = s.address(2)](Warp &warp, int lane) {
-        auto deliver = [&](Word target, Word barrier) {
-          startLoad(warp, boxAt(warp, lane, from), warp.shared(target, acrossCluster),
-                    warp.shared(barrier, acrossCluster).barrier());
-        };
-        if (!receivers)
-          return deliver(to.of(warp, lane), done.of(warp, lane));
-        for (Word rest = warp[*receivers][lane] & lowBits(16); rest != 0; rest &= rest - 1) {
-          const Word block = static_cast<Word>(std::countr_zero(rest)) << kRankShift;
-          deliver((to.of(warp, lane) & lowBits(kRankShift)) | block,
-                  (done.of(warp, lane) & lowBits(kRankShift)) | block);
-        }
+        const std::vector<Word> targets = warp.multicast(to.of(warp, lane), receivers),
+                                barriers = warp.multicast(done.of(warp, lane), receivers);
+        for (size_t i = 0; i < targets.size(); ++i)
+          startLoad(warp, boxAt(warp, lane, from), warp.shared(targets[i], acrossCluster),
+                    warp.shared(barriers[i], acrossCluster).barrier());
       });
 }
 

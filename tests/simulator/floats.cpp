@@ -56,11 +56,14 @@ Step arithmetic(Statement &s, Function function) {
 }
 
 Step extreme(Statement &s) {
-  return arithmetic<2>(s, [least = s.opcode == "min", keepsNan = s.take("NaN")](auto a, auto b) {
+  auto ofTwo = [least = s.opcode == "min", keepsNan = s.take("NaN")](auto a, auto b) {
     if (std::isnan(a) || std::isnan(b))
       return std::isnan(a) == keepsNan ? a : b;
     return (a == b ? std::signbit(a) : a < b) == least ? a : b;
-  });
+  };
+  if (s.operandCount() == 4) // From sm_100 on.
+    return arithmetic<3>(s, [=](auto a, auto b, auto c) { return ofTwo(ofTwo(a, b), c); });
+  return arithmetic<2>(s, ofTwo);
 }
 
 Step compare(Statement &s) {

@@ -93,8 +93,14 @@ void leave(Warp &warp, Mask lanes) {
   if (warp.alive != 0)
     return;
   --warp.cluster->liveWarps;
-  if (--warp.block->liveWarps == 0 && warp.block->shared.awaitsBytes())
+  if (--warp.block->liveWarps > 0)
+    return;
+  if (warp.block->shared.awaitsBytes())
     fail("the block exits while a barrier still expects bytes");
+  if (warp.block->shared.awaitsCommit())
+    fail("the block exits while a commit has yet to arrive at one of its barriers");
+  if (warp.block->tensor.holdsColumns())
+    fail("the block exits without releasing its tensor memory");
 }
 
 /// Lanes rejoin where they meet, and the path that is furthest behind goes first to make that likely.
@@ -190,6 +196,29 @@ Mask Warp::where(Register predicate) const {
   for (int lane = 0; lane < kLanes; ++lane)
     mask |= (registers[predicate][lane] & 1) << lane;
   return mask;
+}
+
+void Warp::synchronize(Mask mask) {
+  Clock all;
+  release(mask, all);
+  acquire(mask, all);
+}
+
+Word Warp::uniform(Register name, int bits) const {
+  const Lanes &values = registers[name];
+  if (std::ranges::any_of(values, [&](Word word) { return ((word ^ values[0]) & lowBits(bits)) != 0; }))
+    fail("the lanes disagree about an operand");
+  return values[0] & lowBits(bits);
+}
+
+std::vector<Word> Warp::multicast(Word address, std::optional<Register> receivers) const {
+  if (!receivers)
+    return {address};
+  std::vector<Word> addresses;
+  for (Word rest = registers[*receivers][currentLane] & lowBits(16); rest != 0; rest &= rest - 1)
+    addresses.push_back((address & lowBits(kRankShift)) | static_cast<Word>(std::countr_zero(rest))
+                                                              << kRankShift);
+  return addresses;
 }
 
 Warp::SharedAddress Warp::shared(Word address, bool acrossCluster) const {

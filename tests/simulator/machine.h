@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tests/simulator/tensor_map.h"
+#include "tests/simulator/tensor_memory.h"
 
 #include <bit>
 #include <deque>
@@ -17,6 +18,7 @@ struct Launch {
   const Code &code;
   const compiler::Signature &signature;
   int programs;
+  bool checksTensorFences = true;
   std::vector<Parameter> parameters{};
   GlobalMemory global{};
 };
@@ -120,6 +122,7 @@ private:
 struct Block {
   Word index, rank;
   SharedMemory shared;
+  TensorMemory tensor{};
   int liveWarps = 0;
   std::array<Rendezvous, 16> barriers{};
 };
@@ -172,6 +175,8 @@ struct Warp {
   void acquire(Mask mask, const Clock &from) {
     forEach(mask, [&](int lane) { threads[lane].known.join(from); });
   }
+  /// Orders these lanes' accesses so far before their later ones.
+  void synchronize(Mask mask);
   /// An access of the current lane, which is over at once unless it has an `end`.
   Access access(Use use, std::optional<Event> end = {}) const {
     return {use, threads[currentLane], end.value_or(threads[currentLane].now), currentLine};
@@ -182,6 +187,10 @@ struct Warp {
 
   /// The lanes in which a predicate holds.
   Mask where(Register predicate) const;
+  /// The low `bits` of an operand, which all lanes must agree on.
+  Word uniform(Register name, int bits) const;
+  /// A shared address in each block that the current lane's mask of `receivers` names. Without one, itself.
+  std::vector<Word> multicast(Word address, std::optional<Register> receivers) const;
   /// Only an instruction on `.shared::cluster` reaches the other blocks.
   SharedAddress shared(Word address, bool acrossCluster = false) const;
 
@@ -196,6 +205,7 @@ struct Warp {
   std::array<Thread, kLanes> threads;
   std::array<CopyQueue, kLanes> copies;
   std::array<BulkStoreQueue, kLanes> bulkStores;
+  std::array<TensorQueue, kLanes> tensorQueues;
   ProductQueue products;
 };
 

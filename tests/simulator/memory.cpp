@@ -104,6 +104,18 @@ void Barrier::arrive(std::int64_t count) {
   completeIfDue();
 }
 
+void Barrier::arriveLater(const std::function<void()> &work) {
+  // On a GPU it may come at once.
+  expectWaitedFor();
+  if (++lateArrivals > pending)
+    fail("an arrival comes before any wait has seen the last phase end");
+  defer([this, work] {
+    work();
+    --lateArrivals;
+    arrive();
+  });
+}
+
 void Barrier::expectBytes(std::int64_t count) {
   bytes += count;
   if (std::abs(bytes) > kLargestCount)
@@ -176,6 +188,12 @@ void SharedMemory::initBarrier(Word address, std::int64_t arrivals, Agent agent)
   barriers.insert_or_assign(address, Barrier(arrivals, agent));
 }
 
+void SharedMemory::invalidateBarrier(Word address) {
+  if (barrier(address).awaitsLateArrival())
+    fail("a commit has yet to arrive at the barrier at {}", address - kSharedStart);
+  barriers.erase(address);
+}
+
 Barrier &SharedMemory::barrier(Word address) {
   // A barrier's own bytes stay poison, so a store that would corrupt it shows.
   const bool intact = std::memcmp(at(address, 8, 8), &kPoison, 8) == 0;
@@ -187,6 +205,10 @@ Barrier &SharedMemory::barrier(Word address) {
 
 bool SharedMemory::awaitsBytes() const {
   return std::ranges::any_of(barriers, [](const auto &entry) { return entry.second.awaitsBytes(); });
+}
+
+bool SharedMemory::awaitsCommit() const {
+  return std::ranges::any_of(barriers, [](const auto &entry) { return entry.second.awaitsLateArrival(); });
 }
 
 } // namespace moejit::simulator

@@ -51,10 +51,13 @@ public:
   void expectBytes(std::int64_t count);
   /// Puts off some asynchronous work until a wait cannot end without it.
   void defer(std::function<void()> work) { deferred.push_back(std::move(work)); }
+  /// Likewise puts off some work, and an arrival that follows it.
+  void arriveLater(const std::function<void()> &work);
   bool hasCompleted(Word parity);
 
   Word phase() const { return completed; }
   bool awaitsBytes() const { return bytes != 0; }
+  bool awaitsLateArrival() const { return lateArrivals > 0; }
   /// When the bulk copies of this phase are over.
   Event endOfPhase() const { return {agent, static_cast<std::uint32_t>(completed + 1)}; }
 
@@ -64,7 +67,7 @@ private:
   void expectWaitedFor() const;
   void completeIfDue();
 
-  std::int64_t arrivals, pending, bytes = 0;
+  std::int64_t arrivals, pending, bytes = 0, lateArrivals = 0;
   Agent agent;
   Word completed = 0, waitedFor = 0;
   std::vector<std::function<void()>> deferred;
@@ -90,8 +93,10 @@ public:
   const std::byte *chunkForCopy(Word address) { return fencedChunk(address, "a bulk copy"); }
 
   void initBarrier(Word address, std::int64_t arrivals, Agent agent);
+  void invalidateBarrier(Word address);
   Barrier &barrier(Word address);
   bool awaitsBytes() const;
+  bool awaitsCommit() const;
 
   /// Fails if the access races with an earlier one.
   void note(Word address, Word bytes, const Access &access);

@@ -41,7 +41,7 @@ Word toNumber(std::string_view text) {
 
 Step decode(Statement statement) {
   for (const auto decoder : {decodeMove, decodeConversion, decodeFloat, decodeInteger, decodeAccess,
-                             decodeCopy, decodeSynchronisation, decodeProduct})
+                             decodeCopy, decodeSynchronisation, decodeProduct, decodeTcgen05})
     if (Decoded step = decoder(statement)) {
       statement.checkAllTaken();
       return std::move(*step);
@@ -201,6 +201,7 @@ private:
   }
 
   void readOperand(Operand &operand) {
+    operand.isAddress |= peek() == "[";
     if (accept("{") || accept("[")) {
       do
         readOperand(operand);

@@ -1,46 +1,20 @@
 // The tensor cores. In `mma` and `wgmma` alike, a warp multiplies 16 rows by some columns over 32 bytes of
 // depth.
 
+#include "tests/simulator/descriptors.h"
 #include "tests/simulator/statement.h"
 
 namespace moejit::simulator {
 namespace {
 
-constexpr size_t kRows = 16, kDepthBytes = 32;
-/// A row of A or a column of B.
-using Line = std::array<std::uint8_t, kDepthBytes>;
-using Lines = std::vector<Line>;
+constexpr size_t kRows = 16;
 
-/// An operand's element type, as the value of each code. Floats hold 8-bit integers and their sums exactly.
-class Element {
-public:
-  explicit Element(const Type &type) : bytes(type.bytes()) {
-    static const std::array kTables{tabulate(kF16), tabulate(kBf16), tabulate(kE4m3),
-                                    tabulate({Type::Signed, 8}), tabulate({Type::Unsigned, 8})};
-    const auto *found = std::ranges::find(kTables, type, &Table::first);
-    if (found == kTables.end())
-      fail("products of this type are not modelled");
-    values = found->second.data();
-  }
-
-  size_t depth() const { return kDepthBytes / bytes; }
-  float at(const Line &line, size_t k) const {
-    return values[bytes == 1 ? line[k] : line[2 * k] | line[(2 * k) + 1] << 8];
-  }
-
-private:
-  using Table = std::pair<Type, std::vector<float>>;
-  static Table tabulate(const Type &type) {
-    std::vector<float> values(size_t{1} << type.bits);
-    for (Word code = 0; code < values.size(); ++code)
-      values[code] = type.kind == Type::Float ? type.decode(code)
-                                              : static_cast<float>(static_cast<int>(type.extend(code)));
-    return {type, std::move(values)};
-  }
-
-  size_t bytes;
-  const float *values;
-};
+Element takeElement(Statement &s) {
+  const std::optional<std::string_view> name = s.takeName({"f16", "bf16", "e4m3", "e2m1", "s8", "u8"});
+  if (!name)
+    fail("products of this type are not modelled");
+  return Element(*name);
+}
 
 using Column = std::array<float, kRows>;
 
@@ -71,15 +45,19 @@ void addTruncated(std::span<const Column> terms, Column &sums) {
     sums[row] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(counts[row] * units[row]) & kKept);
 }
 
+/// Lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8, in four registers for each eight columns.
+Word &accumulatorOf(std::vector<Lanes> &accumulators, size_t row, size_t column) {
+  return accumulators[(column / 8 * 4) + (row / 8 * 2) + (column % 2)][(row % 8 * 4) + (column % 8 / 2)];
+}
+
 struct Multiplier {
   explicit Multiplier(Statement &s)
-      : total(s.takeType()), left(s.takeType()), right(s.takeType()),
+      : total(s.takeType()), left(takeElement(s)), right(takeElement(s)),
         truncates(s.opcode == "wgmma" && total.kind == Type::Float && left.depth() == kDepthBytes) {
     if (total.bits != 32)
       fail("only 32-bit accumulators are modelled");
   }
 
-  /// Lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8, in four registers for each eight columns.
   void accumulate(const Lines &a, const Lines &b, std::vector<Lanes> &accumulators) const {
     std::array<Column, kDepthBytes> byDepth, terms;
     const size_t depth = left.depth();
@@ -87,10 +65,7 @@ struct Multiplier {
       for (size_t row = 0; row < kRows; ++row)
         byDepth[k][row] = sign * left.at(a[row], k);
     for (size_t column = 0; column < b.size(); ++column) {
-      auto wordOf = [&](size_t row) -> Word & {
-        return accumulators[(column / 8 * 4) + (row / 8 * 2) + (column % 2)]
-                           [(row % 8 * 4) + (column % 8 / 2)];
-      };
+      auto wordOf = [&](size_t row) -> Word & { return accumulatorOf(accumulators, row, column); };
       Column sums{}, floats;
       for (size_t k = 0; k < depth; ++k) {
         const float factor = right.at(b[column], k);
@@ -126,29 +101,6 @@ Lines fromFragment(const Warp &warp, const std::vector<Register> &words) {
   return lines;
 }
 
-/// Reads lines whose depth is contiguous, as a matrix descriptor lays them out.
-template <typename ReadChunk>
-Lines fromDescriptor(const ReadChunk &read, Word descriptor, size_t first, size_t count) {
-  auto field = [&](int shift) { return (descriptor >> shift & lowBits(14)) * 16; };
-  const Word width = std::array{16, 128, 64, 32}[descriptor >> 62], half = width == 16 ? field(16) : 16;
-  if ((descriptor >> 49 & 7) != 0)
-    fail("a descriptor's base offset is not modelled");
-  Lines lines(count);
-  for (size_t i = 0; i < count; ++i) {
-    const Word start = field(0) + ((first + i) / 8 * field(32)) + (i % 8 * width);
-    for (size_t part = 0; part < 2; ++part)
-      std::memcpy(&lines[i][16 * part], read(swizzle(start + (part * half), width)), 16);
-  }
-  return lines;
-}
-
-Word uniform(const Warp &warp, Register name, int bits) {
-  if (std::ranges::any_of(warp[name],
-                          [&](Word word) { return ((word ^ warp[name][0]) & lowBits(bits)) != 0; }))
-    fail("the lanes disagree about an operand");
-  return warp[name][0] & lowBits(bits);
-}
-
 std::vector<Lanes> copyOf(const Warp &warp, const std::vector<Register> &names) {
   std::vector<Lanes> values;
   values.reserve(names.size());
@@ -168,6 +120,46 @@ Step warpProduct(Statement &s) {
       warp[d[i]] = accumulators[i];
   };
   return {run};
+}
+
+/// One operand's scales in a block-scaled `mma`: a word in each thread, and the selectors of byte and thread.
+struct ScaleOperand {
+  ScaleOperand(Statement &s, size_t index, Element type, size_t count)
+      : words(s[index]), bytes(type, count, s.constant(index + 1, 0)), thread(s.constant(index + 1, 1)) {}
+
+  Register words;
+  ScaleBytes bytes;
+  Word thread;
+};
+
+Step scaledWarpProduct(Statement &s) {
+  const bool hasFourBits = !s.take("kind::mxf8f6f4");
+  const size_t count =
+      size_t{1} << s.takeOneOf({"scale_vec::1X", "scale_vec::2X", "scale_vec::4X"}).value_or(0);
+  const Element element(hasFourBits ? "e2m1" : "e4m3"), scale(s.takeName({"ue8m0", "ue4m3"}).value_or("?"));
+  const std::string_view type = hasFourBits ? "e2m1" : "e4m3";
+  s.require(
+      {"sync", "aligned", "row", "col", "f32", type, type, "f32", fmt::format("m16n8k{}", element.depth())});
+  s.ignore({"kind::mxf4", "kind::mxf4nvf4"});
+  const ScaleOperand ofRows(s, 4, scale, count), ofColumns(s, 6, scale, count);
+  if (ofRows.thread > 1 || ofColumns.thread > 3)
+    fail("a quad has no such thread to take scales from");
+  return {[=, d = s.list(0, 4), a = s.list(1, 4), b = s.list(2, 2), c = s.list(3, 4)](Warp &warp, Mask) {
+    const Lines rows = fromFragment(warp, a), columns = fromFragment(warp, b);
+    std::vector<Lanes> accumulators = copyOf(warp, c);
+    for (size_t row = 0; row < rows.size(); ++row)
+      for (size_t column = 0; column < columns.size(); ++column) {
+        const Word rowWord = warp[ofRows.words][(row % 8 * 4) + (row / 8) + (2 * ofRows.thread)],
+                   columnWord = warp[ofColumns.words][(column * 4) + ofColumns.thread];
+        Word &sum = accumulatorOf(accumulators, row, column);
+        sum = std::bit_cast<std::uint32_t>(
+            kF32.decode(sum) + ScaleBytes::dot(element.valuesOf(rows[row]), ofRows.bytes.of(rowWord),
+                                               element.valuesOf(columns[column]),
+                                               ofColumns.bytes.of(columnWord)));
+      }
+    for (size_t i = 0; i < d.size(); ++i)
+      warp[d[i]] = accumulators[i];
+  }};
 }
 
 Step warpgroupProduct(Statement &s) {
@@ -190,12 +182,13 @@ Step warpgroupProduct(Statement &s) {
     };
     auto work = [multiplier, columns, read = std::move(read), firstRow = warp.index % 4 * kRows,
                  fragment = inShared ? Lines() : fromFragment(warp, a),
-                 left = inShared ? uniform(warp, a[0], 64) : 0, right = uniform(warp, b, 64),
-                 overwrites = uniform(warp, keeps, 1) == 0](std::vector<Lanes> &totals) {
+                 left = inShared ? warp.uniform(a[0], 64) : 0, right = warp.uniform(b, 64),
+                 overwrites = warp.uniform(keeps, 1) == 0](std::vector<Lanes> &totals) {
       if (overwrites)
         std::ranges::fill(totals, Lanes{});
-      multiplier.accumulate(fragment.empty() ? fromDescriptor(read, left, firstRow, kRows) : fragment,
-                            fromDescriptor(read, right, 0, columns), totals);
+      multiplier.accumulate(fragment.empty() ? Descriptor::ofWgmma(left).readByDepth(read, firstRow, kRows)
+                                             : fragment,
+                            Descriptor::ofWgmma(right).readByDepth(read, 0, columns), totals);
     };
     warp.products.push(warp, d, std::move(work));
   }};
@@ -266,7 +259,9 @@ void ProductQueue::finishAllGroupsBut(Warp &warp, size_t newest) {
 Decoded decodeProduct(Statement &s) {
   if (s.opcode != "mma" && s.opcode != "wgmma")
     return std::nullopt;
-  Step step = s.opcode == "mma" ? warpProduct(s) : warpgroupInstruction(s);
+  Step step = s.opcode == "wgmma"     ? warpgroupInstruction(s)
+              : s.take("block_scale") ? scaledWarpProduct(s)
+                                      : warpProduct(s);
   step.members = s.allLanes;
   return step;
 }

@@ -5,8 +5,12 @@
 #include "tests/simulator/chain.h"
 #include "tests/simulator/machine.h"
 
+#include <atomic>
+
 namespace moejit::simulator {
 namespace {
+
+std::atomic<std::uint64_t> scopeSeed = 0;
 
 using compiler::Signature;
 
@@ -49,20 +53,21 @@ auto inKernel(const std::string &name, Function function) {
 
 class Simulated final : public runtime::Runner {
 public:
-  Simulated(std::string_view ptx, Signature signature)
-      : declared(std::move(signature)), code(inKernel(declared.name, [&] { return parse(ptx); })) {}
+  Simulated(std::string_view ptx, Signature signature, TensorFences fences)
+      : declared(std::move(signature)), code(inKernel(declared.name, [&] { return parse(ptx); })),
+        fences(fences) {}
 
   const Signature &signature() const override { return declared; }
   int residentPrograms() const override { return runtime::kInterpretedPrograms; }
 
   void run(runtime::Arguments arguments, int programs, Stream /*stream*/) const override {
     inKernel(declared.name, [&] {
-      Launch launch{code, declared, programs};
+      Launch launch{code, declared, programs, fences == TensorFences::Checked};
       pack(launch, arguments);
       Chain *chain = Chain::current();
       if (chain)
         chain->start(declared);
-      execute(launch, std::stoull(runtime::environment("MOEJIT_SIMULATOR_SEED").value_or("0")));
+      execute(launch, scopeSeed + std::stoull(runtime::environment("MOEJIT_SIMULATOR_SEED").value_or("0")));
       if (chain)
         chain->finish(declared, arguments);
     });
@@ -71,6 +76,7 @@ public:
 private:
   Signature declared;
   Code code;
+  TensorFences fences;
 };
 
 std::unique_ptr<runtime::Runner> compileAndLoad(runtime::Program &program) {
@@ -84,8 +90,18 @@ std::unique_ptr<runtime::Runner> compileAndLoad(runtime::Program &program) {
 
 } // namespace
 
-std::unique_ptr<runtime::Runner> load(std::string_view ptx, Signature signature) {
-  return std::make_unique<Simulated>(ptx, std::move(signature));
+std::unique_ptr<runtime::Runner> load(std::string_view ptx, Signature signature, TensorFences fences) {
+  return std::make_unique<Simulated>(ptx, std::move(signature), fences);
+}
+
+Scope::Scope(std::uint64_t seed) {
+  scopeSeed = seed;
+  moejit_simulate(true);
+}
+
+Scope::~Scope() {
+  scopeSeed = 0;
+  moejit_simulate(false);
 }
 
 } // namespace moejit::simulator

@@ -18,13 +18,18 @@ namespace moejit::simulator {
 /// Simulates while it lives.
 class Scope {
 public:
-  Scope() { moejit_simulate(true); }
+  /// Each `seed` gives other interleavings. It is added to $MOEJIT_SIMULATOR_SEED.
+  explicit Scope(std::uint64_t seed = 0);
   Scope(const Scope &) = delete;
   Scope &operator=(const Scope &) = delete;
-  ~Scope() { moejit_simulate(false); }
+  ~Scope();
 };
 
+/// Whether `tcgen05` instructions need their fences. Other compilers leave those out.
+enum class TensorFences : std::uint8_t { Checked, Implied };
+
 /// Throws Error for an instruction that is not modelled; the runner does for a bad access or a deadlock.
-std::unique_ptr<runtime::Runner> load(std::string_view ptx, compiler::Signature signature);
+std::unique_ptr<runtime::Runner> load(std::string_view ptx, compiler::Signature signature,
+                                      TensorFences fences = TensorFences::Checked);
 
 } // namespace moejit::simulator

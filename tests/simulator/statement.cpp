@@ -19,6 +19,11 @@ std::optional<int> Statement::takeOneOf(Names names) {
   return index;
 }
 
+std::optional<std::string_view> Statement::takeName(Names names) {
+  const std::optional<int> index = takeOneOf(names);
+  return index ? std::optional(std::data(names)[*index]) : std::nullopt;
+}
+
 void Statement::ignore(Names names) {
   for (const std::string_view name : names)
     take(name);

@@ -12,6 +12,7 @@ namespace moejit::simulator {
 struct Operand {
   std::vector<Register> registers;
   Word offset = 0;
+  bool isAddress = false; ///< Whether it stands in square brackets.
 };
 
 struct Address {
@@ -31,6 +32,7 @@ public:
   bool take(std::string_view modifier) { return takeOneOf({modifier}).has_value(); }
   /// The index of the name that was there.
   std::optional<int> takeOneOf(Names names);
+  std::optional<std::string_view> takeName(Names names);
   void ignore(Names names);
   void require(Names names);
   Type takeType();
@@ -43,6 +45,8 @@ public:
   Address address(size_t index) { return {(*this)[index], operands[index].offset}; }
   /// Of an operand that PTX requires to be a number or a label.
   Word constant(size_t index) { return code.initial[(*this)[index]]; }
+  Word constant(size_t index, size_t part) { return code.initial[list(index).at(part)]; }
+  bool isAddress(size_t index) const { return operands.at(index).isAddress; }
   bool isPredicate(Register name) const { return code.predicates.contains(name); }
 
   void checkAllTaken() const;
@@ -67,6 +71,7 @@ Decoded decodeInteger(Statement &s);
 Decoded decodeMove(Statement &s);
 Decoded decodeProduct(Statement &s);
 Decoded decodeSynchronisation(Statement &s);
+Decoded decodeTcgen05(Statement &s);
 
 /// Parts of `decodeCopy`.
 Step decodeBulkCopy(Statement &s);

@@ -36,6 +36,11 @@ Step memoryBarrier(Statement &s) {
       const auto [memory, offset] = warp.shared(address.of(warp, lane));
       memory.initBarrier(offset, static_cast<std::uint32_t>(warp[count][lane]), warp.cluster->addAgents(1));
     });
+  if (s.take("inval"))
+    return perLane([address = s.address(0)](Warp &warp, int lane) {
+      const auto [memory, offset] = warp.shared(address.of(warp, lane));
+      memory.invalidateBarrier(offset);
+    });
 
   const bool acrossCluster = s.take("shared::cluster"), expects = s.take("expect_tx");
   if (!expects)
@@ -65,12 +70,7 @@ bool passes(Warp &warp, Mask mask, Rendezvous &barrier, Word round, int expected
 
 Step warpBarrier(Statement &s) {
   s.require({"sync"});
-  auto run = [](Warp &warp, Mask mask) {
-    Clock all;
-    warp.release(mask, all);
-    warp.acquire(mask, all);
-  };
-  return {.run = run, .members = s[0]};
+  return {.run = std::mem_fn(&Warp::synchronize), .members = s[0]};
 }
 
 Step clusterBarrier(Statement &s) {
