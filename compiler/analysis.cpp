@@ -59,13 +59,14 @@ std::optional<Range> rangeOf(Value value, int budget) {
   return b->first > 0 ? std::optional(Range(a->first / b->second, a->second / b->first)) : std::nullopt;
 }
 
-void visitUses(Value value, function_ref<void(Operation *)> visit) {
+void visitUses(Value value, bool isSlot, function_ref<void(Operation *)> visit) {
   for (Operation *user : value.getUsers()) {
     visit(user);
     if (isa<ViewOp, ReshapeOp>(user))
-      visitUses(user->getResult(0), visit);
-    // A product reads its operands until the chain of products that it is part of is drained.
-    while (isa<DotOp>(user) && user->hasOneUse())
+      visitUses(user->getResult(0), isSlot, visit);
+    // A product reads its operands until the chain of products that it is part of is drained. But one into
+    // tensor memory lets go of a slot by itself.
+    while (isa<DotOp>(user) && user->hasOneUse() && !(isSlot && inTensorMemory(user->getResult(0))))
       visit(user = *user->user_begin());
   }
 }
@@ -138,7 +139,7 @@ Layout bulkRowLayout(Value window, int64_t threads) {
 
 Operation *lastUse(Value shared) {
   Operation *last = shared.getDefiningOp();
-  visitUses(shared, [&](Operation *user) {
+  visitUses(shared, isa<AcquireOp>(last), [&](Operation *user) {
     Operation *ancestor = last->getBlock()->findAncestorOpInBlock(*user);
     if (ancestor && last->isBeforeInBlock(ancestor))
       last = ancestor;

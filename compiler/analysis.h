@@ -43,6 +43,7 @@ tile::Layout copyLayout(tile::WindowOp window, int64_t threads);
 tile::Layout bulkRowLayout(mlir::Value window, int64_t threads);
 
 /// The last op, in the block that defines a shared tile, before whose end the tile must stay intact.
+/// For a slot that products into tensor memory read, the last op before it may be released.
 mlir::Operation *lastUse(mlir::Value shared);
 
 /// Whether `test` holds for an op that reads a shared tile, through any views of it.

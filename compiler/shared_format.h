@@ -65,7 +65,17 @@ struct Control {
   static constexpr int64_t kBytes = 80;
 };
 
-/// Offsets of the queue through which a program's tickets reach its roles. It follows `Control`, if needed.
+/// What `Control` goes on with in a kernel that uses tensor memory.
+struct TensorControl {
+  static constexpr int64_t kMostSlots = 8;
+  static constexpr int64_t kProductPosition = Control::kBytes; ///< One more of `kRingPositions`.
+  static constexpr int64_t kAddress = 88;                      ///< Of the block's tensor memory.
+  static constexpr int64_t kOwnProducts = 96;                  ///< Two barriers per team.
+  static constexpr int64_t kProductRing = 144;                 ///< Barriers, as a ring of operands has them.
+  static constexpr int64_t kBytes = kProductRing + (16 * kMostSlots);
+};
+
+/// Offsets of the queue through which a program's tickets reach its roles. It follows those, if needed.
 struct TicketQueue {
   static constexpr int64_t kSlots = 8;
   static constexpr int64_t kSlotBytes = 24;

@@ -49,7 +49,7 @@ void Dependence::visit(Operation *op) {
       worklist.append({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
     else if (auto fetch = dyn_cast<FetchOp>(op))
       worklist.push_back(fetch.getRing());
-    else
+    else if (auto collect = dyn_cast<CollectOp>(op); !collect || !collect.isFromIssuer())
       llvm::append_range(worklist, op->getOperands());
   }
 }

@@ -7,7 +7,8 @@
 namespace moejit::tile {
 
 /// The ops and values without which some ops could not run: their operands, the control flow around them,
-/// and so on. A fetch brings in only its ring, since its consumers never see its windows.
+/// and so on. A fetch brings in only its ring, since its consumers never see its windows. Nor do they see
+/// what the issuer makes a product of.
 class Dependence {
 public:
   void require(mlir::Operation *op);

@@ -107,16 +107,20 @@ int64_t WindowOp::extent(unsigned axis) {
   return inRegisters(index) ? shapeOf(index)[0] : getSpans()[axis];
 }
 
+bool DotOp::hasFourBits() { return isScaled() && elementOf(getLhs()).isInteger(8); }
+
+int64_t DotOp::scaleGroup() { return elementOf(getLhsScales()).isInteger(8) ? 32 : 16; }
+
 ArrayRef<int64_t> shapeOf(Type type) {
   return TypeSwitch<Type, ArrayRef<int64_t>>(type)
-      .Case<RankedTensorType, SharedType, WindowType, GlobalType>(
+      .Case<RankedTensorType, SharedType, WindowType, GlobalType, AccumulatorType>(
           [](auto shaped) { return shaped.getShape(); })
       .Default(ArrayRef<int64_t>());
 }
 
 Type elementOf(Type type) {
   return TypeSwitch<Type, Type>(type)
-      .Case<RankedTensorType, SharedType, WindowType, GlobalType>(
+      .Case<RankedTensorType, SharedType, WindowType, GlobalType, AccumulatorType>(
           [](auto shaped) { return shaped.getElementType(); })
       .Default(type);
 }
@@ -157,7 +161,12 @@ bool isInConsumer(Operation *op) {
 
 bool isInProducer(Operation *op) {
   auto role = op->getParentOfType<RoleOp>();
-  return role && !role.isConsumer();
+  return role && role.isProducer();
+}
+
+bool isInIssuer(Operation *op) {
+  auto role = op->getParentOfType<RoleOp>();
+  return role && role.getIssuer();
 }
 
 } // namespace moejit::tile

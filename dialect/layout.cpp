@@ -54,6 +54,15 @@ std::optional<Layout> Layout::accumulator(int64_t rows, int64_t columns, int64_t
                  Axis{{2}, {4, 1}, {columns / 8 / across}, {across, 128 * down}}});
 }
 
+std::optional<Layout> Layout::tallAccumulator(int64_t rows, int64_t columns, int64_t warpgroups) {
+  const std::optional<Layout> usual = accumulator(rows, columns, warpgroups);
+  if (!usual || rows % 128 != 0)
+    return std::nullopt;
+  // Two warpgroups share each warp's 32 rows. A single one takes both halves.
+  const int64_t down = std::gcd(rows / 64, warpgroups), pairs = std::max<int64_t>(down / 2, 1);
+  return usual->with(0, {{8, 4}, {2}, {2, down > 1 ? 128 : 0}, {4, 32}, {pairs, 256}, {rows / 128 / pairs}});
+}
+
 Layout Layout::leftOperand(int64_t depth, int64_t elementBytes) const {
   const int64_t perRegister = 4 / elementBytes;
   return with(1, {{perRegister}, {4, 1}, {depth / 4 / perRegister}});

@@ -44,6 +44,9 @@ public:
   static Layout coalesced(llvm::ArrayRef<int64_t> shape, int64_t threads, int64_t run);
   /// The result of a product. Warpgroups split the rows if they can, else the columns.
   static std::optional<Layout> accumulator(int64_t rows, int64_t columns, int64_t warpgroups);
+  /// The same for an instruction that makes 128 rows, and leaves 32 neighbours of them within reach of each
+  /// warp.
+  static std::optional<Layout> tallAccumulator(int64_t rows, int64_t columns, int64_t warpgroups);
   /// The left operand, in registers, of a product with this accumulator.
   Layout leftOperand(int64_t depth, int64_t elementBytes) const;
 

@@ -299,16 +299,32 @@ def Tile_ConcatOp : Tile_Op<"concat", [Pure]> {
 
 //===--- Arithmetic ---===//
 
-def Tile_DotOp : Tile_Op<"dot", [Pure]> {
+def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
   let summary = "`addend + lhs * transpose(rhs)`, in f32, or in i32 for integers";
   let description = [{
-    Both operands have the reduction axis last, as weights are stored.
+    Both operands have the reduction axis last, as weights are stored. If the addend is an accumulator, so is the
+    result.
+
+    With scales, each group of columns in a row of an operand is multiplied by a scale of its own. An i8 of an operand
+    then holds two E2M1 values, the first in its low bits. Scales of i8 are E8M0 and serve 32 columns. Scales of e4m3
+    serve 16 columns of E2M1.
 
     `%c = tile.dot %a, %b : (!tile.shared<64x32xbf16>, !tile.shared<8x32xbf16>) -> tensor<64x8xf32>`
   }];
-  let arguments = (ins Tile_AnyTile:$lhs, Tile_AnyTile:$rhs, Optional<2DTensorOf<[F32, I32]>>:$addend);
-  let results = (outs 2DTensorOf<[F32, I32]>:$result);
-  let assemblyFormat = "$lhs `,` $rhs (`,` $addend^)? attr-dict `:` functional-type(operands, results)";
+  let arguments = (ins Tile_AnyTile:$lhs, Tile_AnyTile:$rhs, Optional<Tile_AnySums>:$addend,
+      Optional<Tile_Registers>:$lhs_scales, Optional<Tile_Registers>:$rhs_scales);
+  let results = (outs Tile_AnySums:$result);
+  let assemblyFormat = [{
+    $lhs `,` $rhs (`,` $addend^)? (`scaled` `by` $lhs_scales^)? (`and` $rhs_scales^)? attr-dict
+    `:` functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    bool isScaled() { return getLhsScales() != nullptr; }
+    /// Whether the operands are E2M1.
+    bool hasFourBits();
+    /// Columns of an operand for each scale.
+    int64_t scaleGroup();
+  }];
   let hasVerifier = 1;
 }
 
@@ -329,27 +345,72 @@ def Tile_ClusterSumOp : Tile_Op<"cluster_sum", [AllTypesMatch<["source", "result
   let assemblyFormat = "$source attr-dict `:` type($result)";
 }
 
+//===--- Tensor memory ---===//
+
+def Tile_ReserveOp : Tile_Op<"reserve", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "Starts an accumulator";
+  let description = [{
+    Without `initial`, the first product overwrites it, so there must be one. `column` is its place in its team's
+    part of tensor memory. Without that it takes the next slot of the ring of products, and must be committed.
+
+    `%acc = tile.reserve {column = 0} : () -> !tile.accumulator<128x8xf32>`
+  }];
+  let arguments = (ins Optional<Tile_Sums>:$initial, OptionalAttr<I64Attr>:$column);
+  let results = (outs Tile_Accumulator:$result);
+  let assemblyFormat = "($initial^)? attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Tile_CommitOp : Tile_Op<"commit", [AllTypesMatch<["source", "result"]>]> {
+  let summary = "Hands a slot of the ring of products to the consumers, as soon as its products are done";
+  let description = [{ `%done = tile.commit %acc : !tile.accumulator<128x8xf32>` }];
+  let arguments = (ins Tile_Accumulator:$source);
+  let results = (outs Tile_Accumulator:$result);
+  let assemblyFormat = "$source attr-dict `:` qualified(type($result))";
+}
+
+def Tile_CollectOp : Tile_Op<"collect"> {
+  let summary = "Waits for an accumulator, moves it to registers, and frees its memory";
+  let description = [{
+    The `pending` later products of this role stay in flight. Without a source, it takes the next slot that the issuer
+    commits.
+
+    `%c = tile.collect %acc : (!tile.accumulator<128x8xf32>) -> tensor<128x8xf32>`
+  }];
+  let arguments = (ins Optional<Tile_Accumulator>:$source, DefaultValuedAttr<I64Attr, "0">:$pending);
+  let results = (outs Tile_Sums:$result);
+  let assemblyFormat = "($source^)? attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = [{
+    bool isFromIssuer();
+  }];
+  let hasVerifier = 1;
+}
+
 //===--- After specialisation ---===//
 
 def Tile_InConsumer : PredOpTrait<"it stands in the consumer role", CPred<"isInConsumer(&$_op)">>;
+def Tile_InReader : PredOpTrait<"it stands in the consumer role or in the issuer",
+                                CPred<"isInConsumer(&$_op) || isInIssuer(&$_op)">>;
 def Tile_InProducer : PredOpTrait<"it stands in a producer role", CPred<"isInProducer(&$_op)">>;
 
 def Tile_RoleOp : Tile_Op<"role", [SingleBlock, NoTerminator, HasParent<"KernelOp">]> {
   let summary = "The part of a kernel that `threads` threads run together, from thread `first` on";
   let description = [{
     The role that starts at thread 0 is the consumer; each team of the kernel runs a copy of it. The
-    others are producers, which share the warpgroup after the last team.
+    others share the warpgroup after the last team. They are producers, and last perhaps the `issuer`, which starts
+    the products that need nothing from the consumer.
 
-    A kernel that has roles holds only its rings, then the consumer, then the producers. Each ring is
-    filled by one producer, with the tiles that the consumer acquires from it, in the same order.
+    A kernel that has roles holds only its rings, then the consumer, then the others. Each ring is
+    filled by one producer. The consumer, the issuer or both acquire all of its tiles, in the same order.
 
     `tile.role 128 threads from 256 { ... }`
   }];
-  let arguments = (ins I64Attr:$threads, I64Attr:$first);
+  let arguments = (ins I64Attr:$threads, I64Attr:$first, UnitAttr:$issuer);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$threads `threads` `from` $first attr-dict-with-keyword $region";
   let extraClassDeclaration = [{
     bool isConsumer() { return getFirst() == 0; }
+    bool isProducer() { return !isConsumer() && !getIssuer(); }
   }];
   let hasVerifier = 1;
 }
@@ -362,7 +423,7 @@ def Tile_FillOp : Tile_Op<"fill", [Tile_InProducer]> {
   let hasVerifier = 1;
 }
 
-def Tile_AcquireOp : Tile_Op<"acquire", [Tile_InConsumer]> {
+def Tile_AcquireOp : Tile_Op<"acquire", [Tile_InReader]> {
   let summary = "The consumer's half of a fetch: waits for the next slot to fill";
   let description = [{
     `fence` marks a slot in which threads wrote a tile that the tensor cores read by themselves.
@@ -375,7 +436,7 @@ def Tile_AcquireOp : Tile_Op<"acquire", [Tile_InConsumer]> {
   let hasVerifier = 1;
 }
 
-def Tile_ReleaseOp : Tile_Op<"release", [Tile_InConsumer]> {
+def Tile_ReleaseOp : Tile_Op<"release", [Tile_InReader]> {
   let summary = "Hands a slot back to the producer";
   let description = [{ `tile.release %slot` }];
   let arguments = (ins Tile_Slot:$slot);

@@ -14,7 +14,7 @@ namespace {
 /// The two halves of a ring's fetches, each in the program's order.
 struct RingUses {
   SmallVector<FillOp> fills;
-  SmallVector<AcquireOp> acquires;
+  SmallVector<AcquireOp> byConsumer, byIssuer;
 };
 
 bool deliversTilesOf(FillOp fill, AcquireOp acquire) {
@@ -24,12 +24,12 @@ bool deliversTilesOf(FillOp fill, AcquireOp acquire) {
 }
 
 /// The roles share no position in a ring: each counts slots for itself.
-LogicalResult verifyRing(Operation *ring, const RingUses &uses) {
-  if (uses.fills.size() != uses.acquires.size())
-    return ring->emitOpError() << "needs as many fills as acquires, but has " << uses.fills.size() << " and "
-                               << uses.acquires.size();
-  for (auto [fill, acquire] : llvm::zip(uses.fills, uses.acquires)) {
-    if (fill->getParentOfType<RoleOp>() != uses.fills.front()->getParentOfType<RoleOp>())
+LogicalResult verifyReader(Operation *ring, ArrayRef<FillOp> fills, ArrayRef<AcquireOp> acquires) {
+  if (fills.size() != acquires.size())
+    return ring->emitOpError() << "needs as many fills as acquires, but has " << fills.size() << " and "
+                               << acquires.size();
+  for (auto [fill, acquire] : llvm::zip(fills, acquires)) {
+    if (fill->getParentOfType<RoleOp>() != fills.front()->getParentOfType<RoleOp>())
       return fill->emitOpError("fills a ring that another producer fills");
     if (!deliversTilesOf(fill, acquire)) {
       InFlightDiagnostic error = acquire->emitOpError("needs the tiles that its slot is filled with");
@@ -38,6 +38,13 @@ LogicalResult verifyRing(Operation *ring, const RingUses &uses) {
     }
   }
   return success();
+}
+
+LogicalResult verifyRing(Operation *ring, const RingUses &uses) {
+  if (!uses.byIssuer.empty() && failed(verifyReader(ring, uses.fills, uses.byIssuer)))
+    return failure();
+  return uses.byConsumer.empty() && !uses.byIssuer.empty() ? success()
+                                                           : verifyReader(ring, uses.fills, uses.byConsumer);
 }
 
 /// The rings, the consumer, then producers that share no thread.
@@ -75,12 +82,18 @@ LogicalResult verifyRoles(KernelOp kernel) {
   const WalkResult walked = kernel.walk([&](Operation *op) -> WalkResult {
     if (auto fill = dyn_cast<FillOp>(op))
       rings[fill.getRing().getDefiningOp()].fills.push_back(fill);
-    else if (auto acquire = dyn_cast<AcquireOp>(op))
-      rings[acquire.getRing().getDefiningOp()].acquires.push_back(acquire);
+    else if (auto acquire = dyn_cast<AcquireOp>(op); acquire && isInIssuer(op))
+      rings[acquire.getRing().getDefiningOp()].byIssuer.push_back(acquire);
+    else if (acquire)
+      rings[acquire.getRing().getDefiningOp()].byConsumer.push_back(acquire);
     else if (isa<FetchOp>(op))
       return op->emitOpError("must be split into a fill and an acquire in a kernel that has roles");
     else if (isa<StoreOp, AtomicOp, ClusterSumOp, DotOp, ReadOp>(op) && isInProducer(op))
       return op->emitOpError("cannot stand in a producer, which runs ahead of the kernel");
+    else if (isa<StoreOp, AtomicOp, ClusterSumOp, ReadOp, StageOp, CollectOp>(op) && isInIssuer(op))
+      return op->emitOpError("cannot stand in the issuer, which runs ahead of the kernel");
+    else if (isa<CommitOp>(op) && !isInIssuer(op))
+      return op->emitOpError("must stand in the issuer");
     return WalkResult::advance();
   });
   return success(!walked.wasInterrupted() && llvm::all_of(rings, [](const auto &ring) {

@@ -46,6 +46,7 @@ mlir::Type registersOf(llvm::ArrayRef<int64_t> shape, mlir::Type element);
 
 inline bool inRegisters(mlir::Value value) { return mlir::isa<mlir::RankedTensorType>(value.getType()); }
 inline bool inShared(mlir::Value value) { return mlir::isa<SharedType>(value.getType()); }
+inline bool inTensorMemory(mlir::Value value) { return mlir::isa<AccumulatorType>(value.getType()); }
 
 /// The layout of a tile in registers, after `assign-layouts`. A scalar's has no axes.
 Layout layoutOf(mlir::Value value);
@@ -59,8 +60,9 @@ bool isWritten(mlir::Value value);
 /// Whether a kernel waits for the previous launch by itself, and so may start before that ends.
 bool startsEarly(KernelOp kernel);
 
-/// Which role runs an op. Before `specialize-roles`, neither does.
+/// Which role runs an op. Before `specialize-roles`, none does.
 bool isInConsumer(mlir::Operation *op);
 bool isInProducer(mlir::Operation *op);
+bool isInIssuer(mlir::Operation *op);
 
 } // namespace moejit::tile

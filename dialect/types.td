@@ -45,6 +45,11 @@ def Tile_Shared : Tile_ShapedType<"Shared", "shared"> {
   let summary = "an immutable tile in shared memory";
 }
 
+def Tile_Accumulator : Tile_ShapedType<"Accumulator", "accumulator"> {
+  let summary = "a sum of products in tensor memory";
+  let description = [{ Each value of this type has one use, which takes over its memory. }];
+}
+
 def Tile_Ring : Tile_Type<"Ring", "ring"> {
   let summary = "a ring of shared-memory slots";
 }
@@ -55,6 +60,8 @@ def Tile_Slot : Tile_Type<"Slot", "slot"> {
 
 def Tile_Registers : StaticShapeTensorOf<[AnyType]>;
 def Tile_AnyTile : AnyTypeOf<[Tile_Registers, Tile_Shared]>;
+def Tile_Sums : 2DTensorOf<[F32, I32]>;
+def Tile_AnySums : AnyTypeOf<[Tile_Sums, Tile_Accumulator]>;
 def Tile_Scalar : AnyTypeOf<[AnySignlessInteger, AnyFloat]>;
 def Tile_ScalarOrRegisters : AnyTypeOf<[Tile_Scalar, Tile_Registers]>;
 

@@ -35,7 +35,7 @@ LogicalResult verifyAccess(Operation *op, Value window, Value value, Value mask)
 
 /// What a producer cannot run, as it would have to wait for the consumers or repeat their effects.
 StringRef obstacleToRunningAhead(Operation *op, ArrayRef<bool> written) {
-  if (isa<DotOp>(op))
+  if (isa<DotOp, CollectOp>(op))
     return "a dot";
   if (isa<ReadOp>(op))
     return "a tile in shared memory";
@@ -67,9 +67,25 @@ bool isAwaited(Value window) {
   return window.getDefiningOp<WindowOp>().getSource().getDefiningOp<AwaitOp>() != nullptr;
 }
 
+LogicalResult verifyScales(DotOp dot) {
+  if (!dot.getLhsScales() || !dot.getRhsScales())
+    return dot.emitOpError("needs scales for both operands, or for neither");
+  const Type scale = elementOf(dot.getLhsScales());
+  const bool isKnown = scale.isInteger(8) || (isa<Float8E4M3FNType>(scale) && dot.hasFourBits());
+  if (elementBytes(dot.getLhs().getType()) != 1 || !isKnown)
+    return dot.emitOpError() << "needs 8 or 4 bits with scales of i8, or 4 bits with scales of e4m3, but got "
+                             << elementOf(dot.getLhs()) << " with " << scale;
+  const int64_t groups = shapeOf(dot.getLhs())[1] * (dot.hasFourBits() ? 2 : 1) / dot.scaleGroup();
+  for (auto [operand, scales] :
+       {std::pair(dot.getLhs(), dot.getLhsScales()), {dot.getRhs(), dot.getRhsScales()}})
+    if (failed(verifySameTile(dot, registersOf({shapeOf(operand)[0], groups}, scale), scales.getType())))
+      return failure();
+  return success();
+}
+
 LogicalResult verifyCarriesRegisters(Operation *op) {
   for (const Type type : op->getResultTypes())
-    if (isa<TileDialect>(type.getDialect()) && !isa<SlotType>(type))
+    if (isa<TileDialect>(type.getDialect()) && !isa<SlotType, AccumulatorType>(type))
       return op->emitOpError() << "can carry only scalars and tiles in registers, but carries " << type;
   return success();
 }
@@ -276,6 +292,18 @@ LogicalResult ConcatOp::verify() {
   return verifyResult(*this, shape);
 }
 
+LogicalResult ReserveOp::verify() {
+  if (getInitial() && !getColumn())
+    return emitOpError("can start from a tile only in a team's own columns");
+  return getInitial() ? verifySameTile(*this, getType(), getInitial().getType()) : success();
+}
+
+bool CollectOp::isFromIssuer() { return !getSource() || getSource().getDefiningOp<CommitOp>(); }
+
+LogicalResult CollectOp::verify() {
+  return getSource() ? verifySameTile(*this, getSource().getType(), getType()) : success();
+}
+
 LogicalResult DotOp::verify() {
   const ArrayRef<int64_t> lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
   if (lhs.size() != 2 || rhs.size() != 2 || lhs[1] != rhs[1])
@@ -286,7 +314,12 @@ LogicalResult DotOp::verify() {
       !(isa<Float16Type, BFloat16Type, Float8E4M3FNType>(element) || element.isInteger(8)))
     return emitOpError() << "needs both operands in f16, bf16, e4m3 or i8, but got " << element << " and "
                          << elementOf(getRhs());
-  const Type expected = registersOf({lhs[0], rhs[0]}, sumOf(element));
+  if ((getLhsScales() || getRhsScales()) && failed(verifyScales(*this)))
+    return failure();
+  if (inTensorMemory(getResult()) != (getAddend() && inTensorMemory(getAddend())))
+    return emitOpError("needs an accumulator as both its addend and its result, or as neither");
+  const Type expected =
+      registersOf({lhs[0], rhs[0]}, isScaled() ? Float32Type::get(getContext()) : sumOf(element));
   if (getAddend() && failed(verifySameTile(*this, expected, getAddend().getType())))
     return failure();
   return verifySameTile(*this, expected, getType());

@@ -228,9 +228,15 @@ Object shared(const Call &call) {
 Object dot(const Call &call) {
   Builder &ir = call.ir();
   const Value lhs = ir.tile(call[0], "a dot's operand"), rhs = ir.tile(call[1], "a dot's operand");
-  const Type type = registersOf({shapeOf(lhs)[0], shapeOf(rhs)[0]}, sumOf(elementOf(lhs)));
-  return Value(ir.make<DotOp>(type, lhs, rhs,
-                              call[2].isNone() ? Value() : ir.registers(ir.tile(call[2], "a dot's addend"))));
+  auto optional = [&](size_t index, std::string_view what) {
+    return index >= call.arguments.size() || call[index].isNone() ? Value()
+                                                                  : ir.registers(ir.tile(call[index], what));
+  };
+  const Value addend = optional(2, "a dot's addend");
+  const Value lhsScales = optional(3, "a dot's scales"), rhsScales = optional(4, "a dot's scales");
+  const Type type =
+      registersOf({shapeOf(lhs)[0], shapeOf(rhs)[0]}, lhsScales ? ir.getF32Type() : sumOf(elementOf(lhs)));
+  return Value(ir.make<DotOp>(type, lhs, rhs, addend, lhsScales, rhsScales));
 }
 
 Object transpose(const Call &call) {
@@ -326,6 +332,7 @@ const Builtin kBuiltins[] = {
      }},
     {"shared(x)", shared},
     {"dot(a, b, addend=None)", dot},
+    {"_native_scaled_dot(a, b, addend, a_scales, b_scales)", dot},
     {"transpose(x)", transpose},
     {"concat(tiles, axis)", concat},
     {"reshape(x, *shape)",

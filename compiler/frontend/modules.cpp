@@ -12,7 +12,10 @@ Scope namesOf(const Target &target) {
           {"tma", target.tma},
           {"clusters", target.clusters},
           {"wgmma", target.wgmma},
-          {"fp8_tensor_cores", target.fp8Products}};
+          {"tcgen05", target.tcgen05},
+          {"block_scales", target.blockScales},
+          {"fp8_tensor_cores", target.fp8Products},
+          {"truncates_fp8_sums", target.truncatesFp8Sums}};
 }
 
 } // namespace

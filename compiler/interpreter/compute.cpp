@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <fmt/format.h>
+#include <numeric>
 
 using namespace mlir;
 using namespace moejit::tile;
@@ -184,6 +185,38 @@ Cells multiply(DotOp op, ArrayRef<const Cells *> operands) {
   return result;
 }
 
+/// An operand's values, each times its scale.
+std::vector<double> scaledValues(DotOp op, const Cells &operand, const Cells &scales) {
+  constexpr std::array kE2m1{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+  constexpr int64_t kE8m0Bias = 127, kE8m0Nan = 255;
+  std::vector<double> values;
+  for (const Cell cell : operand)
+    for (int nibble = 0; nibble < (op.hasFourBits() ? 2 : 1); ++nibble) {
+      const int64_t code = cell.integer >> 4 * nibble;
+      const Cell scale = scales[values.size() / op.scaleGroup()];
+      const auto exponent = static_cast<int>((scale.integer & 0xFF) - kE8m0Bias);
+      const double factor = op.scaleGroup() == 16                ? scale.real()
+                            : (scale.integer & 0xFF) == kE8m0Nan ? NAN
+                                                                 : std::ldexp(1.0, exponent);
+      values.push_back(factor *
+                       (op.hasFourBits() ? kE2m1.at(code & 7) * ((code & 8) != 0 ? -1 : 1) : cell.real()));
+    }
+  return values;
+}
+
+Cells multiplyScaled(DotOp op, ArrayRef<const Cells *> operands) {
+  const std::vector<double> left = scaledValues(op, *operands[0], *operands.drop_back().back()),
+                            right = scaledValues(op, *operands[1], *operands.back());
+  const size_t columns = shapeOf(op)[1], depth = right.size() / columns;
+  Cells result = op.getAddend() ? *operands[2] : Cells(product(shapeOf(op)));
+  for (auto [i, cell] : llvm::enumerate(result)) {
+    const ArrayRef row = ArrayRef(left).slice(i / columns * depth, depth);
+    const double sum = std::transform_reduce(row.begin(), row.end(), &right[i % columns * depth], 0.0);
+    cell = Cell::of(static_cast<float>(cell.real() + sum));
+  }
+  return result;
+}
+
 Cells permuteBytes(const Cells &lows, const Cells &highs, Cells selectors) {
   for (auto [low, high, cell] : llvm::zip(lows, highs, selectors)) {
     const uint64_t bytes = llvm::Make_64(high.integer, low.integer);
@@ -293,6 +326,8 @@ Cells compute(Operation *op, ArrayRef<const Cells *> operands) {
       .Case([&](PermuteBytesOp) { return permuteBytes(*operands[0], *operands[1], *operands[2]); })
       .Case([&](SplitBitsOp known) { return splitBits(known, *operands[0]); })
       .Case([&](DotOp known) {
+        if (known.isScaled())
+          return multiplyScaled(known, operands);
         return elementOf(known).isF32() ? multiply<float>(known, operands)
                                         : multiply<uint32_t>(known, operands);
       })

@@ -4,6 +4,7 @@
 #include "compiler/dtypes.h"
 #include "compiler/lowering/copy/strategy.h"
 #include "compiler/lowering/lowering.h"
+#include "compiler/tensor_memory.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -86,17 +87,19 @@ LLVM::LLVMFuncOp declareFunction(Instructions &emit, KernelState &state) {
 void setUp(Instructions &emit, KernelState &state, Value warp) {
   const Signature &signature = state.signature;
   if (state.kernel.getOps<RingOp>().empty() && signature.cluster == 1 && state.kernel.getTeams() == 1 &&
-      !holds<TicketsOp>(state.kernel))
+      !holds<TicketsOp>(state.kernel) && !TensorMemoryMap::of(state.kernel))
     return;
   emit.when(emit.equals(warp, 0), [&] { emit.when(emit.elect(), [&] { initBarriers(emit, state); }); });
   emit.when(emit.equals(warp, 1), [&] {
     for (const Value map : state.tensorMaps)
       emit.prefetchTensorMap(map);
   });
+  allocateTensorMemory(emit, state, warp);
   if (signature.cluster > 1)
     emit.syncCluster();
   else
     emit.sync(emit.i32(0), signature.threads);
+  findTensorMemory(emit, state);
 }
 
 /// Whether threads copy a matrix, rather than a few scales, in narrow pieces. Each piece's address takes
@@ -200,6 +203,7 @@ FailureOr<Signature> lowerToNvvm(KernelOp kernel, const Options &options) {
   setUp(emit, state, warp);
   if (failed(lowerRoles(emit, state, thread, warp)))
     return failure();
+  freeTensorMemory(emit, state, warp);
   if (signalsPeersUnasked(kernel))
     emit.syncCluster();
   LLVM::ReturnOp::create(emit, ValueRange());

@@ -22,6 +22,7 @@ struct KernelState {
   llvm::DenseMap<mlir::Value, mlir::Value> scalars;
   Registers tensorMaps;
   mlir::Value sharedBase;
+  mlir::Value tensorBase; ///< The block's first column of tensor memory, if it has any.
 
   /// What each thread of a block is launched with, before roles hand registers to each other.
   int64_t registersAtEntry() const {
@@ -50,6 +51,16 @@ struct KernelState {
 void initBarriers(Instructions &emit, KernelState &state);
 /// Its part for the queue of tickets, if the kernel has one.
 void initTicketQueue(Instructions &emit, KernelState &state);
+
+/// And for the products into tensor memory, if it has those.
+void initProductBarriers(Instructions &emit, KernelState &state);
+
+/// A block's tensor memory, if it has any. It is taken before the block's first barrier, and found after
+/// that.
+void allocateTensorMemory(Instructions &emit, KernelState &state, mlir::Value warp);
+void findTensorMemory(Instructions &emit, KernelState &state);
+/// All threads meet here.
+void freeTensorMemory(Instructions &emit, KernelState &state, mlir::Value warp);
 
 /// Where a shared tile, or part of one, lies.
 struct SharedView {
@@ -88,6 +99,8 @@ public:
   Value isFirstCopy(const Layout &layout);
   /// What this thread adds to its registers' positions along an axis.
   Value threadPosition(const Layout &layout, unsigned axis);
+  /// The same for the first thread of its warp, and known to be uniform.
+  Value warpPosition(const Layout &layout, unsigned axis);
   /// A barrier of this team, or of this producer.
   void syncRole();
 
@@ -110,6 +123,14 @@ public:
   Offset addressOf(const SharedView &view, Position position, int64_t elementBytes);
   /// Writes this thread's elements of a tile in registers to shared memory, with no barrier.
   void writeShared(const SharedView &view, Value tile);
+
+  // accumulators.cpp: the products that a team starts itself.
+  /// Waits until its products have ended, but for the `pending` latest.
+  void awaitOwnProducts(int64_t pending);
+  /// The first column of the buffer for its next product's operands, once that is free.
+  Value nextOperandBuffer();
+  /// Runs `start` in one thread, after all that the team has done in tensor memory.
+  void startOwnProduct(llvm::function_ref<void()> start);
 
   Instructions &emit;
   KernelState &state;
@@ -171,12 +192,23 @@ private:
   void lower(tile::ViewOp op);
   void lowerSharedReshape(tile::ReshapeOp op);
 
+  // accumulators.cpp
+  Value teamColumns();
+  Offset ownBarrier(Value product);
+  void lower(tile::ReserveOp op);
+  void lower(tile::CommitOp op);
+  void lower(tile::CollectOp op);
+
   // rings.cpp
   struct Slot {
     Offset start, full, empty;
     Value phase;
   };
+  /// The cursor's slot and phase. The cursor moves on.
+  Cursor advance(const Cursor &cursor, int64_t slots);
   Slot nextSlot(Value ring);
+  void awaitFreeSlot(tile::RingOp ring, const Slot &slot);
+  void awaitLastCommits();
   void lower(tile::FillOp op);
   void lower(tile::AcquireOp op);
   void lower(tile::ReleaseOp op);
@@ -185,8 +217,8 @@ private:
 
   tile::RoleOp role;
   int64_t barriers = 0; ///< How often `syncRole` has been emitted.
-  Value turnPhase, clusterPhase, handedOver, storeCount;
-  llvm::MapVector<Value, Cursor> cursors;
+  Value turnPhase, clusterPhase, handedOver, storeCount, ownProducts;
+  llvm::MapVector<Value, Cursor> cursors; ///< By ring. The ring of products has the null value.
 };
 
 } // namespace moejit::compiler

@@ -5,6 +5,8 @@
 #include "compiler/lowering/copy/strategy.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/lowering/mma/strategy.h"
+#include "compiler/lowering/tensor_instructions.h"
+#include "compiler/tensor_memory.h"
 #include "dialect/dependence.h"
 
 using namespace mlir;
@@ -34,6 +36,36 @@ int64_t blocksSharing(RingOp ring) {
   return ring.getMulticast() ? static_cast<int64_t>(ring->getParentOfType<KernelOp>().getCluster()) : 1;
 }
 
+auto acquiresOf(RingOp ring) {
+  return llvm::map_range(llvm::make_filter_range(ring->getUsers(), llvm::IsaPred<AcquireOp>),
+                         llvm::CastTo<AcquireOp>);
+}
+
+/// Products into tensor memory outlast the role's use of a slot. So a role that starts any from a ring's
+/// slots also releases each slot by a commit, which arrives once they have ended.
+bool releasesByCommit(RingOp ring, bool inIssuer) {
+  auto isProduct = [](Operation *reader) {
+    return isa<DotOp>(reader) && inTensorMemory(reader->getResult(0));
+  };
+  return llvm::any_of(acquiresOf(ring), [&](AcquireOp acquire) {
+    return isInIssuer(acquire) == inIssuer &&
+           llvm::any_of(acquire.getTiles(), [&](Value tile) { return anyReader(tile, isProduct); });
+  });
+}
+
+int64_t commitsPerSlot(RingOp ring) {
+  return llvm::count_if(std::array{false, true},
+                        [&](bool inIssuer) { return releasesByCommit(ring, inIssuer); });
+}
+
+/// Each consuming warp arrives, if the consumers take the ring's slots at all.
+int64_t releaseArrivals(RingOp ring) {
+  const auto warps =
+      static_cast<int64_t>(ring->getParentOfType<KernelOp>().getWarpgroups()) * kWarpgroup / kWarp;
+  return ((llvm::any_of(acquiresOf(ring), isInConsumer) ? warps : 0) + commitsPerSlot(ring)) *
+         blocksSharing(ring);
+}
+
 /// Null for the slot before a loop's first, if no fetch follows it.
 AcquireOp acquireOf(Value slot) {
   for (const Value alias : aliasesOf(slot))
@@ -50,8 +82,8 @@ bool isReadByThreads(Value tile) {
 
 /// Whether some fetch puts a tile that threads read between these bytes of a slot.
 bool threadsRead(RingOp ring, int64_t begin, int64_t end) {
-  for (auto acquire : llvm::make_filter_range(ring->getUsers(), llvm::IsaPred<AcquireOp>)) {
-    const ValueRange tiles = cast<AcquireOp>(acquire).getTiles();
+  for (AcquireOp acquire : acquiresOf(ring)) {
+    const ValueRange tiles = acquire.getTiles();
     for (auto [tile, offset] : llvm::zip(tiles, slotOffsets(tiles.getTypes())))
       if (offset < end && begin < offset + SharedFormat(tile.getType()).bytes() && isReadByThreads(tile))
         return true;
@@ -83,7 +115,7 @@ void initBarriers(Instructions &emit, KernelState &state) {
     const int64_t slots = ring.getSlotsAttr().getInt();
     for (int64_t i = 0; i < 2 * slots; ++i)
       emit.initBarrier(state.address(ring, kBarriersAttr) + (i * kBarrierBytes),
-                       i < slots ? fillArrivals(ring) : warps * blocksSharing(ring));
+                       i < slots ? fillArrivals(ring) : releaseArrivals(ring));
   }
   const Offset control = state.address(kernel, kBarriersAttr);
   if (kernel.getCluster() > 1) {
@@ -97,18 +129,22 @@ void initBarriers(Instructions &emit, KernelState &state) {
       emit.storeShared(control + byte, emit.i32(0));
   }
   initTicketQueue(emit, state);
+  initProductBarriers(emit, state);
   emit.publishBarriers();
+}
+
+RoleLowering::Cursor RoleLowering::advance(const Cursor &cursor, int64_t slots) {
+  const Value index = emit.get(cursor.slot), phase = emit.get(cursor.phase),
+              wraps = emit.equals(index, slots - 1);
+  emit.set(cursor.slot, emit.select(wraps, emit.i32(0), emit.add(index, 1)));
+  emit.set(cursor.phase, emit.select(wraps, emit.bitXor(phase, emit.i32(1)), phase));
+  return {index, phase};
 }
 
 RoleLowering::Slot RoleLowering::nextSlot(Value ringValue) {
   auto ring = ringValue.getDefiningOp<RingOp>();
   const int64_t slots = ring.getSlotsAttr().getInt();
-  const Cursor cursor = cursors[ringValue];
-  const Value index = emit.get(cursor.slot), phase = emit.get(cursor.phase),
-              wraps = emit.equals(index, slots - 1);
-  emit.set(cursor.slot, emit.select(wraps, emit.i32(0), emit.add(index, 1)));
-  emit.set(cursor.phase, emit.select(wraps, emit.bitXor(phase, emit.i32(1)), phase));
-
+  const auto [index, phase] = advance(cursors[ringValue], slots);
   auto at = [&](StringRef attribute, int64_t stride) {
     const Offset first = state.address(ring, attribute);
     return Offset{emit.add(first.base, emit.mul(index, stride)), first.constant};
@@ -116,6 +152,27 @@ RoleLowering::Slot RoleLowering::nextSlot(Value ringValue) {
   const Offset full = at(kBarriersAttr, kBarrierBytes);
   return {at(kOffsetAttr, static_cast<int64_t>(ring.getSlotBytes())), full, full + (slots * kBarrierBytes),
           phase};
+}
+
+// On a fresh barrier the phase before the first counts as complete, so the first round does not wait. Only a
+// warp that arrives may wait: nothing keeps another from falling two phases behind, and then it would wait
+// forever.
+void RoleLowering::awaitFreeSlot(RingOp ring, const Slot &slot) {
+  emit.when(isGathered(ring) || threads == kWarp ? Value() : emit.equals(warp, 0),
+            [&] { emit.wait(slot.empty, emit.bitXor(slot.phase, emit.i32(1)), state.watchdog); });
+}
+
+// A commit that arrived after the block's exit would write to the shared memory of the next block.
+void RoleLowering::awaitLastCommits() {
+  if (role.isConsumer() && ownProducts) {
+    awaitOwnProducts(1);
+    awaitOwnProducts(0);
+  }
+  auto isOwnFill = [&](Operation *user) { return isa<FillOp>(user) && role->isAncestor(user); };
+  for (RingOp ring : state.kernel.getOps<RingOp>())
+    if (commitsPerSlot(ring) > 0 && llvm::any_of(ring->getUsers(), isOwnFill))
+      for (int64_t i = 0; i < ring.getSlotsAttr().getInt(); ++i)
+        awaitFreeSlot(ring, nextSlot(ring));
 }
 
 void RoleLowering::lower(FillOp op) {
@@ -134,12 +191,7 @@ void RoleLowering::lower(FillOp op) {
     overwritesReads |= threadsRead(ring, copy.offset, copy.offset + bytes);
   }
 
-  // On a fresh barrier the phase before the first counts as complete, so the first round does not wait. Only
-  // a warp that arrives may wait: nothing keeps another from falling two phases behind, and then it would
-  // wait forever.
-  const bool gathered = isGathered(ring);
-  emit.when(gathered || threads == kWarp ? Value() : emit.equals(warp, 0),
-            [&] { emit.wait(slot.empty, emit.bitXor(slot.phase, emit.i32(1)), state.watchdog); });
+  awaitFreeSlot(ring, slot);
   if (countsBytes(emit.target))
     emit.when(emit.equals(warp, 0), [&] {
       emit.when(emit.elect(), [&] {
@@ -153,7 +205,7 @@ void RoleLowering::lower(FillOp op) {
   start(copiesOf(op, Completion::ThreadCopies));
   const SmallVector<Copy> stored = copiesOf(op, Completion::ThreadStores);
   start(stored); // Last, since they hold the producer up.
-  if (gathered)
+  if (isGathered(ring))
     emit.arriveAfterCopies(slot.full, /*andStores=*/!stored.empty());
 }
 
@@ -170,6 +222,10 @@ void RoleLowering::lower(AcquireOp op) {
 void RoleLowering::lower(ReleaseOp op) {
   AcquireOp acquire = acquireOf(op.getSlot());
   const int64_t blocks = acquire ? blocksSharing(acquire.getRing().getDefiningOp<RingOp>()) : 1;
+  if (acquire && releasesByCommit(acquire.getRing().getDefiningOp<RingOp>(), role.getIssuer()))
+    asIssuingThread(emit, warp, [&] { commitProducts(emit, {scalar(op.getSlot())}, blocks); });
+  if (role.getIssuer())
+    return;
   // The fence of a fill does not reach the loads of another block.
   if (blocks > 1 && llvm::any_of(acquire.getTiles(), isReadByThreads))
     emit.fenceAsyncProxy();

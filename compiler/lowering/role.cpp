@@ -4,6 +4,7 @@
 #include "compiler/lowering/mma/strategy.h"
 #include "compiler/lowering/team_barriers.h"
 #include "compiler/ordering/attributes.h"
+#include "compiler/tensor_memory.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -15,6 +16,18 @@ namespace {
 
 // Barrier 0 is the block's. Each team has one, and each producer the one of its first warp.
 constexpr int64_t kFirstTeamBarrier = 1, kFirstProducerBarrier = 4, kAllTeamsBarrier = 8;
+
+Value positionOf(Emitter &emit, Value thread, const Layout::Axis &axis) {
+  Value position = emit.i32(0);
+  int64_t step = 1;
+  for (const Digit digit : axis) {
+    if (!digit.inRegisters())
+      position =
+          emit.add(position, emit.mul(emit.rem(emit.div(thread, digit.threadStride), digit.size), step));
+    step *= digit.size;
+  }
+  return position;
+}
 
 } // namespace
 
@@ -37,6 +50,10 @@ RoleLowering::RoleLowering(Instructions &emit, KernelState &state, RoleOp role, 
   storeCount = emit.variable(0);
   for (RingOp ring : state.kernel.getOps<RingOp>())
     cursors[ring] = {emit.variable(0), emit.variable(0)};
+  if (TensorMemoryMap::of(role)) {
+    ownProducts = emit.variable(0);
+    cursors[Value()] = {emit.variable(0), emit.variable(0)};
+  }
 }
 
 LogicalResult RoleLowering::run() {
@@ -44,6 +61,7 @@ LogicalResult RoleLowering::run() {
   if (failed(lowerBlock(*role.getBody())))
     return failure();
   endLaunch();
+  awaitLastCommits();
   for (const CopyStrategy *way : fetchStrategies(emit.target))
     way->finishRole(*this);
   for (const CopyStrategy *way : storeStrategies(emit.target))
@@ -74,7 +92,8 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
   auto define = [&](Value value) { registers[op->getResult(0)] = {value}; };
   llvm::TypeSwitch<Operation *>(op)
       .Case<IotaOp, SplitBitsOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, DrainOp, StageOp, ReadOp, ViewOp,
-            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp>([&](auto known) { lower(known); })
+            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp, ReserveOp, CommitOp, CollectOp>(
+          [&](auto known) { lower(known); })
       .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { lowerRearrangement(op); })
       .Case([&](ReshapeOp reshape) {
         inShared(reshape) ? lowerSharedReshape(reshape) : lowerRearrangement(op);
@@ -157,15 +176,11 @@ LogicalResult RoleLowering::lowerBranch(scf::IfOp branch) {
 }
 
 Value RoleLowering::threadPosition(const Layout &layout, unsigned axis) {
-  Value position = emit.i32(0);
-  int64_t step = 1;
-  for (const Digit digit : layout.axes()[axis]) {
-    if (!digit.inRegisters())
-      position =
-          emit.add(position, emit.mul(emit.rem(emit.div(thread, digit.threadStride), digit.size), step));
-    step *= digit.size;
-  }
-  return position;
+  return positionOf(emit, thread, layout.axes()[axis]);
+}
+
+Value RoleLowering::warpPosition(const Layout &layout, unsigned axis) {
+  return positionOf(emit, emit.mul(warp, kWarp), layout.axes()[axis]);
 }
 
 Value RoleLowering::isFirstCopy(const Layout &layout) {

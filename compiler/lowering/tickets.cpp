@@ -8,6 +8,7 @@
 #include "compiler/analysis.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/ordering/attributes.h"
+#include "compiler/tensor_memory.h"
 
 using namespace mlir;
 using namespace moejit::tile;
@@ -20,7 +21,7 @@ SmallVector<RoleOp> rolesWithTickets(KernelOp kernel) {
 }
 
 Offset queueOf(const KernelState &state) {
-  return state.address(state.kernel, kBarriersAttr) + Control::kBytes;
+  return state.address(state.kernel, kBarriersAttr) + controlBytes(state.kernel);
 }
 
 } // namespace

@@ -18,7 +18,8 @@ inline constexpr llvm::StringLiteral kDealtOutAttr = "tile.dealt_out";
 /// What `order-accesses` leaves on an op that must wait for all threads of its team, or of all teams.
 inline constexpr llvm::StringLiteral kAfterTeamAttr = "tile.after_team";
 inline constexpr llvm::StringLiteral kAfterAllTeamsAttr = "tile.after_all_teams";
-/// And on a bulk store that must have landed before its thread goes on.
+/// And on a bulk store that must have landed before its thread goes on. `place-waits` marks products
+/// likewise.
 inline constexpr llvm::StringLiteral kBlockingAttr = "tile.blocking";
 
 } // namespace moejit::compiler

@@ -4,6 +4,7 @@
 #include "compiler/lowering/copy/strategy.h"
 #include "compiler/passes/passes.h"
 #include "compiler/shared_format.h"
+#include "compiler/tensor_memory.h"
 
 using namespace mlir;
 using namespace moejit::tile;
@@ -143,7 +144,7 @@ LogicalResult AllocateShared::runOnKernel(KernelOp kernel) {
   }
 
   SmallVector<RingSize> rings;
-  int64_t total = next + Control::kBytes + (holds<TicketsOp>(kernel) ? TicketQueue::kBytes : 0);
+  int64_t total = next + controlBytes(kernel) + (holds<TicketsOp>(kernel) ? TicketQueue::kBytes : 0);
   for (const RingOp ring : kernel.getOps<RingOp>()) {
     const FailureOr<RingSize> size = smallestSize(ring);
     if (failed(size))
@@ -170,6 +171,10 @@ LogicalResult AllocateShared::runOnKernel(KernelOp kernel) {
   for (const RingSize &size : rings)
     setBytes(size.ring, kBarriersAttr, std::exchange(next, next + (size.slots * kBarrierBytesPerSlot)));
   setBytes(kernel, kBarriersAttr, next);
+  // A block that takes as large a share of shared memory as of tensor memory never waits for its columns.
+  // Otherwise two clusters could each hold those that the other waits for.
+  if (const std::optional<TensorMemoryMap> map = TensorMemoryMap::of(kernel))
+    total = std::max(total, targetOf(kernel).sharedBytesPerBlock(kTensorColumns / map->columns));
   kernel.setSharedBytes(total);
   return success();
 }

@@ -5,8 +5,10 @@
 // says so.
 
 #include "compiler/analysis.h"
+#include "compiler/lowering/mma/strategy.h"
 #include "compiler/passes/layout_rules.h"
 #include "compiler/passes/passes.h"
+#include "compiler/tensor_memory.h"
 #include "dialect/dependence.h"
 
 #include <set>
@@ -52,7 +54,7 @@ public:
     role.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
       places[op] = ops.size();
       ops.push_back(op);
-      const bool binds = isa<DotOp, ReduceOp, ClusterSumOp, scf::ForOp, scf::IfOp>(op) ||
+      const bool binds = isa<DotOp, CollectOp, ReduceOp, ClusterSumOp, scf::ForOp, scf::IfOp>(op) ||
                          llvm::any_of(op->getOperands(), [&](Value value) { return bound.contains(value); });
       if (binds)
         bound.insert_range(llvm::make_filter_range(op->getResults(), hasLayout));
@@ -63,7 +65,7 @@ public:
 
   LogicalResult run() {
     for (Operation *op : ops)
-      if (auto dot = dyn_cast<DotOp>(op); dot && failed(anchor(dot)))
+      if (isa<DotOp, ReserveOp, CollectOp>(op) && failed(anchor(op)))
         return failure();
     spread();
     // A left operand that nothing else has decided can stay in registers.
@@ -78,7 +80,7 @@ public:
     for (Operation *op : ops)
       if (!reduced.contains(op))
         seed(op);
-    for (Operation *op : ops)
+    for (Operation *op : llvm::to_vector(ops)) // Staging adds free ops.
       if (!isFree(op))
         serveOperands(op);
     for (Operation *op : llvm::reverse(ops))
@@ -118,16 +120,20 @@ private:
         offer(to, known(from));
   }
 
-  LogicalResult anchor(DotOp dot) {
-    const ArrayRef<int64_t> shape = shapeOf(dot);
-    const std::optional<Layout> layout = Layout::accumulator(shape[0], shape[1], threads / kWarpgroup);
+  /// For an op that makes sums of products.
+  LogicalResult anchor(Operation *op) {
+    const Value sums = op->getResult(0);
+    const std::optional<Layout> layout = productLayout(op, sums.getType());
     if (!layout)
-      return dot.emitOpError() << "must give each of " << threads / kWarpgroup
+      return op->emitOpError() << "must give each of " << threads / kWarpgroup
                                << " warpgroups a multiple of 64 "
-                               << "rows and 8 columns, but has " << shape[0] << " by " << shape[1];
-    offer(dot, layout);
-    if (dot.getAddend())
+                               << "rows and 8 columns, but has " << shapeOf(sums)[0] << " by "
+                               << shapeOf(sums)[1];
+    offer(sums, layout);
+    if (auto dot = dyn_cast<DotOp>(op); dot && dot.getAddend())
       offer(dot.getAddend(), layout);
+    if (auto reserve = dyn_cast<ReserveOp>(op); reserve && reserve.getInitial())
+      offer(reserve.getInitial(), layout);
     return success();
   }
 
@@ -222,24 +228,43 @@ private:
       return forMemory(isa<StoreOp>(op) ? cast<StoreOp>(op).getValue() : operand.get());
     if (isa<ReduceOp>(op))
       return reduced[op];
-    const Layout result = known(op->getResult(0)).value_or(forMemory(op->getResult(0)));
-    if (auto dot = dyn_cast<DotOp>(op))
-      return index == 2 ? result
-                        : result.leftOperand(shapeOf(dot.getLhs())[1], elementBytes(dot.getLhs().getType()));
-    return operandLayout(operand, result);
+    if (isa<DotOp, ReserveOp>(op))
+      return productDemand(operand);
+    return operandLayout(operand, known(op->getResult(0)).value_or(forMemory(op->getResult(0))));
   }
 
-  /// The tensor cores take only the left operand from registers, and that in one layout.
+  static Layout productDemand(OpOperand &operand) {
+    Operation *op = operand.getOwner();
+    Layout sums = productLayout(op, op->getResult(0).getType()).value_or(Layout());
+    auto dot = dyn_cast<DotOp>(op);
+    if (dot && operand.getOperandNumber() == 0)
+      return sums.leftOperand(shapeOf(dot.getLhs())[1], elementBytes(dot.getLhs().getType()));
+    if (dot && isScales(operand))
+      return mmaStrategyOf(op).scaleLayout(sums, &operand == &op->getOpOperands().back() ? 1 : 0,
+                                           shapeOf(operand.get())[1]);
+    return sums;
+  }
+
+  static bool isScales(OpOperand &operand) {
+    auto dot = cast<DotOp>(operand.getOwner());
+    return dot.isScaled() && operand.getOperandNumber() + 2 >= dot->getNumOperands();
+  }
+
+  /// The tensor cores take only the left operand and the scales from registers, and those in one layout.
   void stageOperands(DotOp dot) {
-    for (OpOperand &operand : dot->getOpOperands().take_front(2)) {
+    for (OpOperand &operand : dot->getOpOperands()) {
       const Value tile = operand.get();
-      if (inShared(tile) ||
-          (operand.getOperandNumber() == 0 && (!known(tile) || known(tile) == demand(operand))))
+      const bool staysInRegisters =
+          operand.getOperandNumber() != 1 && (!known(tile) || known(tile) == demand(operand));
+      if (inShared(tile) || staysInRegisters || (operand.getOperandNumber() > 1 && !isScales(operand)))
         continue;
-      OpBuilder builder(dot);
-      auto stage = StageOp::create(builder, dot.getLoc(),
-                                   SharedType::get(dot.getContext(), shapeOf(tile), elementOf(tile)), tile);
-      operand.set(stage);
+      ImplicitLocOpBuilder builder(dot.getLoc(), dot);
+      auto stage =
+          StageOp::create(builder, SharedType::get(dot.getContext(), shapeOf(tile), elementOf(tile)), tile);
+      if (isScales(operand))
+        operand.set(ops.emplace_back(ReadOp::create(builder, tile.getType(), stage))->getResult(0));
+      else
+        operand.set(stage);
       serveOperands(stage);
     }
   }
@@ -312,9 +337,30 @@ struct AssignLayouts final : impl::AssignLayoutsBase<AssignLayouts> {
   LogicalResult runOnKernel(KernelOp kernel) override;
 };
 
-LogicalResult AssignLayouts::runOnKernel(KernelOp kernel) {
+LogicalResult assignAll(KernelOp kernel) {
   return success(
       llvm::all_of(kernel.getOps<RoleOp>(), [](RoleOp role) { return succeeded(Assignment(role).run()); }));
+}
+
+bool hasLayouts(KernelOp kernel) {
+  const ScopedDiagnosticHandler silence(kernel.getContext(), [](Diagnostic &) {});
+  const OwningOpRef<KernelOp> trial = kernel.clone();
+  return succeeded(assignAll(*trial));
+}
+
+LogicalResult AssignLayouts::runOnKernel(KernelOp kernel) {
+  // A template may count on the layout that other targets give a product. With scales, there is no such
+  // instruction.
+  if (std::optional<TensorMemoryMap> map = TensorMemoryMap::of(kernel)) {
+    auto findScaled = [](DotOp dot) {
+      return dot.isScaled() ? WalkResult::interrupt() : WalkResult::advance();
+    };
+    if (!kernel.walk(findScaled).wasInterrupted() && !hasLayouts(kernel)) {
+      map->instructionRows = kMmaRows;
+      map->attachTo(kernel);
+    }
+  }
+  return assignAll(kernel);
 }
 
 } // namespace

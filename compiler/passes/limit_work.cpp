@@ -69,7 +69,7 @@ int64_t instructionsOf(Operation *op) {
       })
       .Case([&](StoreOp store) { return elements + (kAccess * storeStrategyOf(store).accessesOf(store)); })
       .Case([&](FillOp fill) { return kWait + (kAccess * copiesOf(fill)); })
-      .Case<AcquireOp, AtomicOp>([](auto) { return kWait; })
+      .Case<AcquireOp, AtomicOp, CommitOp>([](auto) { return kWait; })
       .Case([&](DotOp dot) {
         const int64_t steps =
                           shapeOf(dot.getLhs())[1] * elementBytes(dot.getLhs().getType()) / kMmaDepthBytes,

@@ -14,6 +14,7 @@ namespace {
 
 void addKernelPasses(OpPassManager &passes) {
   passes.addPass(createChooseCopies());
+  passes.addPass(createPlaceAccumulators());
   passes.addPass(createSpecializeRoles());
   passes.addPass(createAssignLayouts());
   passes.addPass(createSinkIntoBranches());

@@ -22,12 +22,25 @@ def ChooseCopies : KernelPass<"choose-copies", "Sequential"> {
   }];
 }
 
+def PlaceAccumulators : KernelPass<"place-accumulators", "CopiesChosen"> {
+  let summary = "Keep sums of products in tensor memory, on a target that has it";
+  let description = [{
+    Products that only add to one another, also across the steps of a loop, share an accumulator from a `tile.reserve`
+    to a `tile.collect`. Those that need only fetched tiles end in a `tile.commit`, which gives them to the issuer. The
+    kernel's `tile.tensor_memory` says how its columns are divided.
+
+    Changes nothing if the accumulators do not fit, or if the target cannot sum their type there. The kernel then
+    multiplies in registers. Refuses a product with scales that the target cannot run.
+  }];
+}
+
 def SpecializeRoles : KernelPass<"specialize-roles", "CopiesChosen"> {
   let summary = "Split the program into producers and a consumer (warp specialisation)";
   let description = [{
     Leaves the kernel's body as its rings, one consumer role and the producer roles that fill the rings. Each
     role holds only the ops that its effects depend on. A `tile.fetch` becomes a `tile.fill` in a producer and
-    a `tile.acquire` in the consumer. With several teams, the items of persistent loops are dealt out to them.
+    a `tile.acquire` in the consumer. What a `tile.commit` depends on goes to one more role, the issuer, which
+    acquires the tiles of its products itself. With several teams, the items of persistent loops are dealt out to them.
     A loop with tickets keeps its bounds, since its items are dealt out as they are taken.
 
     Refuses a kernel with more rings, threads or blocks in a cluster than the target allows.
@@ -39,6 +52,9 @@ def AssignLayouts : KernelPass<"assign-layouts", "Specialized"> {
   let description = [{
     Gives every tile in registers a `#tile.layout` that its users accept, and stages the operands of products
     that have to come from shared memory.
+
+    Instructions of 128 rows have a layout of their own. A kernel in which that would meet another gets instructions
+    of 64 rows instead.
 
     Two layouts that meet are an error, never a silent round trip through shared memory.
   }];
@@ -64,7 +80,8 @@ def PlaceWaits : KernelPass<"place-waits", "LaidOut"> {
   let summary = "Wait for products and release slots";
   let description = [{
     Drains each product just before its result is used, and releases each slot just after its last use. No
-    product is in flight across control flow.
+    product is in flight across control flow, unless it is into tensor memory. Such a product is marked
+    `tile.blocking` if it could outlast a staged operand.
   }];
 }
 

@@ -1,4 +1,5 @@
 #include "compiler/analysis.h"
+#include "compiler/ordering/attributes.h"
 #include "compiler/passes/passes.h"
 
 #include <deque>
@@ -41,9 +42,21 @@ void drainProducts(Block *block) {
     };
     while (llvm::any_of(inFlight, isNeeded))
       drainOldest(OpBuilder(&op));
-    if (auto dot = dyn_cast<DotOp>(op))
+    if (auto dot = dyn_cast<DotOp>(op); dot && !inTensorMemory(dot))
       inFlight.push_back(dot);
   }
+}
+
+/// A staged tile lives until its reader is collected, but not across control flow.
+void protectFromReuse(StageOp stage) {
+  anyReader(stage, [](Operation *reader) {
+    Operation *end = reader;
+    while (isa<DotOp>(end) && inTensorMemory(end->getResult(0)))
+      end = *end->user_begin();
+    if (end != reader && !isa<CollectOp>(end))
+      reader->setAttr(kBlockingAttr, UnitAttr::get(reader->getContext()));
+    return false;
+  });
 }
 
 void releaseSlot(AcquireOp acquire) {
@@ -62,6 +75,7 @@ struct PlaceWaits final : impl::PlaceWaitsBase<PlaceWaits> {
 
 LogicalResult PlaceWaits::runOnKernel(KernelOp kernel) {
   kernel.walk(drainProducts);
+  kernel.walk(protectFromReuse);
   kernel.walk(releaseSlot);
   return success();
 }

@@ -49,6 +49,8 @@ public:
         copyBranch(branch);
       else if (auto fetch = dyn_cast<FetchOp>(op))
         copyFetch(fetch);
+      else if (auto collect = dyn_cast<CollectOp>(op); collect && collect.isFromIssuer())
+        mapping.map(collect.getResult(), CollectOp::create(builder, op.getLoc(), collect.getType(), Value()));
       else
         builder.clone(op, mapping);
     }
@@ -99,13 +101,14 @@ private:
   }
 
   void copyFetch(FetchOp fetch) {
-    if (!role.isConsumer()) {
+    if (role.isProducer()) {
       FillOp::create(builder, fetch.getLoc(), fetch.getRing(), mapped(fetch.getWindows()));
       return;
     }
+    auto isOwnProduct = [&](Operation *reader) { return isa<DotOp>(reader) && needed.contains(reader); };
     bool fence = false;
     for (auto [window, tile] : llvm::zip(fetch.getWindows(), fetch.getTiles()))
-      fence |= fetchStrategyOf(window)->isByThreads() && anyReader(tile, llvm::IsaPred<DotOp>) &&
+      fence |= fetchStrategyOf(window)->isByThreads() && anyReader(tile, isOwnProduct) &&
                mmaStrategyOf(fetch).readsThroughAsyncProxy();
     auto acquire = AcquireOp::create(builder, fetch.getLoc(), SlotType::get(fetch.getContext()),
                                      fetch.getResultTypes(), fetch.getRing(), fence);
@@ -118,11 +121,30 @@ private:
   IRMapping mapping;
 };
 
+/// A role that reads any slot of a ring counts all of them.
+void requireWholeRings(KernelOp kernel, Dependence &needed) {
+  for (RingOp ring : kernel.getOps<RingOp>())
+    if (llvm::any_of(ring->getUsers(),
+                     [&](Operation *user) { return isa<FetchOp>(user) && needed.contains(user); }))
+      for (Operation *fetch : llvm::make_filter_range(ring->getUsers(), llvm::IsaPred<FetchOp>))
+        needed.require(fetch);
+}
+
+/// Whether an op takes a slot of operands or of products.
+bool takesSlot(Operation *op) {
+  auto find = [](Operation *inner) {
+    auto collect = dyn_cast<CollectOp>(inner);
+    return isa<AcquireOp>(inner) || (collect && collect.isFromIssuer()) ? WalkResult::interrupt()
+                                                                        : WalkResult::advance();
+  };
+  return op->walk(find).wasInterrupted();
+}
+
 /// Deals the items of each persistent loop out to the teams.
 LogicalResult takeTurns(RoleOp consumer, int64_t teams) {
   bool fetched = false;
   for (Operation &op : *consumer.getBody()) {
-    if (!holds<AcquireOp, StoreOp, AtomicOp, ClusterSumOp>(&op))
+    if (!takesSlot(&op) && !holds<StoreOp, AtomicOp, ClusterSumOp>(&op))
       continue;
     auto loop = dyn_cast<scf::ForOp>(op);
     if (!loop || !loop->hasAttr(kPersistentAttr) || loop.getNumResults() > 0 || holds<ClusterSumOp>(loop))
@@ -139,8 +161,7 @@ LogicalResult takeTurns(RoleOp consumer, int64_t teams) {
           arith::MulIOp::create(builder, loop.getStep(), arith::ConstantIntOp::create(builder, teams, 32)));
     }
 
-    const auto acquiring =
-        llvm::filter_to_vector(llvm::make_pointer_range(*loop.getBody()), holds<AcquireOp>);
+    const auto acquiring = llvm::filter_to_vector(llvm::make_pointer_range(*loop.getBody()), takesSlot);
     if (acquiring.empty())
       continue;
     if (std::exchange(fetched, true))
@@ -160,9 +181,9 @@ struct SpecializeRoles final : impl::SpecializeRolesBase<SpecializeRoles> {
 LogicalResult SpecializeRoles::runOnKernel(KernelOp kernel) {
   Block &body = *kernel.getBody();
   const auto original = llvm::to_vector(llvm::make_pointer_range(body));
-  auto addRole = [&](const Dependence &needed, int64_t threads, int64_t first) {
+  auto addRole = [&](const Dependence &needed, int64_t threads, int64_t first, bool isIssuer = false) {
     auto builder = OpBuilder::atBlockEnd(&body);
-    auto role = RoleOp::create(builder, kernel.getLoc(), threads, first);
+    auto role = RoleOp::create(builder, kernel.getLoc(), threads, first, isIssuer);
     role.getRegion().emplaceBlock();
     Slicer(needed, role).copy(body);
     return role;
@@ -187,19 +208,26 @@ LogicalResult SpecializeRoles::runOnKernel(KernelOp kernel) {
     return kernel.emitError() << StringRef(target.name) << " has no clusters, but this asks for "
                               << kernel.getCluster() << " blocks in each";
 
-  Dependence effects;
+  Dependence issuing, effects;
+  kernel.walk([&](CommitOp commit) { issuing.require(commit.getOperation()); });
+  requireWholeRings(kernel, issuing);
   kernel.walk([&](Operation *op) {
-    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, PrefetchOp, AwaitOp>(op))
+    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, CollectOp, PrefetchOp, AwaitOp>(op) &&
+        !(isa<FetchOp>(op) && issuing.contains(op)))
       effects.require(op);
   });
+  requireWholeRings(kernel, effects);
   const RoleOp consumer = addRole(effects, consumers, 0);
 
-  const int64_t spareWarps = (kWarpgroup / kWarp) - (std::ssize(producers) - gathering);
+  const int64_t issuers = issuing.ops().empty() ? 0 : 1;
+  const int64_t spareWarps = (kWarpgroup / kWarp) - (std::ssize(producers) - gathering) - issuers;
   for (const Producer &producer : llvm::make_second_range(producers)) {
     const uint64_t warps = producer.gathers ? spareWarps / gathering : 1;
     const int64_t size = kWarp * static_cast<int64_t>(std::bit_floor(warps));
     addRole(producer.needed, size, std::exchange(next, next + size));
   }
+  if (issuers > 0)
+    addRole(issuing, kWarp, next, /*isIssuer=*/true);
 
   // The roles now say who fills which ring, and a ring without fetches can go.
   for (RingOp ring : body.getOps<RingOp>())

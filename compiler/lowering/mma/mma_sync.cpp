@@ -36,14 +36,31 @@ Registers addProduct(Instructions &emit, Type element, ArrayRef<Value> left, Arr
                   operands, SmallVector<Type>(4, sumOf(element)), 4);
 }
 
+/// The same with scales, for the part of K from `byte` on.
+Registers addScaledProduct(RoleLowering &role, DotOp op, std::pair<int64_t, int64_t> corner, int64_t byte,
+                           ArrayRef<Value> sumsAndOperands) {
+  const int64_t perByte = op.hasFourBits() ? 2 : 1, count = kMmaDepthBytes * perByte / op.scaleGroup();
+  const int64_t firstGroup = byte * perByte / op.scaleGroup();
+  Registers operands(sumsAndOperands);
+  operands.append({scaleWord(role, op.getLhsScales(), corner.first, firstGroup / 4),
+                   scaleWord(role, op.getRhsScales(), corner.second, firstGroup / 4)});
+  return role.emit.ptx(
+      fmt::format(
+          "mma.sync.aligned.m16n8k{0}.row.col.kind::{1}.block_scale.scale_vec::{2}X.f32.{3}.{3}.f32.{4} "
+          "{5}, {6}, {7}, {5}, $10, {{{8}, 0}}, $11, {{{8}, 0}};",
+          kMmaDepthBytes * perByte, op.hasFourBits() ? "mxf4nvf4" : "mxf8f6f4", count,
+          op.hasFourBits() ? "e2m1" : "e4m3", op.scaleGroup() == 16 ? "ue4m3" : "ue8m0", operandList(0, 4),
+          operandList(4, 4), operandList(8, 2), firstGroup % 4),
+      operands, SmallVector<Type>(4, role.emit.getF32Type()), 4);
+}
+
 class MmaSync final : public MmaStrategy {
 public:
-  bool isAvailable(const Target & /*target*/) const override { return true; }
+  bool isAvailable(Operation * /*op*/) const override { return true; }
   bool isAsynchronous() const override { return false; }
   bool readsThroughAsyncProxy() const override { return false; }
   int64_t instructionsPerStep(int64_t sums) const override { return 2 * sums; }
   Registers multiply(RoleLowering &role, DotOp op) const override;
-  Registers drain(RoleLowering &role, DrainOp op) const override { return role.registers.at(op.getSource()); }
 };
 
 Registers MmaSync::multiply(RoleLowering &role, DotOp op) const {
@@ -77,11 +94,16 @@ Registers MmaSync::multiply(RoleLowering &role, DotOp op) const {
 
   Registers result = op.getAddend() ? role.registers.at(op.getAddend())
                                     : Registers(layout.registerCount(), emit.zero(elementOf(op)));
-  auto accumulate = [&](int64_t row, int64_t column, ArrayRef<Value> a, ArrayRef<Value> b) {
+  auto accumulate = [&](int64_t row, int64_t column, int64_t byte, ArrayRef<Value> a, ArrayRef<Value> b) {
     auto at = [&](int64_t i) -> Value & {
       return result[layout.registerAt({row + (i / 2 * 8), column + (i % 2)})];
     };
-    for (auto [i, sum] : llvm::enumerate(addProduct(emit, element, a, b, {at(0), at(1), at(2), at(3)})))
+    const std::array sums{at(0), at(1), at(2), at(3)};
+    const Registers added =
+        op.isScaled() ? addScaledProduct(role, op, {row, column}, byte,
+                                         llvm::to_vector_of<Value>(llvm::concat<const Value>(sums, a, b)))
+                      : addProduct(emit, element, a, b, sums);
+    for (auto [i, sum] : llvm::enumerate(added))
       at(static_cast<int64_t>(i)) = sum;
   };
   for (int64_t byte = 0; byte < depthBytes; byte += kMmaDepthBytes) {
@@ -93,7 +115,7 @@ Registers MmaSync::multiply(RoleLowering &role, DotOp op) const {
       const Registers rights = right(column, byte, blocks);
       for (int64_t block = 0; block < blocks; ++block)
         for (int64_t i = 0; i < std::ssize(lefts); ++i)
-          accumulate(i * rowStep, column + (block * kColumns), lefts[i],
+          accumulate(i * rowStep, column + (block * kColumns), byte, lefts[i],
                      ArrayRef(rights).slice(2 * block, 2));
     }
   }

@@ -35,6 +35,30 @@ Registers leftFragment(RoleLowering &role, DotOp op, int64_t row, int64_t byte) 
   return words;
 }
 
+Value descriptor(RoleLowering &role, const SharedView &view, int64_t row, int64_t byte, uint64_t moreBits) {
+  Instructions &emit = role.emit;
+  // The hardware applies the XOR itself. Fields count 16-byte units: the address, then at bit 32 the distance
+  // between groups of 8 rows. The top two bits name the slab's width.
+  const int64_t width = view.format.slabWidth;
+  const uint64_t mode = width == 128 ? 1 : width == 64 ? 2 : 3;
+  const auto fields =
+      static_cast<int64_t>(mode << 62 | static_cast<uint64_t>(8 * width / 16) << 32 | 1 << 16 | moreBits);
+  const Offset offset = role.unswizzled(view, row, byte);
+  const Value start = emit.div(emit.bitAnd(emit.add(view.start.base, offset.base), 0x3FFFF), 16);
+  // One wide addition is one instruction. Filling the two words apart takes three.
+  return arith::AddIOp::create(emit, arith::ExtUIOp::create(emit, emit.getI64Type(), start),
+                               emit.i64(fields + ((view.start.constant + offset.constant) / 16)));
+}
+
+Value scaleWord(RoleLowering &role, Value scales, int64_t line, int64_t word) {
+  constexpr int64_t kPerWord = 4;
+  const Layout layout = layoutOf(scales);
+  Registers bytes(kPerWord, role.emit.zero(role.emit.getI8Type()));
+  for (int64_t i = 0; i < std::min(kPerWord, shapeOf(scales)[1] - (word * kPerWord)); ++i)
+    bytes[i] = role.registers.at(scales)[layout.registerAt({line, (word * kPerWord) + i})];
+  return role.emit.pack(bytes)[0];
+}
+
 const char *ptxOperandType(Type element) {
   return element.isBF16() ? "bf16" : element.isF16() ? "f16" : element.isInteger() ? "s8" : "e4m3";
 }

@@ -1,6 +1,7 @@
 // Products by `wgmma`. A warpgroup starts one together, and the tensor cores read its operands from shared
 // memory by themselves, in the background.
 
+#include "compiler/analysis.h"
 #include "compiler/lowering/mma/operands.h"
 #include "compiler/lowering/mma/strategy.h"
 
@@ -74,22 +75,6 @@ Value copyOf(Instructions &emit, Value value) {
   return emit.ptx("mov.b32 $0, $1;", value, value.getType())[0];
 }
 
-/// Tells the tensor cores where an operand lies in shared memory.
-Value descriptor(RoleLowering &role, const SharedView &view, int64_t row, int64_t byte) {
-  Instructions &emit = role.emit;
-  // The hardware applies the XOR itself. Fields count 16-byte units: the address, then at bit 32 the distance
-  // between groups of 8 rows. The top two bits name the slab's width.
-  const int64_t width = view.format.slabWidth;
-  const uint64_t mode = width == 128 ? 1 : width == 64 ? 2 : 3;
-  const auto fields =
-      static_cast<int64_t>(mode << 62 | static_cast<uint64_t>(8 * width / 16) << 32 | 1 << 16);
-  const Offset offset = role.unswizzled(view, row, byte);
-  const Value start = emit.div(emit.bitAnd(emit.add(view.start.base, offset.base), 0x3FFFF), 16);
-  // One wide addition is one instruction. Filling the two words apart takes three.
-  return arith::AddIOp::create(emit, arith::ExtUIOp::create(emit, emit.getI64Type(), start),
-                               emit.i64(fields + ((view.start.constant + offset.constant) / 16)));
-}
-
 /// One instruction's operands. The left one is a descriptor or four registers, the right a descriptor.
 struct Step {
   Registers left;
@@ -129,7 +114,7 @@ Registers startProduct(Instructions &emit, Type element, int64_t columns, ArrayR
 
 class Wgmma final : public MmaStrategy {
 public:
-  bool isAvailable(const Target &target) const override { return target.wgmma; }
+  bool isAvailable(Operation *op) const override { return targetOf(op).wgmma; }
   bool isAsynchronous() const override { return true; }
   bool readsThroughAsyncProxy() const override { return true; }
   int64_t instructionsPerStep(int64_t /*sums*/) const override { return 8; }
