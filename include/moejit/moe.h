@@ -21,7 +21,8 @@ enum class Quantization : std::uint8_t {
   Mxfp4W4A16,
   Nvfp4W4A16,
   Mxfp4W4A8,
-  Int4W4A8
+  Int4W4A8,
+  Nvfp4W4A4
 };
 
 /// One call of a Mixture-of-Experts layer. Names and meanings are those of vLLM's `fused_experts`.

@@ -21,6 +21,7 @@ void bindFormats(py::module_ &module) {
       .def_readonly("bits", &Format::bits)
       .def_readonly("floats", &Format::floats)
       .def_readonly("fixed_group", &Format::fixedGroup)
+      .def_property_readonly("is_w4a4", &Format::isW4A4)
       .def_property_readonly("is_w8a8", &Format::isW8A8);
   py::dict formats;
   for (const Format &format : quantizedFormats())

@@ -7,6 +7,7 @@
 #include "python/bindings/layer.h"
 #include "python/bindings/search.h"
 #include "runtime/api/fused_experts.h"
+#include "runtime/jit/code_path.h"
 #include "runtime/jit/program.h"
 #include "runtime/support/files.h"
 #include "runtime/support/messages.h"
@@ -73,6 +74,12 @@ bool hasMeasuredTables(const std::string &device) {
   return found;
 }
 
+const runtime::CodePath &codePathOf(int device) {
+  const runtime::CodePath *path = nullptr;
+  withoutGil([&] { path = &runtime::codePathOf(device); });
+  return *path;
+}
+
 /// Saves a file as jit-tune does, or raises OSError.
 void replaceFile(const std::filesystem::path &path, std::string_view bytes) try {
   withoutGil([&] { runtime::replaceFile(path, bytes); });
@@ -135,9 +142,13 @@ PYBIND11_MODULE(_core, module) {
       .def("run", &runLayer)
       .def("warmup", &warmUp);
   module.def("select_experts", &route);
-  std::vector<int> capabilities(compiler::kTargets.size());
-  std::ranges::transform(compiler::kTargets, capabilities.begin(), &compiler::Target::capability);
+  std::vector<int> capabilities;
+  for (const compiler::Target &target : compiler::kTargets)
+    if (!target.needsCheck())
+      capabilities.push_back(target.capability);
   module.attr("capabilities") = capabilities;
+  module.def("code_path", [](int device) { return codePathOf(device).explanation; });
+  module.def("has_scaled_products", [](int device) { return codePathOf(device).gpu.target->blockScales; });
   module.def("has_measured_tables", &hasMeasuredTables);
   module.def("user_table_folder", &runtime::userTableFolder);
   module.def("is_switched_on", &runtime::isSet);

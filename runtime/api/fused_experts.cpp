@@ -1,6 +1,7 @@
 #include "runtime/api/fused_experts.h"
 
 #include "runtime/cuda/gpu.h"
+#include "runtime/jit/code_path.h"
 #include "runtime/layer/validation.h"
 #include "runtime/selection/selector.h"
 #include "runtime/support/fork_guard.h"

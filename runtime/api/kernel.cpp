@@ -2,6 +2,7 @@
 
 #include "compiler/overlaps.h"
 #include "runtime/cuda/streams.h"
+#include "runtime/jit/code_path.h"
 #include "runtime/jit/overlaps.h"
 #include "runtime/jit/program.h"
 #include "runtime/support/fork_guard.h"

@@ -1,6 +1,7 @@
 #include "moejit/routing.h"
 
 #include "runtime/cuda/streams.h"
+#include "runtime/jit/code_path.h"
 #include "runtime/jit/program.h"
 #include "runtime/jit/sources.h"
 #include "runtime/layer/layer.h"

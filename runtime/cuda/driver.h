@@ -20,10 +20,12 @@ struct Driver {
   Library library = openDriver();
 
   MOEJIT_IMPORT(cuInit);
+  MOEJIT_IMPORT(cuDriverGetVersion);
   MOEJIT_IMPORT(cuGetErrorString);
   MOEJIT_IMPORT(cuDeviceGetCount);
   MOEJIT_IMPORT(cuDeviceGet);
   MOEJIT_IMPORT(cuDeviceGetName);
+  MOEJIT_IMPORT(cuDeviceGetUuid);
   MOEJIT_IMPORT(cuDeviceGetAttribute);
   MOEJIT_IMPORT(cuDevicePrimaryCtxRetain);
   MOEJIT_IMPORT(cuCtxGetCurrent);

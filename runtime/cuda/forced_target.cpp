@@ -8,8 +8,8 @@ namespace moejit::runtime {
 using compiler::Target;
 
 const Target *forcedTarget(Target path, const Target &own) {
-  if (path.name == own.name)
-    return &own;
+  if (path.chip == own.chip)
+    return &compiler::targetNamed(path.name);
   path.host = own.chip;
   // PTX assembles for no earlier chip, and with a suffix for no other.
   if (path.capability > own.capability || path.chip.ends_with('a')) {

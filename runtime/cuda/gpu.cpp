@@ -5,6 +5,7 @@
 #include "runtime/support/messages.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -13,7 +14,7 @@ namespace moejit::runtime {
 namespace {
 
 struct Opened {
-  Gpu gpu;
+  Card card;
   CUcontext context = nullptr;
 };
 
@@ -35,15 +36,20 @@ Opened open(int ordinal) {
     std::vector<std::string> known;
     known.reserve(compiler::kTargets.size());
     for (const compiler::Target &other : compiler::kTargets)
-      known.push_back(fmt::format("{}.{}", other.capability / 10, other.capability % 10));
+      if (!other.needsCheck())
+        known.push_back(fmt::format("{}.{}", other.capability / 10, other.capability % 10));
     refuse("moejit needs a GPU of compute capability {}, but {} has {}.{}", fmt::join(known, ", "),
            name.data(), capability / 10, capability % 10);
   }
 
-  Gpu gpu = gpuNamed(name.data(), *target);
-  gpu.target = &*target;
-  Opened opened{withForcedPath(gpu)};
-  opened.gpu.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  CUuuid uuid{};
+  check(cuda.cuDeviceGetUuid(&uuid, device), "query the GPU");
+  Opened opened{
+      {gpuNamed(name.data(), *target),
+       fmt::format("{:02x}", fmt::join(std::bit_cast<std::array<std::uint8_t, sizeof uuid>>(uuid), ""))}};
+  opened.card.gpu.target = &*target;
+  opened.card.gpu.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  check(cuda.cuDriverGetVersion(&opened.card.driverVersion), "query the driver");
   check(cuda.cuDevicePrimaryCtxRetain(&opened.context, device), "create a CUDA context");
   return opened;
 }
@@ -58,10 +64,7 @@ const Opened &opened(int device) {
 
 } // namespace
 
-const Gpu &gpuOf(int device) {
-  static const Gpu kInterpreter = withForcedPath(typicalGpu(compiler::kHopper));
-  return device == kCpu ? kInterpreter : opened(device).gpu;
-}
+const Card &cardOf(int device) { return opened(device).card; }
 
 int gpuCount() {
   int count = 0;

@@ -24,14 +24,23 @@ Gpu gpuNamed(std::string_view name, const compiler::Target &fallback = compiler:
 /// The commonest GPU of an architecture.
 Gpu typicalGpu(const compiler::Target &target);
 
+/// The GPU on another code path of its own chip, with the rates of that path.
+Gpu onPath(Gpu gpu, const compiler::Target &path);
+
 /// The target for running the code of the architecture `path` on a GPU of the architecture `own`.
 const compiler::Target *forcedTarget(compiler::Target path, const compiler::Target &own);
 /// The GPU as MOEJIT_ARCH asks: running the code of another architecture, under that one's limits.
 Gpu withForcedPath(Gpu gpu);
 
-/// The GPU with a CUDA ordinal. The interpreter passes for an H100, so that it runs the configs that one
-/// would. Throws Error for a GPU or driver that cannot run moejit's kernels.
-const Gpu &gpuOf(int device);
+/// One GPU of this machine.
+struct Card {
+  Gpu gpu; ///< On the code path that needs no check.
+  std::string uuid;
+  int driverVersion = 0; ///< Such as 13000, for CUDA 13.0.
+};
+
+/// The card with a CUDA ordinal. Throws Error for a GPU or driver that cannot run moejit's kernels.
+const Card &cardOf(int device);
 
 /// How many GPUs there are. 0 without a driver. Throws Error if the driver is too old, or does not start.
 int gpuCount();

@@ -43,6 +43,9 @@ constexpr std::array<Model, 16> kModels{{
     {"GB10", "NVIDIA GB10", "sm_121", 48, 0.25, 100, 1024},
 }};
 
+/// By NVIDIA's data sheets a B200 does 2,250 TFLOP/s with `tcgen05`, which is 8,192 for each SM and cycle.
+double speedOverMmaSync(const Target &path) { return path.tcgen05 ? 4 : 1; }
+
 Gpu gpuFrom(const Model &model) {
   const double flops = model.teraflops * 1e6;
   return {std::string(model.name),
@@ -75,9 +78,16 @@ Gpu gpuNamed(std::string_view name, const Target &fallback) {
 }
 
 Gpu typicalGpu(const Target &target) {
-  const Model &model =
-      *std::ranges::find(kModels.rbegin(), kModels.rend(), target.name, &Model::architecture);
-  return gpuFrom(model);
+  const std::string_view architecture = compiler::plainPathOf(compiler::targetNamed(target.name).chip).name;
+  const Gpu gpu =
+      gpuFrom(*std::ranges::find(kModels.rbegin(), kModels.rend(), architecture, &Model::architecture));
+  return target.needsCheck() ? onPath(gpu, target) : gpu;
+}
+
+Gpu onPath(Gpu gpu, const Target &path) {
+  gpu.flopsPerMicrosecond *= speedOverMmaSync(path) / speedOverMmaSync(*gpu.target);
+  gpu.target = &path;
+  return gpu;
 }
 
 Gpu withForcedPath(Gpu gpu) {
@@ -85,10 +95,9 @@ Gpu withForcedPath(Gpu gpu) {
   if (!asked)
     return gpu;
   const Target &own = *gpu.target, &path = compiler::targetNamed(*asked);
-  if (!own.canRunCodeOf(path))
+  if (!compiler::fullPathOf(own.chip).canRunCodeOf(path))
     refuse("MOEJIT_ARCH is {}, but {} is {} and lacks part of what that needs", *asked, gpu.name, own.name);
-  gpu.target = forcedTarget(path, own);
-  return gpu;
+  return onPath(gpu, *forcedTarget(path, own));
 }
 
 } // namespace moejit::runtime

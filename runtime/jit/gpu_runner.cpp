@@ -11,7 +11,7 @@ using compiler::Signature;
 class GpuRunner final : public Runner {
 public:
   GpuRunner(const Binary &binary, int device)
-      : declared(binary.signature), resident(gpuOf(device).multiprocessors * declared.blocksPerSm) {
+      : declared(binary.signature), resident(cardOf(device).gpu.multiprocessors * declared.blocksPerSm) {
     const DeviceScope scope(device);
     const RelaxedCapture relaxed;
     const std::string action = "load " + binary.title;

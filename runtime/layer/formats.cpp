@@ -96,6 +96,18 @@ constexpr std::array kFormats{
            .quantizedActivations = DType::E4M3,
            .usualGroup = 128,
            .dequantizeCycles = 0.008},
+    Format{.quantization = Quantization::Nvfp4W4A4,
+           .name = "nvfp4_w4a4",
+           .flag = "use_nvfp4_w4a4",
+           .bits = 4,
+           .stored = DType::U8,
+           .encoding = "e2m1",
+           .floats = true,
+           .globalScales = true,
+           .quantizedActivations = DType::U8,
+           .fixedScaleType = DType::E4M3,
+           .fixedGroup = 16,
+           .dequantizeCycles = 0.06},
 };
 
 static_assert(std::ranges::all_of(kFormats,

@@ -36,7 +36,7 @@ struct Format {
   bool zeroPoints = false;   ///< Whether the weights may have zero points, if they are unsigned.
   bool globalScales = false; ///< Whether each matrix has a factor of its own, beside its groups' scales.
 
-  /// What activations are quantised to. None if they stay in 16 bits.
+  /// What activations are quantised to. None if they stay in 16 bits, and U8 for pairs of E2M1.
   std::optional<DType> quantizedActivations = {};
 
   /// The only dtype of scales, where U8 stands for E8M0. Otherwise they may be F32, BF16 or F16, and those of
@@ -52,7 +52,8 @@ struct Format {
 
   bool quantizesActivations() const { return quantizedActivations.has_value(); }
   bool isW8A8() const { return quantizesActivations() && bits == 8; }
-  bool isW4A8() const { return quantizesActivations() && bits == 4; }
+  bool isW4A8() const { return quantizedActivations == DType::E4M3 && bits == 4; }
+  bool isW4A4() const { return quantizedActivations == DType::U8; }
 };
 
 /// Every format but the unquantised one, in the order of `Quantization`.

@@ -23,6 +23,14 @@ bool Layer::quantizes() const {
   return format().quantizesActivations();
 }
 
+bool Layer::hasScaledProducts() const {
+  const bool hasE8m0Weights = operands() == DType::E4M3 && scaling == Scaling::Block && scales == DType::U8;
+  // A scale for a whole row is left to the epilogue. Scales that come with the input need not be powers of
+  // two.
+  const bool suitsActivations = format().isW4A8() || (powerOfTwoScales && input != Input::ScaledGroups);
+  return format().isW4A4() || (target->blockScales && hasE8m0Weights && suitsActivations);
+}
+
 Scaling scalingOf(const Format &format, bool inBlocks, bool perChannel) {
   if (format.quantization == None)
     return Scaling::None;
@@ -55,13 +63,15 @@ void checkLayer(const Layer &layer) {
   if (layer.format().isW4A8() && layer.blockColumns % kFp8Depth != 0)
     refuse("block_shape must have a multiple of {} columns for {}, but has {}", kFp8Depth,
            layer.format().name, layer.blockColumns);
+  if (layer.format().isW4A4() && !(layer.staticInputScale && layer.staticIntermediateScale))
+    refuse("{} needs a1_scale and a2_scale, the global scales of its activations", layer.format().name);
   if (layer.powerOfTwoScales && layer.format().isW8A8() && !layer.quantizes())
     refuse("power_of_two_scales cannot go with blocks of {} columns, whose activations stay in 16 bits",
            layer.blockColumns);
   if (layer.powerOfTwoScales &&
       (!layer.quantizes() || (layer.staticInputScale && layer.staticIntermediateScale)))
     refuse("power_of_two_scales needs activations that are quantised dynamically, but this layer has none");
-  if (layer.input != Input::Plain && (!layer.quantizes() || layer.dequantizes()))
+  if (layer.input != Input::Plain && (!layer.quantizes() || !layer.format().isW8A8()))
     refuse(
         "hidden_states can be quantised only for W8A8 weights, in blocks of 32, 64 or 128 columns if in any");
 }
@@ -76,7 +86,9 @@ Parameters parametersOf(const Layer &layer) {
           {"WEIGHT_TYPE", asSigned(layer.weights())},
           {"WEIGHT_BITS", layer.weightBits()},
           {"ENCODING", std::string(layer.dequantizes() ? layer.encoding() : "")},
-          {"OPERAND", layer.operands()},
+          {"OPERAND", asSigned(layer.operands())},
+          {"OPERAND_BITS", layer.operandBits()},
+          {"SCALED_PRODUCTS", layer.hasScaledProducts()},
           {"W1_ALIGNMENT", layer.w1Alignment},
           {"W2_ALIGNMENT", layer.w2Alignment},
           {"SCALE_ALIGNMENT", layer.scaleAlignment},

@@ -54,15 +54,21 @@ struct Layer {
     return unsignedWeights ? format().unsignedEncoding : format().encoding;
   }
   bool takesZeroPoints() const { return format().zeroPoints && weights() == DType::U8; }
-  /// Whether the activations become 8 bits wide. Those of W8A8 do not if its blocks do not suit the tensor
-  /// cores.
+  /// Whether the activations become 8 or 4 bits wide. Those of W8A8 do not if its blocks do not suit the
+  /// tensor cores.
   bool quantizes() const;
   /// The dtype that the tensor cores get.
   DType operands() const {
     return quantizes() ? format().quantizedActivations.value_or(activations) : activations;
   }
+  std::int64_t operandBits() const { return format().isW4A4() ? 4 : 8L * sizeOf(operands()); }
+  /// Whether its products may apply both operands' scales. Where the GPU has no such products, W4A4 emulates
+  /// them.
+  bool hasScaledProducts() const;
+  /// Whether its kernels may use instructions that its GPU runs only after a check.
+  bool needsCheck() const { return target->tcgen05 || (target->blockScales && hasScaledProducts()); }
   /// Whether the weights are narrower than `operands`, and are widened before they are multiplied.
-  bool dequantizes() const { return weightBits() < 8L * sizeOf(operands()); }
+  bool dequantizes() const { return weightBits() < operandBits(); }
   std::int64_t weightsPerExpert() const { return (activation.halves + 1) * hidden * intermediate; }
   /// Whether its code is for another architecture than its GPU's.
   bool isForced() const { return target->host != compiler::targetNamed(target->name).chip; }

@@ -90,8 +90,9 @@ Json encode(std::optional<DType> field) { return field ? encode(*field) : Json()
 Json encode(double field) { return std::isinf(field) ? Json(field > 0 ? "inf" : "-inf") : Json(field); }
 
 Json encode(const compiler::Target *field) {
-  const std::string_view gpu = compiler::targetNamed(field->host).name;
-  return gpu == field->name ? std::string(gpu) : fmt::format("{}{}{}", field->name, kOn, gpu);
+  if (field->host == compiler::targetNamed(field->name).chip)
+    return field->name;
+  return fmt::format("{}{}{}", field->name, kOn, compiler::plainPathOf(field->host).name);
 }
 
 /// A value that is being read, with its key for messages.

@@ -22,7 +22,7 @@ struct Offsets {
       return std::exchange(end, end + (needed ? roundUp(bytes, kWorkspaceAlignment) : 0));
     };
     const std::int64_t count = tokens * layer.topk, size = sizeOf(layer.operands());
-    const std::int64_t chunk = layer.dequantizes() ? kWidestChunk : 1;
+    const std::int64_t chunk = layer.dequantizes() || layer.format().isW4A4() ? kWidestChunk : 1;
     const bool isPlain = layer.quantization == Quantization::None;
     xPrepared = take(!isPlain && layer.input == Input::Plain, tokens * roundUp(layer.hidden, chunk) * size);
     xScale = take(layer.quantizes(), tokens * cdiv(layer.hidden, kLeastGroup) * 4);
@@ -56,6 +56,7 @@ Tensor swapFirstAxes(Tensor tensor) {
 
 /// Weights that are dequantised are fetched as words.
 Tensor fetched(const Layer &layer, Tensor weights) {
+  weights.dtype = asSigned(weights.dtype);
   if (layer.dequantizes()) {
     weights.dtype = DType::I32;
     weights.shape[weights.rank - 1] /= 4;
@@ -159,20 +160,26 @@ void Operands::divide(const Layer &layer, const LayerConstants &constants, void 
   auto groupsIn = [](std::int64_t columns, std::int64_t group) {
     return group > 0 ? cdiv(columns, group) : 1;
   };
-  xPrepared = constants.preparesInput
-                  ? buffer(offsets.xPrepared, layer.operands(), {tokens, roundUp(hidden, constants.chunk)})
-                  : x;
+  auto operand = [&](std::int64_t offset, std::int64_t rows, std::int64_t columns) {
+    const std::int64_t bytes = roundUp(columns, constants.chunk) * layer.operandBits() / 8;
+    return buffer(offset, asSigned(layer.operands()), {rows, bytes / sizeOf(layer.operands())});
+  };
+  xPrepared = constants.preparesInput ? operand(offsets.xPrepared, tokens, hidden) : x;
   xScale = buffer(offsets.xScale, DType::F32, {tokens, groupsIn(hidden, constants.inputGroup)});
   tiles = buffer(offsets.tiles, DType::I32, {offsets.tileRows, 4});
   routes = buffer(offsets.routes, DType::I32, {count});
   slots = buffer(offsets.slots, DType::I32, {count});
   tickets = buffer(offsets.tickets, DType::I32, {kTicketCounters});
   h = buffer(offsets.h, layer.activations, {count, width});
-  hPrepared = layer.quantization == Quantization::None
-                  ? h
-                  : buffer(offsets.hPrepared, layer.operands(), {count, roundUp(width, constants.chunk)});
+  hPrepared = layer.quantization == Quantization::None ? h : operand(offsets.hPrepared, count, width);
   hScale = buffer(offsets.hScale, DType::F32, {count, groupsIn(width, constants.intermediateGroup)});
   y = layer.topk > 1 ? buffer(offsets.y, layer.activations, {count, hidden}) : out;
+  if (layer.format().isW4A4()) { // Its scales in f32 are the caller's, so their room is free.
+    xNvfp4Scales =
+        buffer(offsets.xScale, layer.scales, {tokens, roundUp(hidden, constants.chunk) / layer.blockColumns});
+    hNvfp4Scales =
+        buffer(offsets.hScale, layer.scales, {count, roundUp(width, constants.chunk) / layer.blockColumns});
+  }
   if (layer.dequantizes()) {
     xByFours = byRuns(x, 4);
     hByFours = byRuns(h, 4);

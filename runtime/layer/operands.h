@@ -19,6 +19,7 @@ struct Operands {
   Tensor xPrepared, xScale;             ///< As the tensor cores get it, which may be `x` itself.
   Tensor tiles, routes, slots, tickets; ///< What the sort writes.
   Tensor h, hPrepared, hScale;
+  Tensor xNvfp4Scales, hNvfp4Scales;
   /// `x`, `h` and `hPrepared` with their columns in runs, for the kernels that shuffle those.
   Tensor xByFours, hByFours, hPreparedByEights;
   Tensor y; ///< A row per route. With one route per token it is `out`.

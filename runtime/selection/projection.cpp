@@ -35,7 +35,7 @@ std::vector<std::int64_t> choicesNear(const Layer &layer, const KernelConfig &ke
 } // namespace
 
 std::int64_t sharedBytesOf(const Layer &layer, const TritonConfig &entry) {
-  return entry.stages * (entry.blockM + entry.blockN) * entry.blockK * sizeOf(layer.operands());
+  return entry.stages * (entry.blockM + entry.blockN) * entry.blockK * layer.operandBits() / 8;
 }
 
 TritonConfig project(const Layer &layer, const Config &config) {

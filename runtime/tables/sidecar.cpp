@@ -20,7 +20,7 @@ auto distinguishingFields(const Layer &layer) {
                     layer.staticInputScale || layer.staticIntermediateScale, layer.quantization,
                     layer.dequantizes() ? layer.blockColumns : 0, layer.unsignedWeights,
                     layer.activation.halves, layer.input != Input::Plain, layer.powerOfTwoScales,
-                    layer.batchInvariant, layer.isForced() ? layer.target->name : "");
+                    layer.batchInvariant, layer.isForced() || layer.needsCheck() ? layer.target->name : "");
 }
 
 std::int64_t integerFrom(const Json &value) {

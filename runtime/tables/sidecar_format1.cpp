@@ -26,7 +26,7 @@ void applyTrait(const std::string &word, Layer &layer) {
   } else if (word.starts_with(kForced)) {
     const compiler::Target &path = compiler::targetNamed(word.substr(kForced.size()));
     // The path stays a forced one in a table that was renamed for a GPU of its architecture.
-    layer.target = forcedTarget(path, path.name == layer.target->name ? compiler::kHopper : *layer.target);
+    layer.target = forcedTarget(path, path.chip == layer.target->chip ? compiler::kHopper : *layer.target);
   } else if (word == "unsigned") {
     layer.unsignedWeights = true;
   } else if (word == "ungated") {

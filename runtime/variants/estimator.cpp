@@ -6,7 +6,7 @@ Problem::Problem(const Workload &workload, const CostConstants &costs)
     : layer(workload.layer), constants(layer), costs(costs), tokens(real(workload.tokens)),
       routes(workload.routes()), activeExperts(workload.activeExperts()), hidden(real(layer.hidden)),
       intermediate(real(layer.intermediate)), halves(real(layer.activation.halves)),
-      weightBytes(real(layer.weightBits()) / 8), operandBytes(sizeOf(layer.operands())),
+      weightBytes(real(layer.weightBits()) / 8), operandBytes(real(layer.operandBits()) / 8),
       multiprocessors(workload.gpu.multiprocessors), bytesPerMicrosecond(workload.gpu.bytesPerMicrosecond),
       cyclesPerMicrosecond(workload.gpu.cyclesPerMicrosecond),
       flopsPerCycle(workload.gpu.flopsPerMicrosecond / multiprocessors / cyclesPerMicrosecond) {}

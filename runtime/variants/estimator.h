@@ -13,10 +13,14 @@ namespace moejit::runtime {
 
 /// A workload in the cost model's units: bytes, cycles and microseconds.
 struct Problem {
+  static constexpr double kLineBytes = 128;
+
   Problem(const Workload &workload, const CostConstants &costs);
 
   /// Whether each step fetches a few bytes of scales for every row of weights.
   bool hasScalesInEachRow() const { return layer.blockRows == 1; }
+  /// Whether some rows of weights, of `depth` elements each, start inside a cache line.
+  bool rowsStraddleLines(double depth) const { return std::fmod(depth * weightBytes, kLineBytes) != 0; }
 
   Layer layer;
   LayerConstants constants;

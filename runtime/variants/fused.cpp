@@ -15,8 +15,8 @@ public:
   }
 
   bool mayRun() const override {
-    return !problem.layer.dequantizes() && problem.intermediate <= 512 && tiling.teams == 1 &&
-           gateUpMayRun() && downGemm().mayRun();
+    return !problem.layer.dequantizes() && !problem.layer.format().isW4A4() && problem.intermediate <= 512 &&
+           tiling.teams == 1 && gateUpMayRun() && downGemm().mayRun();
   }
 
   Estimate estimate() const override {

@@ -9,6 +9,8 @@ namespace {
 constexpr double kUnscaledRegisters = 24;
 /// An H100's FLOPs per cycle and SM. An H20 has a quarter of that.
 constexpr double kFullRate = 4096;
+/// A `tcgen05` product of 64 rows takes as long as one of so many.
+constexpr double kTcgen05Rows = 128;
 constexpr double kMostCopies = 128 * 12;
 // These are set by hand, from the instructions and a few timings: cycles of an SM per byte that it reads from
 // shared memory, and widens if FP8 products are emulated.
@@ -31,19 +33,23 @@ GemmCost::GemmCost(const Problem &problem, const Tiling &tiling, Activations act
                    double blockK)
     : problem(problem), tiling(tiling), activations(activations), isFirst(activations == Activations::Input),
       quantizesInput(isFirst && tiling.quantizes > 0), dequantizes(problem.layer.dequantizes()),
-      isW4A8(problem.layer.format().isW4A8()), weightRows(weightRows),
+      isScaled(problem.layer.hasScaledProducts() &&
+               (!problem.layer.target->tcgen05 || (tiling.swap > 0 && divides(kTcgen05Rows, weightRows)))),
+      isW4A8(problem.layer.format().isW4A8() && !isScaled), weightRows(weightRows),
       depth(isFirst ? problem.hidden / tiling.splitK : problem.intermediate), blockK(blockK),
       weightGroup(dequantizes ? 0 : problem.layer.blockColumns),
       activationGroup(activationGroupOf(problem, tiling, isFirst)),
-      group(real(std::gcd(weightGroup, activationGroup))), tall(tiling.swap > 0 ? weightRows : tiling.blockM),
-      wide(tiling.swap > 0 ? tiling.blockM : weightRows), splitsTall(divides(64 * tiling.warpgroups, tall)),
-      accumulators(weightRows * tiling.blockM / 128),
+      group(isScaled ? 0 : real(std::gcd(weightGroup, activationGroup))),
+      tall(tiling.swap > 0 ? weightRows : tiling.blockM), wide(tiling.swap > 0 ? tiling.blockM : weightRows),
+      splitsTall(divides(64 * tiling.warpgroups, tall)), accumulators(weightRows * tiling.blockM / 128),
       smallestPiece(tiling.swap == 0 ? 32 : 64 * (splitsTall ? tiling.warpgroups : 1)) {}
 
 bool GemmCost::mayRun() const {
   const bool splitsWide = tiling.swap > 0 && !dequantizes && divides(64, tall) && divides(16, wide);
   if ((!splitsTall && !splitsWide) || (group == 0 && tiling.overlap > 2) ||
       !divides(real(problem.constants.chunk), blockK))
+    return false;
+  if (problem.layer.hasScaledProducts() && !isScaled && !problem.layer.format().isW8A8())
     return false;
   for (const double size : {real(weightGroup), real(activationGroup)})
     if (size > 0 && blockK < depth && !divides(size, blockK) && !divides(blockK, size))
@@ -55,7 +61,7 @@ bool GemmCost::mayRun() const {
 }
 
 bool GemmCost::isLongSum() const {
-  return problem.constants.longestSum > 0 && group == 0 && !isW4A8 &&
+  return problem.constants.longestSum > 0 && group == 0 && !isW4A8 && !isScaled &&
          depth > real(problem.constants.longestSum);
 }
 
@@ -76,14 +82,24 @@ bool GemmCost::isFp8Emulated() const {
   return problem.layer.operands() == DType::E4M3 && !problem.layer.target->fp8Products;
 }
 
+/// Both operands are then widened in registers.
+bool GemmCost::isW4A4Emulated() const {
+  return problem.layer.format().isW4A4() && !problem.layer.target->blockScales;
+}
+
+bool GemmCost::usesTcgen05() const {
+  const compiler::Target &target = *problem.layer.target;
+  return problem.layer.operands() == DType::I8 ? target.tcgen05Integers : target.tcgen05;
+}
+
 double GemmCost::registerRoom() const {
   // `mma.sync` takes its operands from registers, and the producers keep their share where none can be moved.
   const compiler::Target &target = *problem.layer.target;
-  const double room = target.wgmma                                                 ? mostAccumulators(tiling)
+  const double room = isAsynchronous()                                             ? mostAccumulators(tiling)
                       : tiling.blocksPerSm > 1                                     ? 48
                       : tiling.warpgroups * tiling.teams > 1 && !target.setmaxnreg ? 80
                                                                                    : 128;
-  return room - (!dequantizes ? 0 : target.wgmma ? 16 : 32);
+  return room - (!dequantizes ? 0 : isAsynchronous() ? 16 : 32);
 }
 
 // A long sum leaves the tensor cores whole if there is room for a second one, and else at every step. Then,
@@ -119,7 +135,12 @@ bool GemmCost::maySpill() const {
     const double waiting = problem.layer.target->wgmma ? depth : real(2 * problem.constants.chunk);
     needed += weightRows * std::min(blockK, waiting) * problem.operandBytes / 512;
   }
-  if (!problem.layer.target->wgmma) // So do fragments, and the assembler runs several scale groups at once.
+  if (usesTcgen05() && group > 0 &&
+      std::min(blockK, depth) > 2 * group) // The assembler loads several products early.
+    needed += 1.5 * accumulators;
+  if (isW4A4Emulated())
+    needed += (weightRows + tiling.blockM) * std::min(blockK, depth) / 128;
+  if (!isAsynchronous()) // So do fragments, and the assembler runs several scale groups at once.
     needed += tall / 64 * (isFp8Emulated() ? 12 : 4) + (group > 0 ? accumulators : 0);
   // Such a product is cut in two for the 128 registers that a thread of two blocks starts with.
   const bool exceedsStart = tiling.blocksPerSm > 1 && group == 0 && wide > 192;
@@ -131,6 +152,10 @@ double GemmCost::tensorCycles(double piecesPerProduct) const {
   const double instructionColumns =
       (splitsTall ? wide : wide / tiling.warpgroups) / (tiling.swap > 0 ? 1 : piecesPerProduct);
   const double instructionsDeep = std::ceil(depth * problem.operandBytes / 32);
+  if (usesTcgen05()) // Its operands come from shared memory, except for weights that were dequantised.
+    return std::ceil(tall / kTcgen05Rows) * instructionsDeep *
+           std::max(32 * kTcgen05Rows * wide / problem.flopsPerCycle,
+                    32 * (wide + (dequantizes ? 0 : std::min(tall, kTcgen05Rows))) * kPerSharedByte);
   // A product of 64 rows by n columns takes n / 2 cycles, unless reading its operands takes longer.
   if (problem.layer.target->wgmma)
     return problem.costs.tensorFactor * tall / 64 * wide / instructionColumns * instructionsDeep *
@@ -156,11 +181,13 @@ double GemmCost::loadCycles() const {
   const CostConstants &costs = problem.costs;
   const double runBytes = std::min(blockK, depth) * problem.weightBytes;
   // Where packed rows start inside a cache line, each of their short runs touches a line more.
-  const double straddling =
-      dequantizes && blockK < depth && weightRowBytes() % 128 != 0 ? 1 + 128 / runBytes : 1;
+  const double straddling = dequantizes && blockK < depth && problem.rowsStraddleLines(depth)
+                                ? 1 + Problem::kLineBytes / runBytes
+                                : 1;
   const double sharedBytes = weightRows * depth * problem.weightBytes * (1 - 1 / tiling.cluster);
   return (loadedBytes() - sharedBytes * costs.multicastGain) *
-             (costs.perLoadedByte * straddling + (divides(128, runBytes) ? 0 : costs.perNarrowByte)) +
+             (costs.perLoadedByte * straddling +
+              (divides(Problem::kLineBytes, runBytes) ? 0 : costs.perNarrowByte)) +
          (problem.hasScalesInEachRow() ? weightRows * std::ceil(depth / blockK) * costs.perScaleRow : 0) +
          (isFirst ? tiling.blockM * depth * problem.operandBytes * costs.perGatheredByte : 0);
 }
@@ -168,7 +195,7 @@ double GemmCost::loadCycles() const {
 double GemmCost::cycles() const {
   const CostConstants &costs = problem.costs;
   const Pieces cut = pieces();
-  const double overlap = problem.layer.target->wgmma ? tiling.overlap : 1; // `mma.sync` is never in flight.
+  const double overlap = isAsynchronous() ? tiling.overlap : 1; // `mma.sync` is never in flight.
   const double tensor = tensorCycles(cut.count), steps = std::ceil(depth / blockK);
   const double groups = scaledProducts(cut.atEveryStep);
   const double drains = cut.atEveryStep ? std::max(steps, groups * cut.count / overlap)
@@ -178,8 +205,10 @@ double GemmCost::cycles() const {
                    (costs.perScaling + (activationGroup > 0 && weightGroup > 0 ? costs.perSecondScale : 0));
   if (dequantizes)
     scaling += weightRows * depth * problem.layer.format().dequantizeCycles *
-                   (isW4A8 ? costs.dequantizingToFp8 : costs.dequantizing) +
+                   (problem.layer.format().isW4A8() ? costs.dequantizingToFp8 : costs.dequantizing) +
                steps * (tiling.blocksPerSm > 1 ? costs.overlappedTail : costs.dequantizedTail);
+  if (isW4A4Emulated())
+    scaling += (weightRows + tiling.blockM) * depth * problem.layer.format().dequantizeCycles;
   const double betweenProducts =
       scaling * (overlap > 1 ? costs.overlapped : 1) + drains * costs.perDrain +
       steps * (costs.perStep + (tiling.rings - 1) * costs.perSecondRing +
@@ -192,7 +221,10 @@ double GemmCost::cycles() const {
                             (tiling.bulk > 0 && !isFirst ? costs.bulkEpilogue : 1);
 
   double serial = tensor + (betweenProducts + epilogue) * (tiling.warpgroups > 1 ? costs.twoWarpgroups : 1);
-  if (tiling.teams > 1) // Teams take turns at the steps, so only an item's last epilogue is hidden.
+  if (usesTcgen05() && !dequantizes && !isScaled &&
+      !quantizesInput) // The issuer runs ahead of the consumers.
+    serial = std::max(tensor + steps * costs.perStep, (serial - tensor) / tiling.teams);
+  else if (tiling.teams > 1) // Teams take turns at the steps, so only an item's last epilogue is hidden.
     serial = std::max(tensor + betweenProducts + epilogue - epilogue / tiling.chunks * costs.twoTeams,
                       epilogue / 2);
   else if (tiling.blocksPerSm > 1)

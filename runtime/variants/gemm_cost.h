@@ -42,6 +42,9 @@ private:
   bool isLongSum() const;
   double scaledProducts(bool atEveryStep) const;
   bool isFp8Emulated() const;
+  bool isW4A4Emulated() const;
+  bool usesTcgen05() const;
+  bool isAsynchronous() const { return problem.layer.target->wgmma || usesTcgen05(); }
   /// Registers that a thread can spare for accumulators.
   double registerRoom() const;
   Pieces pieces() const;
@@ -55,7 +58,9 @@ private:
   const Problem &problem;
   const Tiling &tiling;
   Activations activations;
-  bool isFirst, quantizesInput, dequantizes, isW4A8;
+  bool isFirst, quantizesInput, dequantizes;
+  bool isScaled; ///< Whether its products apply the scales.
+  bool isW4A8;   ///< Without such products.
   double weightRows, depth, blockK;
   /// Columns per scale, or 0 for all: of each operand, and of their product.
   std::int64_t weightGroup, activationGroup;

@@ -10,6 +10,7 @@ namespace moejit::runtime {
 Bindings usualBindings() {
   return {{"x.values", &Operands::xPrepared},
           {"x.scales", &Operands::xScale},
+          {"x.nvfp4_scales", &Operands::xNvfp4Scales},
           {"w1.values", &Operands::w1Paired},
           {"w1.scales", &Operands::w1Scale},
           {"w1.global_scales", &Operands::w1GlobalScale},
@@ -31,6 +32,7 @@ Bindings usualBindings() {
           {"h.values", &Operands::hPrepared},
           {"h.pieces", &Operands::hPreparedByEights},
           {"h.scales", &Operands::hScale},
+          {"h.nvfp4_scales", &Operands::hNvfp4Scales},
           {"y", &Operands::y},
           {"y.per_route", &Operands::y},
           {"y.per_token", &Operands::out},
@@ -59,7 +61,8 @@ Launch inputLaunch(const Layer &layer) {
            {"routing.ids", &Operands::ids},
            {"routing.expert_map", &Operands::expertMap},
            {"destination", &Operands::xPrepared},
-           {"scales", &Operands::xScale}},
+           {"scales", &Operands::xScale},
+           {"nvfp4_scales", &Operands::xNvfp4Scales}},
           [](std::int64_t tokens) { return tokens; },
           // The sort can start beside it only once all of its blocks have.
           /*persistent=*/true};
@@ -74,7 +77,8 @@ Launch intermediateLaunch(const Layer &layer, bool followsSort) {
            {"static_scale", &Operands::hStatic},
            {"tiles", &Operands::tiles},
            {"destination", &Operands::hPrepared},
-           {"scales", &Operands::hScale}},
+           {"scales", &Operands::hScale},
+           {"nvfp4_scales", &Operands::hNvfp4Scales}},
           [=](std::int64_t tokens) { return cdiv(tokens * layer.topk, rows); },
           /*persistent=*/sparse};
 }

@@ -3,7 +3,7 @@
 namespace moejit::runtime {
 namespace {
 
-constexpr double kStagingBytes = 32768, kEpilogueBytes = 4096, kMostStages = 16, kLineBytes = 128;
+constexpr double kStagingBytes = 32768, kEpilogueBytes = 4096, kMostStages = 16;
 
 } // namespace
 
@@ -113,7 +113,7 @@ double TiledEstimator::memoryTime(const Work &work, double tileCount) const {
   const double runBytes =
       problem.weightBytes * (tiling.blockK >= work.depth ? work.weightRows * work.depth : tiling.blockK);
   const double lostPerRun = costs.shortRun + (problem.hasScalesInEachRow() ? costs.scaleRun : 0) +
-                            (divides(kLineBytes, work.depth * problem.weightBytes) ? 0 : costs.straddledRun);
+                            (problem.rowsStraddleLines(work.depth) ? costs.straddledRun : 0);
   double bytes = problem.activeExperts * work.expertBytes * (costs.readFactor + lostPerRun / runBytes) +
                  problem.routes * work.depth * problem.operandBytes +
                  problem.routes * work.resultColumns * 2 * costs.writeFactor;
@@ -165,8 +165,8 @@ Estimate TiledEstimator::estimateOf(const Work &work) const {
   const double start = costs.launch -
                        (tiling.rings > 1 && work.fetchesBeforeWaiting ? costs.earlyWeights : 0) -
                        tiling.quantizes * costs.quantizeLaunch;
-  // Without `wgmma`, overlapping gains nothing and only holds registers.
-  const bool overlapsInVain = tiling.overlap > 1 && !problem.layer.target->wgmma;
+  // With `mma.sync`, overlapping gains nothing and only holds registers.
+  const bool overlapsInVain = tiling.overlap > 1 && !problem.layer.target->multipliesAsynchronously();
   // Without tickets, nothing evens out a slow SM, nor one that gets more than its share of full tiles.
   const double lateness = tiling.tickets > 0 || waves <= 1
                               ? 1

@@ -2,7 +2,7 @@
 //
 // $FAKE_GPU is "CAPABILITY DRIVER NAME", such as "80 13000 NVIDIA A100", with a line for each GPU. A launch
 // fails if its GPU could not take it, or if its kernel was loaded in a context that is not the current one.
-// With a capability of 0, the driver does not start.
+// With a capability of 0, the driver does not start. With $FAKE_HANG, a copy after a launch never returns.
 //
 // Each GPU has one green context. As on a real one, a launch takes the SMs of its stream's context, but a
 // graph takes those of the context that made it. `fakeLaunches` counts both kinds.
@@ -16,6 +16,7 @@
 #include <cuda.h>
 #include <sstream>
 #include <string>
+#include <unistd.h>
 #include <vector>
 
 namespace {
@@ -106,6 +107,10 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
   return succeedsIf(std::snprintf(name, length, "%s", gpus[device].name.c_str()) >= 0);
 }
 
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  return give(uuid, CUuuid{{static_cast<char>(device)}});
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
   return give(value, which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? gpus[device].capability / 10
                      : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? gpus[device].capability % 10
@@ -194,6 +199,8 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemcpy(CUdeviceptr target, CUdeviceptr source, size_t bytes) {
+  while (launches[0] > 0 && std::getenv("FAKE_HANG"))
+    pause();
   return succeedsIf(std::memcpy(std::bit_cast<void *>(target), std::bit_cast<void *>(source), bytes) !=
                     nullptr);
 }

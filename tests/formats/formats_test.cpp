@@ -1,5 +1,6 @@
 // A sample of each format that users store. They never change: every later release must read them.
 
+#include "runtime/jit/code_path.h"
 #include "runtime/selection/selector.h"
 #include "tests/support.h"
 #include "tuner/session/journal.h"

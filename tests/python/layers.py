@@ -36,6 +36,7 @@ FORMATS = {
     "mxfp4_f16": ("mxfp4_w4a16", 0, 32),
     "nvfp4": ("nvfp4_w4a16", 0, 16),
     "nvfp4_f16": ("nvfp4_w4a16", 0, 16),
+    "nvfp4_w4a4_static": ("nvfp4_w4a4", 0, 16),
     "mxfp4_w4a8": ("mxfp4_w4a8", 0, 32),
     "mxfp4_w4a8_static": ("mxfp4_w4a8", 0, 32),
     "int4_w4a8": ("int4_w4a8", 0, 128),
@@ -179,7 +180,7 @@ def scaled_by_block(layer, name):
     values, scales = layer[name], layer.get(f"{name}_scale")
     if scales is None:
         return values.double()
-    rows, columns = layer.get("block_shape", (1, 16 if "use_nvfp4_w4a16" in layer else 32))
+    rows, columns = layer.get("block_shape", (1, 16 if "nvfp4" in format_of(layer) else 32))
     zeros = layer.get(f"{name}_zp")
     if scales.dtype == torch.uint8:  # On a GPU, a power of two from `**` is not exact.
         scales = ((scales.long() - 127 + 1023) << 52).view(torch.float64)
@@ -195,8 +196,20 @@ def scaled_by_block(layer, name):
     return values.double() * spread(scales.double(), max(rows, 1), columns, values.shape)
 
 
+def in_nvfp4(values, overall):
+    """The nearest that NVFP4 has under a global scale. A tie goes to the even code."""
+    groups = functional.pad(values.float(), (0, -values.size(1) % 16)).unflatten(1, (-1, 16))
+    scales = (groups.abs().amax(2, keepdim=True) * (1 / overall / 6)).clamp(max=448).to(FP8).float() * overall
+    steps = torch.where(scales == 0, 0, groups * (1 / scales))
+    even_first = E2M1[[0, 2, 4, 6, 1, 3, 5, 7]].to(values.device)
+    nearest = even_first[(steps.abs()[..., None] - even_first).abs().argmin(-1)]
+    return (nearest * steps.sign()).double().mul(scales).flatten(1)[:, : values.size(1)]
+
+
 def on_static_grid(layer, values, name):
-    """A static scale may be too coarse or too fine for integers, and that error is the caller's."""
+    """A static scale prescribes how integers and NVFP4 round, and that error is the caller's."""
+    if "use_nvfp4_w4a4" in layer:
+        return in_nvfp4(values.to(layer["hidden_states"].dtype), layer[name].squeeze())
     if name not in layer or "use_int8_w8a8" not in layer:
         return values
     return (values.bfloat16().double() / layer[name].double()).round().clamp(-128, 127) * layer[name].double()
@@ -237,7 +250,13 @@ def assert_right(result, layer):
     bound = 0.008 if result.dtype == torch.bfloat16 else 0.001
     # Weights that are scaled in 16 bits are rounded once more, as in vLLM.
     bound *= 1.5 if any(name.endswith("a16") for name in layer) else 1
-    bound = 0.1 if format_of(layer).endswith(("fp8_w8a8", "w4a8")) else 0.05 if layer.get("use_int8_w8a8") else bound
+    bound = (
+        0.1
+        if format_of(layer).endswith(("fp8_w8a8", "w4a8", "w4a4"))
+        else 0.05
+        if layer.get("use_int8_w8a8")
+        else bound
+    )
     miss, size = (result.double() - truth).norm(dim=1), truth.norm(dim=1)
     assert (miss <= bound * size).all(), f"worst token is off by {(miss / size).max():.4f}"
     assert miss.norm() <= 0.7 * bound * size.norm()

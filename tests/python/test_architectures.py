@@ -19,7 +19,9 @@ LAYERS = [
 def test_default_configs_assemble_without_spills(architecture):
     lines = [f"compile {layer} --arch {architecture} --tokens 1 256 8192" for layer in LAYERS]
     kernels = [kernel for line in lines for kernel in answer(line)["kernels"]]
-    assert all(f" for {architecture} " in kernel["kernel"] for kernel in kernels)
+    # A Blackwell chip gets both of its code paths.
+    paths = {architecture, f"{architecture}a"} if int(architecture[3:].rstrip("a")) >= 100 else {architecture}
+    assert {kernel["kernel"].split()[2] for kernel in kernels} == paths
     assert [kernel for kernel in kernels if kernel["slowdown"]] == []
     names = {kernel["name"].split("-")[0] for kernel in kernels}
     assert names >= {"gate_up", "down", "gate_up_vector", "down_vector", "quantize", "arrange", "sort", "combine"}
@@ -69,9 +71,7 @@ def test_a_gpu_gets_code_that_it_can_load_and_launch(gpu, forced):
     # The fake computes nothing, and the check notices.
     assert (row.returncode, row.stdout.split()[-1]) == (1, "WRONG"), row.stderr
     kernels = answer(f"compile {SMALL} --tokens 500", **fake(gpu), MOEJIT_ARCH=forced)["kernels"]
-    assert all(
-        kernel["cached"] and f" for {forced or 'sm_' + gpu.split()[0]} " in kernel["kernel"] for kernel in kernels
-    )
+    assert {kernel["kernel"].split()[2] for kernel in kernels if kernel["cached"]} == {forced or f"sm_{gpu.split()[0]}"}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 // Configs drawn at random from the whole space, on ragged layers, against a plain reference.
 
+#include "runtime/jit/code_path.h"
 #include "runtime/jit/sources.h"
 #include "runtime/selection/ranking.h"
 #include "runtime/variants/registry.h"
@@ -36,7 +37,7 @@ Layer drawLayer(const std::string &format, tuner::Random &random) {
   layer.scaleAlignment = pick<int>({16, 16, 16, 1}, random);
   layer.w1Alignment = pick<int>({16, 16, 16, 8}, random);
   if (layer.quantizes() && !layer.staticInputScale) {
-    layer.powerOfTwoScales = random() % 4 == 0;
+    layer.powerOfTwoScales |= random() % 4 == 0;
     if (random() % 4 == 0 && layer.format().isW8A8())
       layer.input = layer.blockColumns > 0 ? Input::ScaledGroups : Input::ScaledRows;
   }
@@ -85,7 +86,7 @@ TEST_P(DrawnConfigs, MatchTheReference) {
   SKIP_WITHOUT_GPU(device);
   std::optional<simulator::Scope> simulated;
   if (place.starts_with("sm_"))
-    simulated.emplace();
+    simulated.emplace(/*seed=*/draw);
   const std::string seed = fmt::format("{} {} {}", place, format, draw);
   std::seed_seq sequence(seed.begin(), seed.end());
   tuner::Random random(sequence);
@@ -261,7 +262,7 @@ TEST(LongSums, LeaveTheTensorCoresInTheLargestTiles) {
 TEST(AccuracyRule, NoticesALongSumThatStaysInTheTensorCores) {
   const simulator::Scope simulated;
   static compiler::Target trusting = compiler::kHopper;
-  trusting.fp8Products = false;
+  trusting.truncatesFp8Sums = false;
   Layer layer = makeLayer("channel", 1, 1, 2080, 64);
   layer.target = &trusting;
   const Plan plan(layer, parseConfig(layer, "gate_up() down()"), kCpu);
@@ -289,6 +290,7 @@ std::string nameOfCase(const testing::TestParamInfo<Case> &info) {
 
 INSTANTIATE_TEST_SUITE_P(Interpreter, DrawnConfigs, casesOf({"cpu"}, 4), nameOfCase);
 INSTANTIATE_TEST_SUITE_P(Hopper, DrawnConfigs, casesOf({"sm_90a"}, 2), nameOfCase);
+INSTANTIATE_TEST_SUITE_P(Blackwell, DrawnConfigs, casesOf({"sm_100a", "sm_120a"}, 2), nameOfCase);
 INSTANTIATE_TEST_SUITE_P(Portable, DrawnConfigs, casesOf({"sm_80", "sm_89", "sm_100", "sm_120"}, 1),
                          nameOfCase);
 INSTANTIATE_TEST_SUITE_P(Gpu, DrawnConfigs, casesOf({"gpu"}, 12), nameOfCase);

@@ -1,4 +1,5 @@
 #include "moejit/error.h"
+#include "runtime/jit/code_path.h"
 #include "runtime/selection/projection.h"
 #include "runtime/selection/saving.h"
 #include "runtime/selection/selector.h"

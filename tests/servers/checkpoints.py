@@ -234,6 +234,7 @@ class Checkpoint:
         """Each token is as near as a few roundings of its activations allow."""
         has_fp8_activations = self.kind.startswith("fp8") or self.kind.endswith(("w4a8", "w4afp8"))
         bound = 0.1 if has_fp8_activations else 0.05 if self.kind == "int8-channel" else 0.02
+        bound = 0.3 if self.kind == "nvfp4_w4a4" else bound  # E2M1 errs by about a tenth, and a token meets it twice.
         miss, size = (result.float() - expected).norm(dim=1), expected.norm(dim=1)
         assert size.any()
         assert (miss <= bound * size).all(), f"the worst token is off by {(miss / size).max():.3f}"

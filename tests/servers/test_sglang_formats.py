@@ -71,6 +71,20 @@ def test_tensor_parallel_shards(kind):
     check_ranks(checkpoint, [load(checkpoint, tp=2, rank=rank) for rank in range(2)])
 
 
+@pytest.mark.parametrize(
+    ("kind", "name"), [("nvfp4", "nvfp4_w4a4"), ("nvfp4-ct", "nvfp4_w4a4"), ("nvfp4-w4a16", "nvfp4_w4a16")]
+)
+def test_tensor_cores_with_scales_get_the_checkpoints_activations(kind, name, monkeypatch):
+    monkeypatch.setattr("moejit._core.has_scaled_products", lambda _: True)
+    checkpoint = Checkpoint(kind)
+    layer = load(checkpoint)
+    assert layer.quant_method.stored.quantization == name
+    if name == "nvfp4_w4a4":
+        assert [layer.a1_scale, layer.a2_scale] == pytest.approx([0.002] * 2)
+    checkpoint.kind = name
+    check(layer, checkpoint)
+
+
 @pytest.mark.parametrize("kind", ["nvfp4", "w4afp8"])
 def test_expert_parallel_shards(kind):
     checkpoint = Checkpoint(kind)

@@ -311,6 +311,32 @@ def test_a_strict_vllm_is_served_where_moejit_has_those_activations(kind, monkey
     assert format_of(load(small(kind))) == FORMATS[kind]
 
 
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("nvfp4", "nvfp4_w4a4"), ("nvfp4-ct", "nvfp4_w4a4"), ("nvfp4-w4a16", "nvfp4_w4a16"), ("mxfp8", "fp8_w8a8")],
+)
+def test_tensor_cores_with_scales_get_the_checkpoints_activations(kind, name, config, monkeypatch):
+    monkeypatch.setattr("moejit._core.has_scaled_products", lambda _: True)
+    checkpoint = small(kind, seed=1)
+    layer = reload(small(kind), checkpoint, config)
+    assert format_of(layer) == name
+    if name == "nvfp4_w4a4":
+        assert [experts_of(layer).options[scale] for scale in ("a1_scale", "a2_scale")] == pytest.approx([0.002] * 2)
+    checkpoint.kind = name
+    check(layer, checkpoint)
+
+
+def test_tensor_cores_with_scales_get_deepseek_v4s_mxfp8(pretend_gpu, monkeypatch):
+    monkeypatch.setattr("moejit._core.has_scaled_products", lambda _: True)
+    pretend_gpu("NVIDIA B200", (10, 0))  # On Hopper, vLLM itself replaces the scheme.
+    monkeypatch.setenv("MOEJIT_SERVE", "untuned")
+    checkpoint = small("mxfp4")
+    layer = load(checkpoint, **deepseek_v4())
+    assert (format_of(layer), experts_of(layer).options["power_of_two_scales"]) == ("mxfp4_w4a8", True)
+    checkpoint.kind = "mxfp4_w4a8"
+    check(layer, checkpoint, gated(clamped_swish(0.5), 0.5))
+
+
 def test_w4a8_keeps_16_bit_activations_without_fp8_instructions(pretend_gpu, monkeypatch):
     pretend_gpu("NVIDIA A100", (8, 0))
     monkeypatch.setenv("MOEJIT_SERVE", "untuned")

@@ -1,3 +1,4 @@
+#include "runtime/jit/code_path.h"
 #include "runtime/selection/selector.h"
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"

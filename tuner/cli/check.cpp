@@ -40,8 +40,10 @@ bool lacksSplitK(const Json &body) {
 
 /// The layer whose calls get a model's entries. A table may have been renamed for another GPU or width.
 Layer layerReading(const TableName &name, Layer layer) {
-  if (!layer.isForced())
-    layer.target = gpuNamed(name.device, *layer.target).target;
+  if (!layer.isForced()) {
+    const std::string_view chip = gpuNamed(name.device, *layer.target).target->chip;
+    layer.target = layer.target->needsCheck() ? &compiler::fullPathOf(chip) : &compiler::plainPathOf(chip);
+  }
   if (!layer.format().servers.sglangCountsBytes)
     layer.intermediate = name.intermediate;
   checkLayer(layer);

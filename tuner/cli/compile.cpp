@@ -11,6 +11,14 @@ namespace {
 
 using namespace runtime;
 
+/// A card moves between the code paths of its chip as it passes or fails its check, so both are built.
+std::vector<Gpu> pathsOf(const Gpu &gpu) {
+  const compiler::Target &full = compiler::fullPathOf(gpu.target->host);
+  if (!full.needsCheck() || environment("MOEJIT_ARCH"))
+    return {gpu};
+  return {onPath(gpu, compiler::plainPathOf(full.chip)), onPath(gpu, full)};
+}
+
 class CompileCommand final : public Command {
   void addOptions(CLI::App &app) override {
     options.addTo(app);
@@ -60,13 +68,15 @@ class CompileCommand final : public Command {
   }
 
   int run() override {
-    const Gpu gpu = options.gpu();
-    const Shard shard = options.shard(gpu);
-    Layer layer = shard.layer(gpu);
-    layer.ids = wideIds ? DType::I64 : DType::I32;
     const std::vector<fs::path> entries = entriesIn(folder);
     earlier.insert(entries.begin(), entries.end());
-    const auto programs = programsOf(layer, gpu);
+    Layer layer;
+    std::vector<std::shared_ptr<Program>> programs;
+    for (const Gpu &gpu : pathsOf(options.gpu())) {
+      layer = options.shard(gpu).layer(gpu);
+      layer.ids = wideIds ? DType::I64 : DType::I32;
+      std::ranges::move(programsOf(layer, gpu), std::back_inserter(programs));
+    }
     std::vector<Json> kernels(programs.size());
     ParallelJobs compiling(programs.size(), coreCount(),
                            [&](size_t i) { kernels[i] = compile(*programs[i]); });

@@ -1,66 +1,80 @@
-#include "runtime/selection/ranking.h"
+#include "runtime/jit/code_path.h"
 #include "runtime/support/messages.h"
-#include "runtime/support/parallel.h"
+#include "runtime/tables/sidecar.h"
 #include "tuner/cli/commands.h"
-#include "tuner/testbed/accuracy.h"
-#include "tuner/testbed/formats.h"
+#include "tuner/session/path_check.h"
+#include "tuner/session/workers.h"
 
 namespace moejit::tuner {
 namespace {
 
 using namespace runtime;
 
-/// They get configs for single tokens, for small tiles and for large ones.
-constexpr std::array<std::int64_t, 3> kTokens{1, 64, 2048};
+/// The card on each of its code paths, or only on the one that MOEJIT_ARCH asks for.
+std::vector<Gpu> pathsOf(const Card &card) {
+  const compiler::Target &full = compiler::fullPathOf(card.gpu.target->chip);
+  if (environment("MOEJIT_ARCH") || !full.needsCheck())
+    return {choosePath(card).gpu};
+  return {card.gpu, onPath(card.gpu, full)};
+}
+
+std::string textOf(const Json &row) {
+  return fmt::format("{:8}{:18}{:5} tokens  error {:.4f} {}\n", row["path"].get<std::string>(),
+                     row["format"].get<std::string>(), row["tokens"].get<std::int64_t>(),
+                     row["error"].get<double>(), row["correct"] ? "ok" : "WRONG");
+}
 
 class SelftestCommand final : public Command {
   void addOptions(CLI::App &app) override {
-    app.add_option("--device", device, "The GPU's ordinal")->check(CLI::NonNegativeNumber);
-  }
-
-  Layer layerOf(size_t format) const {
-    Layer layer = makeLayer(formatNames()[format], 8, 2, 1024, 320);
-    layer.target = gpuOf(device).target;
-    return layer;
+    app.add_option("--device", options.device, "The GPU's ordinal")->check(CLI::NonNegativeNumber);
+    app.add_option("--formats", options.formats,
+                   "Only these. A code path that needs a check passes it only with all")
+        ->delimiter(',')
+        ->check(CLI::IsMember(formatNames()));
+    app.add_option("--timeout", options.hangSeconds,
+                   "Seconds after which one format at one token count has hung")
+        ->check(kPositive)
+        ->capture_default_str();
   }
 
   int run() override {
-    if (gpuCount() == 0)
+    const std::optional<Card> card = probeCard(options.device);
+    if (!card)
       refuse("selftest needs a GPU, and this machine has none");
-    const Gpu &gpu = gpuOf(device);
-    std::vector<std::vector<Plan>> plans(formatNames().size());
-    ParallelJobs compiling(plans.size(), coreCount(), [&](size_t format) {
-      for (const std::int64_t tokens : kTokens)
-        plans[format].emplace_back(layerOf(format), defaultConfig({layerOf(format), gpu, tokens}), device);
-    });
-    Json rows = Json::array();
-    int wrong = 0;
-    for (size_t format = 0; format < plans.size(); ++format) {
-      compiling.await(format);
-      Testbed testbed(layerOf(format), device);
-      AccuracyRule accuracy(layerOf(format), device);
-      for (size_t i = 0; i < kTokens.size(); ++i) {
-        const Plan &plan = plans[format][i];
-        testbed.setTokens(kTokens.at(i));
-        const double error = testbed.error(plan);
-        const bool correct = error <= testbed.tolerance() && testbed.difference(plan, plan) == 0 &&
-                             accuracy.violationBy(plan).empty();
-        wrong += correct ? 0 : 1;
-        rows.push_back({{"format", formatNames()[format]},
-                        {"tokens", kTokens.at(i)},
-                        {"error", error},
-                        {"correct", correct}});
-        if (!json)
-          print({}, fmt::format("{:18}{:5} tokens  error {:.4f} {}\n", formatNames()[format], kTokens.at(i),
-                                error, correct ? "ok" : "WRONG"));
-      }
+    if (!json)
+      options.progress = [&](const Json &row) { print({}, textOf(row)); };
+    Json paths = Json::array(), rows = Json::array();
+    std::string text;
+    bool allPassed = true;
+    for (const Gpu &gpu : pathsOf(*card)) {
+      const PathReport report = checkPath(*card, gpu, options);
+      const bool passed = report.failure.empty();
+      allPassed = allPassed && passed;
+      rows.insert(rows.end(), report.rows.begin(), report.rows.end());
+      paths.push_back({{"path", gpu.target->name},
+                       {"passed", passed},
+                       {"failure", passed ? Json() : Json(report.failure)},
+                       {"seconds", report.seconds}});
+      const auto wrong = std::ranges::count_if(report.rows, [](const Json &row) { return !row["correct"]; });
+      text += fmt::format("{} of {} are wrong on {} ({}){}\n", wrong, report.rows.size(), gpu.name,
+                          gpu.target->name, passed ? "" : "; it failed: " + report.failure);
     }
-    print({{"device", gpu.name}, {"architecture", gpu.target->name}, {"rows", rows}},
-          fmt::format("{} of {} are wrong on {} ({})\n", wrong, rows.size(), gpu.name, gpu.target->name));
-    return wrong == 0 ? 0 : 1;
+    // After a failure, MOEJIT_ARCH may name a path that is now refused.
+    const CodePath chosen =
+        allPassed || !environment("MOEJIT_ARCH") ? choosePath(*card) : CodePath{card->gpu, {}};
+    print({{"device", card->gpu.name},
+           {"multiprocessors", card->gpu.multiprocessors},
+           {"driver", fmt::format("CUDA {}.{}", card->driverVersion / 1000, card->driverVersion % 1000 / 10)},
+           {"versions", currentVersions()},
+           {"architecture", chosen.gpu.target->name},
+           {"reason", chosen.explanation},
+           {"paths", paths},
+           {"rows", rows}},
+          paths.size() > 1 ? text + chosen.explanation + "\n" : text);
+    return allPassed ? 0 : 1;
   }
 
-  int device = 0;
+  CheckOptions options;
 };
 
 } // namespace

@@ -24,7 +24,7 @@ Json flagsOf(const Shard &shard, const std::string &device) {
           {"zero_points", weights.zeroPoints},
           {"e8m0_scales", weights.e8m0Scales},
           {"per_channel", weights.perChannel},
-          {"static_scales", weights.staticScales},
+          {"static_scales", weights.staticScales || weights.row().isW4A4()},
           {"power_of_two_scales", weights.powerOfTwoScales},
           {"activation", shard.gate.activation},
           {"gemm1_alpha", orNull(shard.gate.alpha)},

@@ -1,5 +1,6 @@
 #include "tuner/cli/shape_options.h"
 
+#include "runtime/jit/code_path.h"
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
 #include "tuner/session/workers.h"
@@ -191,10 +192,10 @@ void ShapeOptions::overrideFormat(Shard &shard) const {
 void ShapeOptions::widenActivationsAsServed(WeightFormat &weights, const Gpu &gpu, Server server) const {
   const bool asksForW8A8 =
       dtype != "auto" || given.weights.staticScales || given.quantizedInput || powerOfTwo.value_or(false);
-  if (weights.dtype != "fp8_w8a8" || asksForW8A8)
+  if (weights.dtype != "fp8_w8a8" || asksForW8A8 || (gpu.target->blockScales && server == Server::Vllm))
     return;
   // The card decides, even where another's code path is forced on it.
-  const bool lacksFp8 = server == Server::Vllm && !compiler::targetNamed(gpu.target->host).fp8;
+  const bool lacksFp8 = server == Server::Vllm && !compiler::plainPathOf(gpu.target->host).fp8;
   if (!lacksFp8 && weights != WeightFormat::mxfp8())
     return;
   warn(fmt::format("{} as fp8_w8a16, as is done here; --dtype fp8_w8a8 names the layer with quantised "
@@ -216,6 +217,8 @@ std::vector<Shard> ShapeOptions::shards(const Gpu &gpu, Server server) const {
   overrideGate(whole.gate);
   overrideFormat(whole);
   widenActivationsAsServed(whole.weights, gpu, server);
+  if (whole.weights.statesNvfp4Activations && dtype == "auto" && gpu.target->blockScales)
+    whole.weights.dtype = nameOf(Quantization::Nvfp4W4A4);
   whole.biases |= given.biases;
   whole.weightOnInput |= given.weightOnInput;
   whole.weightedInput = given.weightedInput;
@@ -251,6 +254,13 @@ Gpu ShapeOptions::gpu(int ordinal) const {
   const compiler::Target &target =
       architecture.empty() ? compiler::kHopper : compiler::targetNamed(architecture);
   auto isAsked = [&](const Gpu &gpu) { return architecture.empty() || gpu.target->name == target.name; };
+  // Nothing runs here, so --arch may name either code path of a chip.
+  auto onAskedPath = [&](const Gpu &gpu) {
+    return !architecture.empty() && compiler::targetNamed(gpu.target->name).chip == target.chip &&
+                   !isAsked(gpu)
+               ? onPath(gpu, target)
+               : gpu;
+  };
   if (!deviceName.empty()) {
     if (deviceName.size() > kLongestName || deviceName.find(',') != std::string::npos)
       refuse("--device-name goes into a file's name, so it has at most {} bytes and no comma", kLongestName);
@@ -259,14 +269,19 @@ Gpu ShapeOptions::gpu(int ordinal) const {
       warn(
           fmt::format(R"("{}" is not the full name of a known GPU, so it passes for an "{}": {} with {} SMs)",
                       deviceName, like.name, like.target->name, like.multiprocessors));
-    const Gpu named = withForcedPath(gpuNamed(deviceName, target));
+    const Gpu named = onAskedPath(withForcedPath(gpuNamed(deviceName, target)));
     if (!isAsked(named))
       refuse("--arch is {}, but {} is {}", architecture, deviceName, named.target->name);
     return named;
   }
   try {
-    if (const auto found = probeGpu(ordinal); found && isAsked(*found))
-      return *found;
+    if (const std::optional<Card> card = probeCard(ordinal)) {
+      const CodePath path = choosePath(*card);
+      if (path.isFallback && architecture.empty())
+        warn(path.explanation);
+      if (const Gpu found = onAskedPath(path.gpu); isAsked(found))
+        return found;
+    }
   } catch (const Error &error) {
     if (architecture.empty())
       throw;

@@ -1,5 +1,6 @@
 #include "runtime/cuda/driver.h"
 #include "runtime/jit/cache.h"
+#include "runtime/jit/code_path.h"
 #include "runtime/jit/sources.h"
 #include "runtime/layer/layer_json.h"
 #include "runtime/selection/selector.h"
@@ -9,6 +10,7 @@
 #include "tuner/cli/commands.h"
 #include "tuner/report/page.h"
 #include "tuner/session/estimate.h"
+#include "tuner/session/path_check.h"
 #include "tuner/session/tuning.h"
 #include "tuner/session/workers.h"
 
@@ -39,6 +41,36 @@ void reportFailures(const Journal &journal) {
   for (const auto &[config, why] : journal.failures())
     if (!why.starts_with(kUnfit))
       warn(fmt::format("{} failed: {}", config, why));
+}
+
+/// The code path that a card will run, after a check of its full path if none is on record.
+Gpu checkedGpu(const Card &card, int device) {
+  const compiler::Target &full = compiler::fullPathOf(card.gpu.target->chip);
+  if (!full.needsCheck())
+    return choosePath(card).gpu;
+  if (!verdictOn(card) && !environment("MOEJIT_ARCH")) {
+    fmt::print(stderr, "Checking the code path {} on GPU {}, once for this driver and this moejit\n",
+               full.name, device);
+    checkPath(card, onPath(card.gpu, full), {.device = device, .stopsAtFailure = true});
+  }
+  const CodePath path = choosePath(card);
+  fmt::print(stderr, "{}\n", path.explanation);
+  return path.gpu;
+}
+
+/// A search runs far more of an untried code path than its check did. What goes wrong there fails that check.
+void withdrawPathAfterFailure(const Layer &layer, const Journal &journal, std::span<const int> devices) {
+  if (!layer.needsCheck())
+    return;
+  for (const auto &[config, why] : journal.failures())
+    if (!why.starts_with(kUnfit)) {
+      for (const int device : devices)
+        if (const std::optional<Card> card = probeCard(device))
+          recordVerdict(*card, {fmt::format("in tuning {}, {} failed: {}", describe(layer), config, why)});
+      throw Error(fmt::format("a config failed on the code path {}, so this GPU no longer runs that path; "
+                              "the same command now tunes the other",
+                              layer.target->name));
+    }
 }
 
 /// A search waits for its slowest compile at every round, so several run side by side and take turns at the
@@ -96,13 +128,16 @@ private:
   Gpu measuredGpu() const {
     std::optional<Gpu> first;
     for (const int device : devices) {
-      const std::optional<Gpu> gpu = probeGpu(device);
-      if (!gpu)
+      const std::optional<Card> card = probeCard(device);
+      if (!card)
         refuse(
             "tuning needs a GPU; --estimate saves the cost model's choices instead, marked as not measured");
-      if (std::ranges::count(devices, device) > 1 || (first && first->name != gpu->name))
+      if (std::ranges::count(devices, device) > 1 || (first && first->name != card->gpu.name))
         refuse("--devices must name different GPUs of one kind");
-      options.expectGpu(first.emplace(*gpu));
+      const Gpu gpu = checkedGpu(*card, device);
+      if (first && first->target != gpu.target)
+        refuse("--devices must name GPUs that run the same code path");
+      options.expectGpu(first.emplace(gpu));
     }
     return first.value_or(Gpu());
   }
@@ -126,7 +161,9 @@ private:
     } catch (const ArgumentError &) {
       throw;
     } catch (const Error &error) {
-      reportFailures(Journal(tuning.journal, tuning.identity));
+      const Journal kept(tuning.journal, tuning.identity);
+      reportFailures(kept);
+      withdrawPathAfterFailure(tuning.layer, kept, devices);
       throw Error(fmt::format("{}. To try the configs that failed again, remove {}", error.what(),
                               tuning.journal.string()));
     }
@@ -136,6 +173,7 @@ private:
     std::ranges::transform(tuning.tokens, results.begin(),
                            [&](std::int64_t tokens) { return kept.results().at(tokens); });
     reportFailures(kept);
+    withdrawPathAfterFailure(tuning.layer, kept, devices);
     cacheWinners(tuning.layer, results);
     if (journal.empty())
       fs::remove(tuning.journal);

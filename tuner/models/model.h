@@ -20,8 +20,12 @@ struct WeightFormat {
   std::int64_t groupSize = 0; ///< Columns of a row per scale, or 0 for all.
   bool perChannel = false, staticScales = false, zeroPoints = false, powerOfTwoScales = false;
   bool e8m0Scales = false; ///< Whether FP8 weights' scales are stored as exponents.
+  /// Whether the checkpoint is calibrated for them. They are used only where the tensor cores take them.
+  bool statesNvfp4Activations = false;
 
-  static WeightFormat nvfp4() { return {"nvfp4_w4a16"}; }
+  static WeightFormat nvfp4(bool withActivations = false) {
+    return {.dtype = "nvfp4_w4a16", .statesNvfp4Activations = withActivations};
+  }
   static WeightFormat mxfp8() {
     return {.dtype = "fp8_w8a8", .blockShape = {{1, 32}}, .powerOfTwoScales = true, .e8m0Scales = true};
   }

@@ -106,8 +106,8 @@ Layer Shard::layer(const Gpu &gpu) const {
   layer.input = !quantizedInput          ? Input::Plain
                 : layer.blockColumns > 0 ? Input::ScaledGroups
                                          : Input::ScaledRows;
-  layer.staticInputScale = weights.staticScales && !quantizedInput;
-  layer.staticIntermediateScale = weights.staticScales;
+  layer.staticIntermediateScale = weights.staticScales || layer.format().isW4A4();
+  layer.staticInputScale = layer.staticIntermediateScale && !quantizedInput;
   layer.powerOfTwoScales = weights.powerOfTwoScales;
   layer.batchInvariant = batchInvariant;
   layer.target = gpu.target;

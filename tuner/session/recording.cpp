@@ -25,8 +25,9 @@ std::vector<Recording> readRecordings(const fs::path &path) try {
   const Json &run = journal.run;
   const Layer layer = journal.format == 1 ? layerFromJournalFormat1(run) : layerFromJson(run.at("layer"));
   checkLayer(layer);
-  Workload workload{layer,
-                    gpuNamed(run.at("gpu").get<std::string>(), compiler::targetNamed(layer.target->host))};
+  Workload workload{
+      layer, onPath(gpuNamed(run.at("gpu").get<std::string>(), compiler::plainPathOf(layer.target->host)),
+                    *layer.target)};
   workload.gpu.target = layer.target;
   for (const Json &restriction : run.value("only", Json::array()))
     restrict(workload, restriction);

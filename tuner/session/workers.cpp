@@ -69,35 +69,43 @@ void runWorkers(int count, const std::function<void(int)> &work) {
     throw Error(failure + "; the same command resumes");
 }
 
-std::string inChildProcess(const std::function<std::string()> &work) {
+Ending runChild(const std::function<void(std::FILE *)> &work) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE *)> channel(std::tmpfile(), std::fclose);
   if (!channel)
     throw Error(fmt::format("cannot make a temporary file: {}", std::strerror(errno)));
   int status = 0;
-  waitpid(spawn([&] { std::fputs(work().c_str(), channel.get()); }), &status, 0);
-  if (status != 0)
-    throw Error("cannot use the GPU");
-  std::string answer(lseek(fileno(channel.get()), 0, SEEK_END), '\0');
-  answer.resize(std::max<ssize_t>(pread(fileno(channel.get()), answer.data(), answer.size(), 0), 0));
-  return answer;
+  waitpid(spawn([&] { work(channel.get()); }), &status, 0);
+  std::string output(lseek(fileno(channel.get()), 0, SEEK_END), '\0');
+  output.resize(std::max<ssize_t>(pread(fileno(channel.get()), output.data(), output.size(), 0), 0));
+  return {output, status};
 }
 
-std::optional<runtime::Gpu> probeGpu(int ordinal) {
+std::string inChildProcess(const std::function<std::string()> &work) {
+  const Ending ending = runChild([&](std::FILE *channel) { std::fputs(work().c_str(), channel); });
+  if (ending.status != 0)
+    throw Error("cannot use the GPU");
+  return ending.output;
+}
+
+std::optional<runtime::Card> probeCard(int ordinal) {
   using namespace runtime;
   std::istringstream answer(inChildProcess([&] {
     if (gpuCount() == 0)
       return std::string();
-    const Gpu &gpu = gpuOf(ordinal);
-    return fmt::format("{} {} {}", gpu.multiprocessors, gpu.target->host, gpu.name);
+    const auto &[gpu, uuid, driverVersion] = cardOf(ordinal);
+    return fmt::format("{} {} {} {} {}", uuid, driverVersion, gpu.multiprocessors, gpu.target->name,
+                       gpu.name);
   }));
+  Card card;
   int multiprocessors = 0;
-  std::string chip, name;
-  if (!std::getline(answer >> multiprocessors >> chip >> std::ws, name))
+  std::string architecture, name;
+  if (!std::getline(answer >> card.uuid >> card.driverVersion >> multiprocessors >> architecture >> std::ws,
+                    name))
     return std::nullopt;
-  Gpu gpu = gpuNamed(name, compiler::targetNamed(chip));
-  gpu.target = &compiler::targetNamed(chip);
-  gpu.multiprocessors = multiprocessors;
-  return withForcedPath(gpu);
+  card.gpu = gpuNamed(name, compiler::targetNamed(architecture));
+  card.gpu.target = &compiler::targetNamed(architecture);
+  card.gpu.multiprocessors = multiprocessors;
+  return card;
 }
 
 CrashGuard::CrashGuard(const Journal &journal, const std::string &config, unsigned seconds)

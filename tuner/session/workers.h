@@ -14,11 +14,20 @@ namespace moejit::tuner {
 void runWorkers(int count, const std::function<void(int)> &work);
 
 /// None without a GPU. This process does not touch CUDA for it.
-std::optional<runtime::Gpu> probeGpu(int ordinal);
+std::optional<runtime::Card> probeCard(int ordinal);
 
 /// What a function returns when a child process runs it. This is how the caller of `runWorkers` asks about
 /// GPUs.
 std::string inChildProcess(const std::function<std::string()> &work);
+
+/// How a child process ended, and what it had written by then.
+struct Ending {
+  std::string output;
+  int status = 0; ///< As from `waitpid`.
+};
+
+/// Runs `work` in a child process, with a file to write to.
+Ending runChild(const std::function<void(std::FILE *)> &work);
 
 /// While this lives, a crash of its thread is put down to a config: the journal gets the failure, and the
 /// worker is started again.

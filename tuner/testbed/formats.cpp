@@ -34,6 +34,11 @@ Layer withStaticScales(Layer layer) {
   return layer;
 }
 
+Layer withPowerOfTwoScales(Layer layer) {
+  layer.powerOfTwoScales = true;
+  return layer;
+}
+
 using Cases = std::vector<std::pair<std::string, Layer>>;
 
 /// A format with the scales that it usually has.
@@ -73,6 +78,8 @@ const Cases kFormats = withEveryFormat({
     {"block16", blocks(Fp8W8A8, 16, 16)},
     {"block48x128", blocks(Fp8W8A8, 48, 128)},
     {"mxfp8", blocks(Fp8W8A8, 1, 32, DType::U8)},
+    {"mxfp8_mxfp8", withPowerOfTwoScales(blocks(Fp8W8A8, 1, 32, DType::U8))},
+    {"block128_ue8m0", withPowerOfTwoScales(blocks(Fp8W8A8, 128, 128, DType::U8))},
     {"int8_static",
      {.quantization = Int8W8A8,
       .scaling = runtime::Scaling::Tensor,
@@ -99,6 +106,8 @@ const Cases kFormats = withEveryFormat({
     {"nvfp4", blocks(Nvfp4W4A16, 1, 16, DType::E4M3)},
     {"nvfp4_f16", inHalves(blocks(Nvfp4W4A16, 1, 16, DType::E4M3))},
     {"mxfp4_w4a8", blocks(Mxfp4W4A8, 1, 32, DType::U8)},
+    {"mxfp4_mxfp8", withPowerOfTwoScales(blocks(Mxfp4W4A8, 1, 32, DType::U8))},
+    {"nvfp4_w4a4", withStaticScales(blocks(Nvfp4W4A4, 1, 16, DType::E4M3))},
     {"int4_w4a8", blocks(Int4W4A8, 1, 128, DType::BF16)},
     {"int4_w4a8_static", withStaticScales(inHalves(blocks(Int4W4A8, 1, 32)))},
 });

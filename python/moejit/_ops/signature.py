@@ -40,6 +40,7 @@ def fused_experts(
     use_nvfp4_w4a16: bool = False,
     use_mxfp4_w4a8: bool = False,
     use_int4_w4a8: bool = False,
+    use_nvfp4_w4a4: bool = False,
     per_channel_quant: bool = False,
     block_shape: Sequence[int] | None = None,
     w1_scale: torch.Tensor | None = None,
@@ -86,7 +87,7 @@ def fused_experts(
         w1_global_scale: NVFP4's float32 factor on each expert, [E], or on its gate and up halves, [E, 2].
         w2_global_scale: Likewise, [E].
         w1_zp: The zero points of unsigned weights, as is `w2_zp`.
-        a1_scale: One static scale for the input of W8A8 or W4A8.
+        a1_scale: One static scale for the input of W8A8 or W4A8, or its global scale for W4A4.
         a2_scale: Likewise for the intermediate.
         a1q_scale: The scales that `hidden_states` was quantised with.
         power_of_two_scales: Round the dynamic scales of activations up to a power of two.

@@ -25,7 +25,8 @@ class Layer:
     batch_invariant: bool
     max_tokens: int
     global_experts: int
-    scale_format: str | None = None  # That of the activations, as `scale_fmt` in a quantization_config names it.
+    # That of the activations, as `scale_fmt` in a quantization_config names it, or "mx" for MXFP8 beside MXFP4.
+    scale_format: str | None = None
 
     @property
     def key(self) -> str:
@@ -41,8 +42,9 @@ class Layer:
             weight_format = _core.formats[self.quantization]
             options[weight_format.flag] = True
             # Some blocks leave activations in 16 bits, with no scales to round.
-            if weight_format.floats and self.block_shape and self._in_library().quantizes_activations:
-                options["power_of_two_scales"] = self.scale_format == "ue8m0"
+            has_groups = bool(self.block_shape) or self.scale_format == "mx"
+            if weight_format.floats and has_groups and self._in_library().quantizes_activations:
+                options["power_of_two_scales"] = self.scale_format in ("ue8m0", "mx")
         return options
 
     def check(self) -> None:
@@ -69,4 +71,6 @@ class Layer:
             if not weight_format.is_w8a8:
                 rows = rows or 1  # vLLM writes groups of columns as [0, g].
             description |= {"scaling": "block", "block_rows": rows, "block_columns": columns}
+        if weight_format and weight_format.is_w4a4:
+            description |= {"static_input_scale": True, "static_intermediate_scale": True}
         return _core.Layer(json.dumps(description))

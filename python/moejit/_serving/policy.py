@@ -1,5 +1,6 @@
 """Decides which layers and token counts the plug-ins serve."""
 
+import functools
 import logging
 from typing import Any
 
@@ -74,6 +75,17 @@ def warm_up(
     tables = moejit.warmup(x, w1, w2, weights if weighted else None, ids, max_tokens=layer.max_tokens, **options)
     where = "all token counts" if ranges is None else _spell(ranges)
     logger.info("moejit serves %s (%s) at %s, with configs from %s", name, layer.key, where, " and ".join(tables))
+    _log_code_path(w1.get_device())
+
+
+@functools.cache
+def _log_code_path(device: int) -> None:
+    logger.info("moejit: %s", _core.code_path(device))
+
+
+def has_scaled_products() -> bool:
+    """Whether the GPU on which the server is building its model may run moejit's block-scaled products."""
+    return _core.has_scaled_products(torch.empty(0).get_device())
 
 
 def decline(name: str, reason: Exception) -> None:

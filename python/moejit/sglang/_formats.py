@@ -8,7 +8,7 @@ import torch
 from sglang.srt import runtime_context as context
 
 from moejit._serving import packing
-from moejit._serving.policy import Declined
+from moejit._serving.policy import Declined, has_scaled_products
 
 _E4M3, _E8M0 = torch.float8_e4m3fn, torch.float8_e8m0fnu
 
@@ -64,11 +64,16 @@ def recognize(module: Any, method: Any, runner: Any) -> Format | None:
             _check_serialized(owner.quant_config.is_checkpoint_nvfp4_serialized, "NVFP4")
             if owner.quant_config.group_size != 16:
                 raise Declined(f"its NVFP4 weights are in groups of {owner.quant_config.group_size}, not 16")
-            return _nvfp4("weight", Part("weight_scale_2", torch.float32), "input_scale")
+            input_scale = Part("input_scale", torch.float32)
+            is_w4a4 = not getattr(owner.quant_config, "is_w4a16", False)
+            return _nvfp4("weight", Part("weight_scale_2", torch.float32), input_scale, is_w4a4=is_w4a4)
         case "CompressedTensorsW4A16Nvfp4MoE" | "CompressedTensorsW4A4Nvfp4MoE" | "MiniMaxM3Nvfp4MoE":
             global_scale = Part("weight_global_scale", torch.float32, torch.reciprocal)
-            unused = ("input_global_scale",) if getattr(owner, "has_input_global_scale", True) else ()
-            return _nvfp4("weight_packed", global_scale, *unused)
+            is_calibrated = getattr(owner, "has_input_global_scale", True)
+            reciprocal = Part("input_global_scale", torch.float32, torch.reciprocal) if is_calibrated else None
+            return _nvfp4(
+                "weight_packed", global_scale, reciprocal, is_w4a4=type(owner).__name__ != "MiniMaxM3Nvfp4MoE"
+            )
         case "CompressedTensorsWNA16MoE" if not runner.is_triton():
             return _compressed_integers(module, "a16")
         case "CompressedTensorsW4AFP8MoE":
@@ -97,8 +102,12 @@ def _asks_for_fp8(module: Any) -> bool:
     return inputs is not None and (inputs.num_bits, inputs.type, inputs.dynamic) == (8, "float", True)
 
 
-def _nvfp4(name: str, global_scale: Part, *unused: str) -> Format:
+def _nvfp4(name: str, global_scale: Part, input_scale: Part | None, *, is_w4a4: bool) -> Format:
+    """Activations stay in 16 bits unless the checkpoint and the tensor cores are made for NVFP4 ones."""
     weights, scales = Part(name, torch.uint8), Part("weight_scale", _E4M3)
+    if input_scale and is_w4a4 and has_scaled_products():
+        return Format("nvfp4_w4a4", 4, 16, weights, scales, global_scale=global_scale, input_scale=input_scale)
+    unused = (input_scale.name,) if input_scale else ()
     return Format("nvfp4_w4a16", 4, 16, weights, scales, global_scale=global_scale, unused=unused)
 
 

@@ -33,7 +33,7 @@ def quantization_config(shape: Shape) -> dict[str, Any] | None:
     """That field of the checkpoint's config.json."""
     if shape.format is None or is_quantized_online(shape):
         return None
-    if shape.dtype == "nvfp4_w4a16":
+    if shape.dtype.startswith("nvfp4"):
         return {"quant_method": "modelopt_fp4", "quant_algo": "NVFP4", "group_size": 16, "ignore": []}
     if shape.dtype == "mxfp4_w4a16":
         return {"quant_method": "gpt_oss_mxfp4" if shape.interleaved else "mxfp4"}

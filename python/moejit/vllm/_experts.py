@@ -63,7 +63,7 @@ class MoejitExperts(FusedMoEExpertsModular):
         self.other = None if ranges is None else other
         self.other_has_run = False
         self.options = layer.options | {name: getattr(self.quant_config, name) for name in _TENSORS}
-        if layer.quantization == "nvfp4_w4a16":
+        if layer.quantization in ("nvfp4_w4a16", "nvfp4_w4a4"):
             self.options |= {"w1_global_scale": self.g1_alphas, "w2_global_scale": self.g2_alphas}
         # As in vLLM, a constant of SwiGLU that the quant method sets overrides the layer's. SiTU has other constants.
         for name in layer.activation if layer.activation["activation"] != "situ" else ():

@@ -1,5 +1,6 @@
 """Names the format in which moejit runs the weights of each of vLLM's quant methods."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from vllm.model_executor.layers.quantization.utils.quant_utils import (
 from vllm.platforms import current_platform
 
 from moejit import _core
-from moejit._serving.policy import Declined
+from moejit._serving.policy import Declined, has_scaled_products
 from moejit.vllm import _storage
 from moejit.vllm._precision import quantises_activations
 
@@ -92,7 +93,7 @@ def _fp8(block_shape: list[int] | None) -> Format:
 
 
 def _mxfp8(module: Any) -> Format:
-    """16-bit activations are faster than a scale for every 32 columns, and more accurate."""
+    """Unless the tensor cores apply a scale for every 32 columns, 16-bit activations are faster."""
     _check_whole_groups(module, "MXFP8", _MX_GROUP)
     quantises = quantises_activations(module, "MXFP8", stated=kMxfp8Dynamic, offered=kMxfp8Dynamic)
     return Format("fp8_w8a8" if quantises else "fp8_w8a16", [1, _MX_GROUP], is_mxfp8=True)
@@ -131,16 +132,19 @@ def _mxfp4(module: Any, method: Any, reader: _storage.Reader | None = None, *, i
 def _mxfp4_name(module: Any, method: Any, *, is_w4a8: bool = False) -> str:
     # Before 0.36, the methods for packed weights know only whether the GPU can quantise activations to MXFP4.
     stated = kMxfp4Dynamic if getattr(method, "use_cutlass_mxfp4", False) else getattr(method, "activation_key", None)
-    quantises = quantises_activations(module, "MXFP4", stated=stated, offered=kFp8DynamicTokenSym, is_w4a8=is_w4a8)
+    offered = kMxfp8Dynamic if has_scaled_products() else kFp8DynamicTokenSym
+    quantises = quantises_activations(module, "MXFP4", stated=stated, offered=offered, is_w4a8=is_w4a8)
     return "mxfp4_w4a8" if quantises else "mxfp4_w4a16"
 
 
-def _nvfp4(module: Any, method: Any, group: int, reader: _storage.Reader) -> Format:
+def _nvfp4(module: Any, method: Any, group: int, reader: _storage.Nvfp4Reader) -> Format:
     if group != _NVFP4_GROUP:
         raise Declined(f"the NVFP4 groups have {group} columns; use a checkpoint with the usual {_NVFP4_GROUP}")
     _check_whole_groups(module, "NVFP4", group)
-    quantises_activations(module, "NVFP4", stated=None if method.use_a16 else kNvfp4Dynamic, offered=None)
-    return Format("nvfp4_w4a16", reader=reader)
+    stated = None if method.use_a16 else kNvfp4Dynamic
+    # Only a checkpoint that states NVFP4 activations has their global scales.
+    quantises = quantises_activations(module, "NVFP4", stated=stated, offered=stated if has_scaled_products() else None)
+    return Format("nvfp4_w4a4" if quantises else "nvfp4_w4a16", reader=functools.partial(reader, quantises))
 
 
 def _check_whole_groups(module: Any, weights: str, group: int) -> None:

@@ -7,7 +7,7 @@ from vllm.config import get_current_vllm_config
 from vllm.config.quantization import QUANT_KEY_NAMES, layer_target_spec_scope, user_activation_override
 from vllm.platforms import current_platform
 
-from moejit._serving.policy import Declined
+from moejit._serving.policy import Declined, has_scaled_products
 from moejit._serving.settings import SERVE_VARIABLE, setting
 
 _FIRST_MICROSCALING_CAPABILITY = 100
@@ -18,7 +18,8 @@ def quantises_activations(module: Any, weights: str, *, stated: Any, offered: An
     """Whether to quantise them in the `offered` way, or else keep them in 16 bits.
 
     `stated` is the checkpoint's scheme. It is a preference, which vLLM too drops for 16 bits unless the user insists.
-    Only a checkpoint that was made for W4A8 gets FP8 unasked. Schemes are vLLM's quant keys, with None for 16 bits.
+    It is followed unasked where the tensor cores apply its scales, and for a checkpoint that was made for W4A8.
+    Schemes are vLLM's quant keys, with None for 16 bits.
 
     Raises:
         Declined: The user demands another scheme, or vLLM has tensor cores for the stated one.
@@ -35,6 +36,8 @@ def quantises_activations(module: Any, weights: str, *, stated: Any, offered: An
         return stated is not None
     if is_w4a8:
         return offered is not None
+    if stated is not None and stated == offered and has_scaled_products():
+        return True
     if stated is not None and setting() == "on" and _vllm_multiplies_natively(module):
         raise Declined(
             f"on this GPU vLLM multiplies {weights} weights with quantised activations, which is likely to beat "

@@ -7,7 +7,7 @@ import vllm.envs
 from vllm.config import get_current_vllm_config
 
 from moejit._serving.layer import Layer
-from moejit._serving.policy import Declined, choose
+from moejit._serving.policy import Declined, choose, has_scaled_products
 from moejit._serving.won_ranges import Ranges
 from moejit.vllm._activation import activation_of
 from moejit.vllm._formats import Format, format_of
@@ -91,5 +91,7 @@ def _model() -> Any:
 def _scale_format(weights: Format) -> str | None:
     if weights.is_mxfp8:
         return "ue8m0"
+    if weights.name == "mxfp4_w4a8" and has_scaled_products():
+        return "mx"
     quantization = getattr(_model(), "quantization_config", None) or {}
     return quantization.get("scale_fmt") if vllm.envs.VLLM_USE_DEEP_GEMM_E8M0 else None

@@ -8,12 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from vllm.model_executor.layers.quantization.utils.quant_utils import amax_for_moe_activation_quant
 from vllm.model_executor.utils import move_parameter, replace_parameter
 
 from moejit._serving import packing
 
 Tensors = dict[str, torch.Tensor]
 Reader = Callable[[Any], Tensors]
+Nvfp4Reader = Callable[[bool, Any], Tensors]  # It is told whether the activations are NVFP4 too.
 
 # The prefix of each matrix's parameters, and of its arguments.
 _MATRICES = {"w13": "w1", "w2": "w2"}
@@ -29,16 +31,22 @@ def packed(module: Any) -> Tensors:
     return _arguments(module, scale="weight_scale", bias="bias")
 
 
-def modelopt_nvfp4(module: Any) -> Tensors:
+def modelopt_nvfp4(with_activations: bool, module: Any) -> Tensors:
     """Group scales in the "csf" encoding need no care, since vLLM decodes them as it reads the files."""
-    return _nvfp4(module, module.w13_weight_scale_2.data, module.w2_weight_scale_2.data)
+    tensors = _nvfp4(module, module.w13_weight_scale_2.data, module.w2_weight_scale_2.data)
+    if with_activations:
+        tensors |= _input_scales(module, module.w13_input_scale.data, module.w2_input_scale.data)
+    return tensors
 
 
-def compressed_tensors_nvfp4(module: Any) -> Tensors:
+def compressed_tensors_nvfp4(with_activations: bool, module: Any) -> Tensors:
     """Its global scales are the reciprocals of ModelOpt's."""
     for matrix in _MATRICES:
         move_parameter(module, f"{matrix}_weight_packed", f"{matrix}_weight")
-    return _nvfp4(module, 1 / module.w13_weight_global_scale.data, 1 / module.w2_weight_global_scale.data)
+    tensors = _nvfp4(module, 1 / module.w13_weight_global_scale.data, 1 / module.w2_weight_global_scale.data)
+    if with_activations:
+        tensors |= _input_scales(module, 1 / module.w13_input_global_scale.data, 1 / module.w2_input_global_scale.data)
+    return tensors
 
 
 def gptq(module: Any) -> Tensors:
@@ -66,6 +74,14 @@ def _nvfp4(module: Any, w13_global_scale: torch.Tensor, w2_global_scale: torch.T
     replace_parameter(module, "w2_weight_scale_2", w2_global_scale)
     global_scales = {"g1_alphas": module.w13_weight_scale_2, "g2_alphas": module.w2_weight_scale_2}
     return _arguments(module, scale="weight_scale") | global_scales
+
+
+def _input_scales(module: Any, w13_scales: torch.Tensor, w2_scales: torch.Tensor) -> Tensors:
+    """As in vLLM's FlashInfer kernels, all experts share the largest, on every rank if experts can move."""
+    balances_load = module.moe_config.moe_parallel_config.enable_eplb
+    replace_parameter(module, "w13_input_scale", amax_for_moe_activation_quant(w13_scales, balances_load))
+    replace_parameter(module, "w2_input_scale", amax_for_moe_activation_quant(w2_scales, balances_load))
+    return {"a1_scale": module.w13_input_scale, "a2_scale": module.w2_input_scale}
 
 
 def _arguments(module: Any, **parameters: str) -> Tensors:

@@ -10,7 +10,7 @@ using namespace runtime;
 
 WeightFormat formatOfAlgorithm(const std::string &algorithm, std::optional<std::int64_t> groupSize) {
   if (algorithm.find("nvfp4") != std::string::npos)
-    return WeightFormat::nvfp4();
+    return WeightFormat::nvfp4(!algorithm.starts_with("w4a16") && !algorithm.starts_with("w4a8"));
   if (algorithm == "mxfp8")
     return WeightFormat::mxfp8();
   if (algorithm == "fp8")

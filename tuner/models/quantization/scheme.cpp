@@ -15,7 +15,7 @@ std::optional<WeightFormat> microscaledFormat(const Scheme &scheme) {
   if (!weights.floats)
     return std::nullopt;
   if (weights.bits == 4 && scheme.groupSize == kNvfp4Group)
-    return WeightFormat::nvfp4();
+    return WeightFormat::nvfp4(inputs.bits == 4 && inputs.floats);
   if (scheme.groupSize != kMxGroup)
     return std::nullopt;
   if (weights.bits == 8)
