@@ -11,7 +11,7 @@ constexpr double kUnscaledRegisters = 24;
 constexpr double kFullRate = 4096;
 /// A `tcgen05` product of 64 rows takes as long as one of so many.
 constexpr double kTcgen05Rows = 128;
-constexpr double kMostCopies = 128 * 12;
+constexpr double kMostCopies = 128 * 12, kMostWidenedValues = 65536;
 // These are set by hand, from the instructions and a few timings: cycles of an SM per byte that it reads from
 // shared memory, and widens if FP8 products are emulated.
 constexpr double kPerSharedByte = 1.0 / 128, kPerEmulatedByte = 0.03;
@@ -50,6 +50,8 @@ bool GemmCost::mayRun() const {
       !divides(real(problem.constants.chunk), blockK))
     return false;
   if (problem.layer.hasScaledProducts() && !isScaled && !problem.layer.format().isW8A8())
+    return false;
+  if (isW4A4Emulated() && std::max(tall, wide) * blockK > kMostWidenedValues)
     return false;
   for (const double size : {real(weightGroup), real(activationGroup)})
     if (size > 0 && blockK < depth && !divides(size, blockK) && !divides(blockK, size))
