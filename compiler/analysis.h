@@ -15,13 +15,17 @@ inline constexpr llvm::StringLiteral kTargetAttr = "tile.target";
 /// another.
 const Target &targetOf(mlir::Operation *op);
 
+/// Whether `test` holds for some `Op` that is `parent`, or is anywhere inside it.
+template <typename Op = mlir::Operation *>
+bool anyWithin(mlir::Operation *parent, llvm::function_ref<bool(std::type_identity_t<Op>)> test) {
+  auto find = [&](Op op) { return test(op) ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance(); };
+  return parent->walk(find).wasInterrupted();
+}
+
 /// Whether an op is one of `Ops`, or has one of them anywhere inside it.
 template <typename... Ops>
 bool holds(mlir::Operation *parent) {
-  auto find = [](mlir::Operation *op) {
-    return mlir::isa<Ops...>(op) ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
-  };
-  return parent->walk(find).wasInterrupted();
+  return anyWithin(parent, llvm::IsaPred<Ops...>);
 }
 
 /// A power of two that divides an integer on every run.

@@ -35,12 +35,19 @@ struct SharedFormat {
 
 inline constexpr int64_t kSlotAlignment = 1024;
 
+/// Each slot of a ring has two barriers.
+inline constexpr int64_t kBarrierBytes = 8, kBarrierBytesPerSlot = 2 * kBarrierBytes;
+
+inline int64_t alignUp(int64_t size, int64_t alignment) {
+  return llvm::divideCeilSigned(size, alignment) * alignment;
+}
+
 /// The offset of each tile of a fetch in its slot, and last the bytes that they take together.
 inline llvm::SmallVector<int64_t> slotOffsets(mlir::TypeRange tiles) {
   llvm::SmallVector<int64_t> offsets{0};
   for (const mlir::Type type : tiles) {
     const SharedFormat format(type);
-    offsets.back() = static_cast<int64_t>(llvm::alignTo(offsets.back(), format.alignment()));
+    offsets.back() = alignUp(offsets.back(), format.alignment());
     offsets.push_back(offsets.back() + format.bytes());
   }
   return offsets;
@@ -72,7 +79,7 @@ struct TensorControl {
   static constexpr int64_t kAddress = 88;                      ///< Of the block's tensor memory.
   static constexpr int64_t kOwnProducts = 96;                  ///< Two barriers per team.
   static constexpr int64_t kProductRing = 144;                 ///< Barriers, as a ring of operands has them.
-  static constexpr int64_t kBytes = kProductRing + (16 * kMostSlots);
+  static constexpr int64_t kBytes = kProductRing + (kMostSlots * kBarrierBytesPerSlot);
 };
 
 /// Offsets of the queue through which a program's tickets reach its roles. It follows those, if needed.

@@ -23,9 +23,6 @@ constexpr std::array<std::pair<llvm::StringLiteral, int64_t TensorMemoryMap::*>,
     {"instruction_rows", &TensorMemoryMap::instructionRows},
 }};
 
-int64_t divideUp(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
-int64_t roundUp(int64_t count, int64_t unit) { return divideUp(count, unit) * unit; }
-
 KernelOp kernelOf(Operation *op) {
   return isa<KernelOp>(op) ? cast<KernelOp>(op) : op->getParentOfType<KernelOp>();
 }
@@ -53,18 +50,20 @@ void TensorMemoryMap::attachTo(KernelOp kernel) const {
 
 TensorMatrix TensorMatrix::ofAccumulator(Type type) { return {shapeOf(type)[0], shapeOf(type)[1]}; }
 
-int64_t TensorMatrix::blockColumns() const { return roundUp(words, kMatrixAlignment); }
+int64_t TensorMatrix::blockColumns() const { return alignUp(words, kMatrixAlignment); }
 
-int64_t TensorMatrix::columns() const { return divideUp(rows, kTensorLanes) * blockColumns(); }
+int64_t TensorMatrix::columns() const { return llvm::divideCeilSigned(rows, kTensorLanes) * blockColumns(); }
 
 TensorScales::TensorScales(Value scales) {
   if (scales) {
     rows = shapeOf(scales)[0];
-    words = divideUp(shapeOf(scales)[1], kGroupsPerWord);
+    words = llvm::divideCeilSigned(shapeOf(scales)[1], kGroupsPerWord);
   }
 }
 
-int64_t TensorScales::columnsPerWord() const { return roundUp(divideUp(rows, kWarp), kScaleAlignment); }
+int64_t TensorScales::columnsPerWord() const {
+  return alignUp(llvm::divideCeilSigned(rows, kWarp), kScaleAlignment);
+}
 
 TensorOperands::TensorOperands(DotOp dot)
     : lhs{inRegisters(dot.getLhs()) ? shapeOf(dot.getLhs())[0] : 0,
@@ -72,7 +71,7 @@ TensorOperands::TensorOperands(DotOp dot)
       lhsScales(dot.getLhsScales()), rhsScales(dot.getRhsScales()) {}
 
 int64_t TensorOperands::columns() const {
-  return roundUp(rhsScalesColumn() + rhsScales.columns(), kMatrixAlignment);
+  return alignUp(rhsScalesColumn() + rhsScales.columns(), kMatrixAlignment);
 }
 
 int64_t instructionRowsFor(Operation *op, Type sums) {

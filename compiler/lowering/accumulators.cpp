@@ -16,7 +16,7 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-constexpr int64_t kBarrierBytes = 8, kOwnBarriers = 2, kRowGroup = 16;
+constexpr int64_t kOwnBarriers = 2, kRowGroup = 16;
 
 TensorMemoryMap mapOf(const KernelState &state) {
   return TensorMemoryMap::of(state.kernel).value_or(TensorMemoryMap());
@@ -168,7 +168,7 @@ void RoleLowering::startOwnProduct(function_ref<void()> start) {
   fenceBeforeSync(emit);
   syncRole();
   const Value product = emit.get(ownProducts);
-  asIssuingThread(emit, warp, [&] {
+  emit.inOneThread(warp, [&] {
     fenceAfterSync(emit);
     start();
     commitProducts(emit, ownBarrier(product));
@@ -203,7 +203,7 @@ void RoleLowering::lower(ReserveOp op) {
 
 void RoleLowering::lower(CommitOp /*op*/) {
   const ProductSlot slot(emit, state, advance(cursors[Value()], mapOf(state).slots).slot);
-  asIssuingThread(emit, warp, [&] { commitProducts(emit, slot.full); });
+  emit.inOneThread(warp, [&] { commitProducts(emit, slot.full); });
 }
 
 void RoleLowering::lower(CollectOp op) {

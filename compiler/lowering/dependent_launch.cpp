@@ -6,6 +6,7 @@
 // start, and a role that reads early runs another first. The second cannot precede the first, and by the PTX
 // memory model two such fences synchronise.
 
+#include "compiler/analysis.h"
 #include "compiler/lowering/lowering.h"
 
 using namespace mlir;
@@ -17,13 +18,11 @@ namespace {
 /// Whether a role may read memory before its first wait. Every window of a tensor that was not awaited is
 /// read.
 bool readsEarly(RoleOp role) {
-  auto findEarly = [](WindowOp window) {
-    return window.getSource().getDefiningOp<AwaitOp>() ? WalkResult::advance() : WalkResult::interrupt();
-  };
+  auto isEarly = [](WindowOp window) { return !window.getSource().getDefiningOp<AwaitOp>(); };
   for (Operation &op : *role.getBody()) {
     if (isa<AwaitOp>(op))
       return false;
-    if (op.walk(findEarly).wasInterrupted())
+    if (anyWithin<WindowOp>(&op, isEarly))
       return true;
   }
   return false;

@@ -116,6 +116,10 @@ Value Instructions::elect() {
                       : equals(NVVM::LaneIdOp::create(*this, getI32Type()), 0);
 }
 
+void Instructions::inOneThread(Value warp, function_ref<void()> body) {
+  when(equals(warp, 0), [&] { when(elect(), body); });
+}
+
 void Instructions::syncWarp() { NVVM::SyncWarpOp::create(*this, i32(-1)); }
 
 void Instructions::sync(Value barrier, int64_t threads) { ptx("bar.sync $0, $1;", {barrier, i32(threads)}); }

@@ -31,6 +31,8 @@ public:
   Value reduceInWarp(tile::Combiner combiner, Value value);
   /// True in one lane of a converged warp.
   Value elect();
+  /// Runs `body` in one lane of the first `warp`. It is the same lane each time.
+  void inOneThread(Value warp, llvm::function_ref<void()> body);
   void syncWarp();
   void sync(Value barrier, int64_t threads);
   void syncCluster();

@@ -89,7 +89,7 @@ void setUp(Instructions &emit, KernelState &state, Value warp) {
   if (state.kernel.getOps<RingOp>().empty() && signature.cluster == 1 && state.kernel.getTeams() == 1 &&
       !holds<TicketsOp>(state.kernel) && !TensorMemoryMap::of(state.kernel))
     return;
-  emit.when(emit.equals(warp, 0), [&] { emit.when(emit.elect(), [&] { initBarriers(emit, state); }); });
+  emit.inOneThread(warp, [&] { initBarriers(emit, state); });
   emit.when(emit.equals(warp, 1), [&] {
     for (const Value map : state.tensorMaps)
       emit.prefetchTensorMap(map);
@@ -106,17 +106,13 @@ void setUp(Instructions &emit, KernelState &state, Value warp) {
 /// registers.
 bool copiesPiecemeal(KernelOp kernel) {
   constexpr int64_t kFewPieces = 256;
-  return kernel
-      .walk([](WindowOp window) {
-        const int64_t width = vectorWidth(window);
-        const bool many = llvm::any_of(window->getUsers(), llvm::IsaPred<FillOp>) &&
-                          fetchStrategyOf(window)->completion() == Completion::ThreadCopies &&
-                          !elementOf(window).isF32() &&
-                          width * elementBytes(window.getType()) < kVectorBytes &&
-                          product(shapeOf(window)) > kFewPieces * width;
-        return many ? WalkResult::interrupt() : WalkResult::advance();
-      })
-      .wasInterrupted();
+  return anyWithin<WindowOp>(kernel, [](WindowOp window) {
+    const int64_t width = vectorWidth(window);
+    return llvm::any_of(window->getUsers(), llvm::IsaPred<FillOp>) &&
+           fetchStrategyOf(window)->completion() == Completion::ThreadCopies && !elementOf(window).isF32() &&
+           width * elementBytes(window.getType()) < kVectorBytes &&
+           product(shapeOf(window)) > kFewPieces * width;
+  });
 }
 
 /// Registers per thread of the producers and of the consumers, if moving some to the consumers gains

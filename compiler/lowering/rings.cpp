@@ -15,8 +15,6 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-constexpr int64_t kBarrierBytes = 8;
-
 /// Whether "full" barriers count bytes. Then all do, even those of a ring that only threads fill.
 bool countsBytes(const Target &target) {
   return llvm::any_of(fetchStrategies(target),
@@ -193,14 +191,12 @@ void RoleLowering::lower(FillOp op) {
 
   awaitFreeSlot(ring, slot);
   if (countsBytes(emit.target))
-    emit.when(emit.equals(warp, 0), [&] {
-      emit.when(emit.elect(), [&] {
-        // A release does not wait for the warp's loads from the slot, and TMA can overtake them.
-        if (overwritesReads)
-          emit.fenceAsyncProxy();
-        emit.arriveExpecting(slot.full, countedBytes);
-        start(counted);
-      });
+    emit.inOneThread(warp, [&] {
+      // A release does not wait for the warp's loads from the slot, and TMA can overtake them.
+      if (overwritesReads)
+        emit.fenceAsyncProxy();
+      emit.arriveExpecting(slot.full, countedBytes);
+      start(counted);
     });
   start(copiesOf(op, Completion::ThreadCopies));
   const SmallVector<Copy> stored = copiesOf(op, Completion::ThreadStores);
@@ -223,7 +219,7 @@ void RoleLowering::lower(ReleaseOp op) {
   AcquireOp acquire = acquireOf(op.getSlot());
   const int64_t blocks = acquire ? blocksSharing(acquire.getRing().getDefiningOp<RingOp>()) : 1;
   if (acquire && releasesByCommit(acquire.getRing().getDefiningOp<RingOp>(), role.getIssuer()))
-    asIssuingThread(emit, warp, [&] { commitProducts(emit, {scalar(op.getSlot())}, blocks); });
+    emit.inOneThread(warp, [&] { commitProducts(emit, {scalar(op.getSlot())}, blocks); });
   if (role.getIssuer())
     return;
   // The fence of a fill does not reach the loads of another block.

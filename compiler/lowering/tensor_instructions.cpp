@@ -55,11 +55,6 @@ void fenceBeforeSync(Instructions &emit) { emit.ptx("tcgen05.fence::before_threa
 
 void fenceAfterSync(Instructions &emit) { emit.ptx("tcgen05.fence::after_thread_sync;", {}); }
 
-void asIssuingThread(Instructions &emit, Value warp, function_ref<void()> body) {
-  // `elect.sync` picks the same lane each time.
-  emit.when(emit.equals(warp, 0), [&] { emit.when(emit.elect(), body); });
-}
-
 void commitProducts(Instructions &emit, Offset barrier, int64_t blocks) {
   Registers operands{emit.flatten(barrier)};
   if (blocks > 1)

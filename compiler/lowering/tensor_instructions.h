@@ -30,10 +30,8 @@ void awaitTensorStores(Instructions &emit);
 void fenceBeforeSync(Instructions &emit);
 void fenceAfterSync(Instructions &emit);
 
-/// Runs `body` in the one thread of a role that starts its products. A commit follows only its own thread's.
-void asIssuingThread(Instructions &emit, mlir::Value warp, llvm::function_ref<void()> body);
 /// Arrives at a barrier, in this block or in each of a cluster's `blocks`, once this thread's products have
-/// ended.
+/// ended. So it must be the thread that started them.
 void commitProducts(Instructions &emit, Offset barrier, int64_t blocks = 1);
 
 } // namespace moejit::compiler

@@ -18,9 +18,6 @@ namespace {
 
 /// What "as many as fit" stops at. More only lengthens the set-up.
 constexpr int64_t kAmpleSlots = 16;
-constexpr int64_t kBarrierBytesPerSlot = 16;
-
-int64_t alignUp(int64_t bytes, int64_t alignment) { return (bytes + alignment - 1) / alignment * alignment; }
 
 void setBytes(Operation *op, StringRef name, int64_t bytes) {
   op->setAttr(name, Builder(op).getI64IntegerAttr(bytes));

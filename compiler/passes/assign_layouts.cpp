@@ -351,14 +351,10 @@ bool hasLayouts(KernelOp kernel) {
 LogicalResult AssignLayouts::runOnKernel(KernelOp kernel) {
   // A template may count on the layout that other targets give a product. With scales, there is no such
   // instruction.
-  if (std::optional<TensorMemoryMap> map = TensorMemoryMap::of(kernel)) {
-    auto findScaled = [](DotOp dot) {
-      return dot.isScaled() ? WalkResult::interrupt() : WalkResult::advance();
-    };
-    if (!kernel.walk(findScaled).wasInterrupted() && !hasLayouts(kernel)) {
-      map->instructionRows = kMmaRows;
-      map->attachTo(kernel);
-    }
+  std::optional<TensorMemoryMap> map = TensorMemoryMap::of(kernel);
+  if (map && !anyWithin<DotOp>(kernel, [](DotOp dot) { return dot.isScaled(); }) && !hasLayouts(kernel)) {
+    map->instructionRows = kMmaRows;
+    map->attachTo(kernel);
   }
   return assignAll(kernel);
 }

@@ -132,12 +132,8 @@ void requireWholeRings(KernelOp kernel, Dependence &needed) {
 
 /// Whether an op takes a slot of operands or of products.
 bool takesSlot(Operation *op) {
-  auto find = [](Operation *inner) {
-    auto collect = dyn_cast<CollectOp>(inner);
-    return isa<AcquireOp>(inner) || (collect && collect.isFromIssuer()) ? WalkResult::interrupt()
-                                                                        : WalkResult::advance();
-  };
-  return op->walk(find).wasInterrupted();
+  return holds<AcquireOp>(op) ||
+         anyWithin<CollectOp>(op, [](CollectOp collect) { return collect.isFromIssuer(); });
 }
 
 /// Deals the items of each persistent loop out to the teams.

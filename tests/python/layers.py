@@ -196,14 +196,18 @@ def scaled_by_block(layer, name):
     return values.double() * spread(scales.double(), max(rows, 1), columns, values.shape)
 
 
+def nearest_e2m1(sizes):
+    """For finite magnitudes. A tie goes to the even code."""
+    even_first = E2M1[[0, 2, 4, 6, 1, 3, 5, 7]].to(sizes.device)
+    return even_first[(sizes[..., None] - even_first).abs().argmin(-1)]
+
+
 def in_nvfp4(values, overall):
-    """The nearest that NVFP4 has under a global scale. A tie goes to the even code."""
+    """The nearest that NVFP4 has under a global scale."""
     groups = functional.pad(values.float(), (0, -values.size(1) % 16)).unflatten(1, (-1, 16))
     scales = (groups.abs().amax(2, keepdim=True) * (1 / overall / 6)).clamp(max=448).to(FP8).float() * overall
     steps = torch.where(scales == 0, 0, groups * (1 / scales))
-    even_first = E2M1[[0, 2, 4, 6, 1, 3, 5, 7]].to(values.device)
-    nearest = even_first[(steps.abs()[..., None] - even_first).abs().argmin(-1)]
-    return (nearest * steps.sign()).double().mul(scales).flatten(1)[:, : values.size(1)]
+    return (nearest_e2m1(steps.abs()) * steps.sign()).double().mul(scales).flatten(1)[:, : values.size(1)]
 
 
 def on_static_grid(layer, values, name):

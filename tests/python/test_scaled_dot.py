@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from layers import E2M1, FP8, pack, unpack
+from layers import E2M1, FP8, nearest_e2m1, pack, unpack
 
 import moejit
 
@@ -117,8 +117,7 @@ def test_pack_e2m1_rounds_to_the_nearest_and_ties_to_even(build, device):
             store(out, pack_e2m1(load(x)))
     """
     sizes = torch.cat([torch.arange(127) / 16, torch.tensor([torch.inf])])
-    even_first = E2M1[[0, 2, 4, 6, 1, 3, 5, 7]]
-    nearest = even_first[(sizes.clamp(max=6)[:, None] - even_first).abs().argmin(1)]
+    nearest = nearest_e2m1(sizes.clamp(max=6))
     out = torch.zeros(2, 64, dtype=torch.int8, device=device)
     build(source)(torch.stack([sizes, -sizes]).to(device), out, programs=1)
     assert torch.equal(E2M1[unpack(out.cpu().view(torch.uint8), 1)], torch.stack([nearest, -nearest]))

@@ -2,6 +2,7 @@
 #include "runtime/support/parallel.h"
 #include "runtime/variants/variant.h"
 #include "tuner/cli/commands.h"
+#include "tuner/session/path_check.h"
 
 #include <fmt/format.h>
 #include <set>
@@ -10,14 +11,6 @@ namespace moejit::tuner {
 namespace {
 
 using namespace runtime;
-
-/// A card moves between the code paths of its chip as it passes or fails its check, so both are built.
-std::vector<Gpu> pathsOf(const Gpu &gpu) {
-  const compiler::Target &full = compiler::fullPathOf(gpu.target->host);
-  if (!full.needsCheck() || environment("MOEJIT_ARCH"))
-    return {gpu};
-  return {onPath(gpu, compiler::plainPathOf(full.chip)), onPath(gpu, full)};
-}
 
 class CompileCommand final : public Command {
   void addOptions(CLI::App &app) override {
@@ -72,7 +65,8 @@ class CompileCommand final : public Command {
     earlier.insert(entries.begin(), entries.end());
     Layer layer;
     std::vector<std::shared_ptr<Program>> programs;
-    for (const Gpu &gpu : pathsOf(options.gpu())) {
+    // A card moves between the code paths of its chip as it passes or fails its check, so both are built.
+    for (const Gpu &gpu : environment("MOEJIT_ARCH") ? std::vector{options.gpu()} : pathsOf(options.gpu())) {
       layer = options.shard(gpu).layer(gpu);
       layer.ids = wideIds ? DType::I64 : DType::I32;
       std::ranges::move(programsOf(layer, gpu), std::back_inserter(programs));

@@ -10,14 +10,6 @@ namespace {
 
 using namespace runtime;
 
-/// The card on each of its code paths, or only on the one that MOEJIT_ARCH asks for.
-std::vector<Gpu> pathsOf(const Card &card) {
-  const compiler::Target &full = compiler::fullPathOf(card.gpu.target->chip);
-  if (environment("MOEJIT_ARCH") || !full.needsCheck())
-    return {choosePath(card).gpu};
-  return {card.gpu, onPath(card.gpu, full)};
-}
-
 std::string textOf(const Json &row) {
   return fmt::format("{:8}{:18}{:5} tokens  error {:.4f} {}\n", row["path"].get<std::string>(),
                      row["format"].get<std::string>(), row["tokens"].get<std::int64_t>(),
@@ -46,7 +38,8 @@ class SelftestCommand final : public Command {
     Json paths = Json::array(), rows = Json::array();
     std::string text;
     bool allPassed = true;
-    for (const Gpu &gpu : pathsOf(*card)) {
+    for (const Gpu &gpu :
+         environment("MOEJIT_ARCH") ? std::vector{choosePath(*card).gpu} : pathsOf(card->gpu)) {
       const PathReport report = checkPath(*card, gpu, options);
       const bool passed = report.failure.empty();
       allPassed = allPassed && passed;

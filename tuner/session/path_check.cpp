@@ -122,6 +122,13 @@ PathReport reportOf(const Ending &ending, unsigned hangSeconds) {
 
 } // namespace
 
+std::vector<Gpu> pathsOf(const Gpu &gpu) {
+  const compiler::Target &full = compiler::fullPathOf(gpu.target->host);
+  if (!full.needsCheck())
+    return {gpu};
+  return {onPath(gpu, compiler::plainPathOf(full.chip)), onPath(gpu, full)};
+}
+
 PathReport checkPath(const Card &card, const Gpu &gpu, const CheckOptions &options) {
   const bool isWhole =
       std::set(options.formats.begin(), options.formats.end()).size() == formatNames().size();

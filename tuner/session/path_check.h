@@ -25,6 +25,9 @@ struct PathReport {
   double seconds = 0;
 };
 
+/// The GPU on each code path of its chip, the plain one first.
+std::vector<runtime::Gpu> pathsOf(const runtime::Gpu &gpu);
+
 /// `gpu` is the card on that path. If the path needs a check, the verdict is recorded. Only all formats
 /// together can pass it. The caller must not have used CUDA.
 PathReport checkPath(const runtime::Card &card, const runtime::Gpu &gpu, const CheckOptions &options);

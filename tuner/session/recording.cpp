@@ -28,7 +28,6 @@ std::vector<Recording> readRecordings(const fs::path &path) try {
   Workload workload{
       layer, onPath(gpuNamed(run.at("gpu").get<std::string>(), compiler::plainPathOf(layer.target->host)),
                     *layer.target)};
-  workload.gpu.target = layer.target;
   for (const Json &restriction : run.value("only", Json::array()))
     restrict(workload, restriction);
   std::vector<Recording> recordings;

@@ -1,5 +1,6 @@
 #include "compiler/lowering/copy/bulk_stores.h"
 
+#include "compiler/analysis.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/ordering/attributes.h"
 
@@ -54,10 +55,8 @@ void BulkStores::finishRole(RoleLowering &role) const {
 }
 
 bool BulkStores::isUsedBy(RoleLowering &role) const {
-  auto find = [&](StoreOp op) {
-    return &storeStrategyOf(op) == this ? WalkResult::interrupt() : WalkResult::advance();
-  };
-  return role.isConsumer() && role.state.kernel.walk(find).wasInterrupted();
+  return role.isConsumer() &&
+         anyWithin<StoreOp>(role.state.kernel, [&](StoreOp op) { return &storeStrategyOf(op) == this; });
 }
 
 } // namespace moejit::compiler

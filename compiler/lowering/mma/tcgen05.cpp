@@ -173,7 +173,7 @@ Registers Tcgen05::multiply(RoleLowering &role, DotOp op) const {
     if (op->hasAttr(kBlockingAttr))
       role.awaitOwnProducts(0);
   } else {
-    asIssuingThread(emit, role.warp, [&] {
+    emit.inOneThread(role.warp, [&] {
       fenceAfterSync(emit);
       issue(role, op, accumulator, nullptr);
     });
