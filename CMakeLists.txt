@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
+include(cmake/ReuseBuild.cmake)
 project(moejit VERSION 0.2.0 LANGUAGES C CXX)
 
 option(MOEJIT_BUILD_TESTS "Build tile-opt, the examples and the tests" ON)
@@ -19,20 +20,33 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # The build tree's package folder has the installed layout, so tests import it in place.
 set(MOEJIT_PACKAGE_DIR ${PROJECT_BINARY_DIR}/package/moejit)
 
-include(cmake/Dependencies.cmake)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
 include(cmake/Embed.cmake)
 include(cmake/Sanitize.cmake)
 
 # No contraction: the interpreter must round alike on every host.
 add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections -ffp-contract=off)
+# Link with GNU ld. lld leaves the assembler's .ctors sections unrun, which crashes it.
+# LLVM names Z3 and other libraries that nothing here calls.
+add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 add_compile_definitions(MOEJIT_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR})
 
-add_subdirectory(dialect)
-add_subdirectory(compiler)
-add_subdirectory(runtime)
-add_subdirectory(tuner)
+if(MOEJIT_REUSED_BUILD)
+  include(${MOEJIT_REUSED_BUILD}/moejitBuildTargets.cmake)
+  install(CODE "execute_process(COMMAND [[${MOEJIT_REUSED_CMAKE}]] --install [[${MOEJIT_REUSED_BUILD}]] --component wheel
+                                --prefix \"\${CMAKE_INSTALL_PREFIX}\" COMMAND_ERROR_IS_FATAL ANY)" COMPONENT wheel)
+else()
+  include(cmake/Dependencies.cmake)
+  add_subdirectory(dialect)
+  add_subdirectory(compiler)
+  add_subdirectory(runtime)
+  add_subdirectory(tuner)
+  include(cmake/Install.cmake)
+endif()
 if(MOEJIT_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
@@ -41,4 +55,3 @@ if(MOEJIT_BUILD_TESTS)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
-include(cmake/Install.cmake)

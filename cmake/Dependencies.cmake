@@ -1,4 +1,4 @@
-# Finds MLIR, NVIDIA's headers and assembler, and the small libraries.
+# Finds what only the library and jit-tune need: MLIR, NVIDIA's headers and assembler, and small libraries.
 
 find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 if(NOT LLVM_VERSION_MAJOR EQUAL 22)
@@ -23,12 +23,9 @@ if(ZSTD_ARCHIVE)
   set_target_properties(LLVMSupport PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
 endif()
 
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(Threads REQUIRED)
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
 
 # NVIDIA's wheels unpack into nvidia/cu13 on Python's path. CUDAToolkit_ROOT names any other copy.
 execute_process(
@@ -44,7 +41,3 @@ find_library(NVPTXCOMPILER_LIBRARY nvptxcompiler_static HINTS ${cuda_roots} PATH
 find_library(NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12 NAMES_PER_DIR HINTS ${nvrtc.h_DIR}/.. PATH_SUFFIXES lib lib64
              REQUIRED)
 cmake_path(GET NVRTC_LIBRARY PARENT_PATH MOEJIT_NVRTC_DIR)
-
-# Link with GNU ld. lld leaves the assembler's .ctors sections unrun, which crashes it.
-# LLVM names Z3 and other libraries that nothing here calls.
-add_link_options(LINKER:--gc-sections LINKER:--as-needed)

@@ -6,6 +6,7 @@
 #include "compiler/ordering/overlap_check.h"
 #include "compiler/overlaps.h"
 #include "compiler/passes/passes.h"
+#include "moejit/error.h"
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassInstrumentation.h"
@@ -21,10 +22,11 @@ namespace {
 
 /// A template's IR, with a context of its own so that threads compile side by side.
 struct Unit {
-  Unit(const Template &source, const Parameters &parameters, const Target &target) {
+  Unit(const Template &source, const Parameters &parameters, const Target &target,
+       const Printer &print = {}) {
     context.loadDialect<tile::TileDialect>();
     context.printOpOnDiagnostic(false);
-    module = Evaluator(source, parameters, target).build(context);
+    module = Evaluator(source, parameters, target, print).build(context);
   }
 
   MLIRContext context{MLIRContext::Threading::DISABLED};
@@ -70,9 +72,9 @@ private:
   StageDump &dump;
 };
 
-void runPasses(ModuleOp module, const Target &target, StageDump *dump = nullptr) {
+void runPasses(ModuleOp module, const Template &source, const Target &target, StageDump *dump = nullptr) {
   kernelOf(module).setTarget(StringRef(target.name));
-  const ErrorCollector errors(module.getContext());
+  const ErrorCollector errors(module.getContext(), source);
   auto passes = PassManager::on<tile::KernelOp>(module.getContext());
   addKernelPasses(passes);
   passes.enableVerifier(false); // It runs once, below. `tile-opt` runs it after every pass.
@@ -93,8 +95,8 @@ Compiled compile(const Template &source, const Parameters &parameters, const Tar
                  const Options &options) {
   Unit unit(source, parameters, target);
   StageDump dump(options);
-  runPasses(*unit.module, target, &dump);
-  const ErrorCollector errors(&unit.context);
+  runPasses(*unit.module, source, target, &dump);
+  const ErrorCollector errors(&unit.context, source);
   FailureOr<Signature> signature = lowerToNvvm(kernelOf(*unit.module), options);
   errors.check(signature);
   dump.record("lower-to-nvvm", *unit.module);
@@ -108,17 +110,44 @@ Compiled compile(const Template &source, const Parameters &parameters, const Tar
   return {std::move(*signature), std::move(*ptx)};
 }
 
-void check(const Template &source, const Parameters &parameters, const Target &target) {
-  runPasses(*Unit(source, parameters, target).module, target);
+void check(const Template &source, const Parameters &parameters, const Target &target, const Printer &print) {
+  runPasses(*Unit(source, parameters, target, print).module, source, target);
+}
+
+std::map<std::string, std::vector<std::string>> languageNames() {
+  std::map<std::string, std::vector<std::string>> names{{"target", {}}};
+  auto add = [&](const Node &definition) {
+    std::vector<std::string> &parameters = names[definition.text];
+    std::ranges::transform(definition[0].children, std::back_inserter(parameters), &Node::text);
+  };
+  for (const std::string &name : predefinedNames())
+    if (const Object object = predefined(name).value_or(Object()); object.get<const Builtin *>())
+      add((*object.get<const Builtin *>())->definition());
+    else
+      names.try_emplace(name);
+  const Template empty("empty.tile", "");
+  for (const Node &statement : empty.statements(std::string(kPreludeFile)))
+    if (statement.kind == Node::Def)
+      add(statement);
+    else
+      names.try_emplace(statement[0].text);
+  std::erase_if(names, [](const auto &entry) { return entry.first.starts_with('_'); });
+  return names;
 }
 
 Signature declaredSignature(const Template &source, const Parameters &parameters, const Target &target) {
   return declaredSignature(kernelOf(*Unit(source, parameters, target).module));
 }
 
+std::vector<bool> argumentsRead(const Template &source, const Parameters &parameters, const Target &target) {
+  const Unit unit(source, parameters, target);
+  const auto read = llvm::map_range(kernelOf(*unit.module).getBody()->getArguments(), tile::isRead);
+  return {read.begin(), read.end()};
+}
+
 bool overlapsAllowManyPrograms(const Template &source, const Parameters &parameters, const Target &target) {
   Unit unit(source, parameters, target);
-  const ErrorCollector errors(&unit.context);
+  const ErrorCollector errors(&unit.context, source);
   const FailureOr<bool> allowed = checkOverlaps(kernelOf(*unit.module));
   errors.check(allowed);
   return *allowed;
@@ -134,22 +163,37 @@ std::string digest(std::string_view bytes) {
   return llvm::toHex(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(bytes)), /*LowerCase=*/true);
 }
 
-struct Interpreter::Program : Unit {
-  using Unit::Unit;
-  Signature signature = declaredSignature(kernelOf(*module));
+struct Interpreter::Program {
+  std::shared_ptr<const Template> source;
+  Unit unit;
+  Signature signature{};
 };
 
-Interpreter::Interpreter(const Template &source, const Parameters &parameters, const Target &target)
-    : program(std::make_unique<Program>(source, parameters, target)) {
-  runPasses(*OwningOpRef<ModuleOp>(program->module->clone()), target);
+Interpreter::Interpreter(const std::shared_ptr<const Template> &source, const Parameters &parameters,
+                         const Target &target)
+    : program(new Program{source, {*source, parameters, target}}) {
+  // A copy is lowered, for the rules and the alignments that only the lowering knows.
+  const OwningOpRef<ModuleOp> copy = program->unit.module->clone();
+  copy.get().walk([](tile::PrintOp print) {
+    if (llvm::any_of(print.getValues(), tile::inRegisters))
+      print.erase();
+  });
+  runPasses(*copy, *source, target);
+  const ErrorCollector errors(&program->unit.context, *source);
+  FailureOr<Signature> signature = lowerToNvvm(kernelOf(*copy), Options());
+  errors.check(signature);
+  program->signature = std::move(*signature);
 }
 
 Interpreter::~Interpreter() = default;
 
 const Signature &Interpreter::signature() const { return program->signature; }
 
-void Interpreter::run(std::span<const KernelArgument> arguments, int programs) const {
-  interpret(kernelOf(*program->module), arguments, programs);
+void Interpreter::run(std::span<const KernelArgument> arguments, int programs, const Printer &print) const
+    try {
+  interpret(kernelOf(*program->unit.module), arguments, programs, print);
+} catch (const Fault &fault) {
+  throw TemplateError(locate(*program->source, fault.location, fault.what()));
 }
 
 } // namespace moejit::compiler

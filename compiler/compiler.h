@@ -28,8 +28,14 @@ struct Compiled {
 Compiled compile(const Template &source, const Parameters &parameters, const Target &target,
                  const Options &options = {});
 
-/// Throws what `compile` would for layouts or shared memory, in a small part of the time.
-void check(const Template &source, const Parameters &parameters, const Target &target);
+/// Throws what `compile` would for layouts or shared memory, in a small part of the time. `print` gets what
+/// the template prints while compiling.
+void check(const Template &source, const Parameters &parameters, const Target &target,
+           const Printer &print = {});
+
+/// Every name that a template can use without defining it, with the names of its parameters if it is a
+/// function.
+std::map<std::string, std::vector<std::string>> languageNames();
 
 /// Changes whenever the compiler's source or its LLVM does.
 std::string_view fingerprint();
@@ -40,15 +46,16 @@ std::string digest(std::string_view bytes);
 /// Runs a template on the CPU, one block after another.
 class Interpreter {
 public:
-  /// Refuses what `check` does.
-  Interpreter(const Template &source, const Parameters &parameters, const Target &target);
+  /// Refuses what `compile` does, except for a print of a tile.
+  Interpreter(const std::shared_ptr<const Template> &source, const Parameters &parameters,
+              const Target &target);
   Interpreter(const Interpreter &) = delete;
   Interpreter &operator=(const Interpreter &) = delete;
   ~Interpreter();
 
   const Signature &signature() const;
   /// The arguments must fit the signature. An index out of bounds throws TemplateError.
-  void run(std::span<const KernelArgument> arguments, int programs) const;
+  void run(std::span<const KernelArgument> arguments, int programs, const Printer &print = {}) const;
 
 private:
   struct Program;

@@ -16,6 +16,9 @@ inline constexpr std::string_view kOverlaps = " overlaps ";
 /// The part of a signature that needs no code: the names, types and shapes, and what is written.
 Signature declaredSignature(const Template &source, const Parameters &parameters, const Target &target);
 
+/// For each argument, whether what it holds at the launch may matter to the kernel.
+std::vector<bool> argumentsRead(const Template &source, const Parameters &parameters, const Target &target);
+
 /// Whether the overlaps leave the programs of a grid independent. If not, only a single program is in order.
 /// Throws TemplateError if not even that is.
 bool overlapsAllowManyPrograms(const Template &source, const Parameters &parameters, const Target &target);

@@ -46,6 +46,8 @@ struct Target {
   bool tryWait = capability >= 90;
   /// Has `elect.sync`, which picks one lane of a warp.
   bool elect = capability >= 90;
+  /// Has atomic additions of bf16, and of vectors of f32.
+  bool wideAtomics = capability >= 90;
 
   /// What the PTX is assembled for. Another chip, where one GPU runs the code path of another.
   std::string_view host = chip;
@@ -68,7 +70,7 @@ struct Target {
       return other.name == name;
     for (const auto feature :
          {&Target::fp8, &Target::wgmma, &Target::tma, &Target::clusters, &Target::dependentLaunch,
-          &Target::setmaxnreg, &Target::stmatrix, &Target::tryWait, &Target::elect})
+          &Target::setmaxnreg, &Target::stmatrix, &Target::tryWait, &Target::elect, &Target::wideAtomics})
       if (other.*feature && !(this->*feature))
         return false;
     return sharedKilobytesPerSm >= other.sharedKilobytesPerSm;

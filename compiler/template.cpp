@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::size_t kMaxFiles = 100;
 constexpr std::size_t kMaxBytes = 1 << 20;
+/// What Python calls the prelude and the builtins.
+constexpr std::string_view kLanguageModule = "moejit.language";
 
 constexpr std::pair<std::string_view, std::string_view> kPrelude[] = {
 #include "compiler/prelude.inc"
@@ -27,15 +29,16 @@ std::optional<Number> parseNumber(std::string_view text) {
 
 bool anyMentions(const std::vector<Node> &nodes, std::string_view name) {
   return std::ranges::any_of(nodes, [&](const Node &node) {
-    return (node.kind == Node::Name && node.text == name) || anyMentions(node.children, name);
+    return ((node.kind == Node::Name || node.kind == Node::Attribute) && node.text == name) ||
+           anyMentions(node.children, name);
   });
 }
 
 /// Imports start in the folder of their own file, and each leading dot after the first goes up by one.
-std::filesystem::path pathOf(const Node &import) {
+std::filesystem::path pathOf(const std::string &importer, const Node &import) {
   std::string name = import.text;
   const std::size_t dots = std::min(name.find_first_not_of('.'), name.size());
-  std::filesystem::path path = std::filesystem::path(import.file).parent_path();
+  std::filesystem::path path = std::filesystem::path(importer).parent_path();
   for (std::size_t up = 1; up < dots; ++up)
     path /= "..";
   std::ranges::replace(name, '.', '/');
@@ -46,69 +49,111 @@ std::string fileOf(const std::filesystem::path &module) {
   return module.lexically_normal().string() + ".tile";
 }
 
+[[noreturn]] void rejectFile(const std::string &file, std::string_view message) {
+  const Source whole{file, ""};
+  rejectAt({&whole, 1}, message);
+}
+
+void appendSyntax(std::string &text, const Node &node) {
+  text += fmt::format("({} {} {}", static_cast<int>(node.kind), node.text.size(), node.text);
+  for (const Node &child : node.children)
+    appendSyntax(text, child);
+  text += ')';
+}
+
 } // namespace
 
 Template::Template(const std::string &file, const std::string &text, const Importer &importer)
     : mainFile(file) {
-  if (file == kPreludeFile)
-    rejectSyntax(file, 1, "this file name belongs to the language's prelude");
-  add(std::string(kPreludeFile), std::string(kPrelude[0].second), {});
-  add(file, text, importer);
+  addMain({{file, text}}, [&](const std::string &name) -> std::optional<std::vector<Source>> {
+    if (std::optional<std::string> found = importer ? importer(name) : std::nullopt)
+      return std::vector<Source>{{name, std::move(*found)}};
+    return std::nullopt;
+  });
 }
 
-void Template::add(const std::string &file, const std::string &text, const Importer &importer) {
-  std::size_t bytes = text.size();
-  for (const auto &[other, its] : texts)
-    bytes += other == kPreludeFile ? 0 : its.size();
+Template::Template(const std::string &file, const Modules &modules) : mainFile(file) {
+  addMain(modules.at(file), [&](const std::string &name) {
+    return modules.contains(name) ? std::optional(modules.at(name)) : std::nullopt;
+  });
+}
+
+void Template::addMain(std::vector<Source> pieces, const Finder &find) {
+  const std::string prelude(kPreludeFile);
+  if (mainFile == prelude)
+    rejectFile(mainFile, "this file name belongs to the language's prelude");
+  add(prelude, {{prelude, std::string(kPrelude[0].second)}}, find);
+  add(mainFile, std::move(pieces), find);
+}
+
+void Template::add(const std::string &file, std::vector<Source> pieces, const Finder &find) {
+  const std::vector<Source> &own = texts.emplace(file, std::move(pieces)).first->second;
+  std::size_t bytes = 0;
+  for (const auto &[name, sources] : texts)
+    for (const Source &source : sources)
+      bytes += name == kPreludeFile ? 0 : source.text.size();
   if (bytes > kMaxBytes)
-    rejectSyntax(file, 1,
-                 fmt::format("a template has at most {} bytes, with all that it imports", kMaxBytes));
-  const std::string &name = texts.emplace(file, text).first->first;
-  std::vector<Node> &statements = topLevels[name];
-  for (Node &statement : parse(name, text).children)
-    if (statement.isImport())
-      std::ranges::move(resolve(std::move(statement), importer), std::back_inserter(statements));
-    else
-      statements.push_back(std::move(statement));
+    rejectFile(file, fmt::format("a template has at most {} bytes, with all that it imports", kMaxBytes));
+  std::vector<Node> &statements = topLevels[file];
+  for (const Source &source : own)
+    for (Node &statement : parse(source).children)
+      if (statement.isImport())
+        std::ranges::move(resolve(file, std::move(statement), find), std::back_inserter(statements));
+      else
+        statements.push_back(std::move(statement));
 }
 
-bool Template::addImported(const std::string &file, const Node &import, const Importer &importer) {
+bool Template::addImported(const std::string &file, const Node &import, const Finder &find) {
   if (texts.contains(file))
     return true;
-  const std::optional<std::string> text = importer ? importer(file) : std::nullopt;
-  if (text && texts.size() > kMaxFiles)
-    rejectSyntax(import.file, import.line, fmt::format("a template imports at most {} files", kMaxFiles));
-  if (text)
-    add(file, *text, importer);
-  return text.has_value();
+  std::optional<std::vector<Source>> pieces = find(file);
+  if (!pieces)
+    return false;
+  if (texts.size() > kMaxFiles)
+    rejectAt(import.place, fmt::format("a template imports at most {} files", kMaxFiles));
+  add(file, std::move(*pieces), find);
+  return true;
 }
 
-std::vector<Node> Template::resolve(Node import, const Importer &importer) {
-  const std::filesystem::path module = pathOf(import);
+std::vector<Node> Template::resolve(const std::string &importer, Node import, const Finder &find) {
+  const std::filesystem::path module = pathOf(importer, import);
   const bool isFolder = import.text.ends_with('.');
-  const std::string file = fileOf(module);
-  if (!isFolder && addImported(file, import, importer)) {
+  const std::string file = import.text == kLanguageModule ? std::string(kPreludeFile) : fileOf(module);
+  if (!isFolder && addImported(file, import, find)) {
     import.text = file;
     return {std::move(import)};
   }
   if (import.kind != Node::ImportFrom)
-    rejectSyntax(import.file, import.line,
-                 isFolder ? "* imports from a file, not a folder"
-                          : fmt::format("cannot find {} to import", file));
+    rejectAt(import.place, isFolder ? "* imports from a file, not a folder"
+                                    : fmt::format("cannot find {} to import", file));
 
   std::vector<Node> imports;
   for (const Node &name : import.children) {
     const std::string inFolder = fileOf(module / name[0].text);
-    if (!addImported(inFolder, import, importer))
-      rejectSyntax(import.file, name.line,
-                   fmt::format("cannot find {}{} to import", isFolder ? "" : file + " or ", inFolder));
-    imports.push_back({Node::Import,
-                       import.file,
-                       name.line,
-                       inFolder,
-                       {{Node::Name, import.file, name.line, name.text, {}}}});
+    if (!addImported(inFolder, import, find))
+      rejectAt(name.place,
+               fmt::format("cannot find {}{} to import", isFolder ? "" : file + " or ", inFolder));
+    imports.push_back({Node::Import, name.place, inFolder, {{Node::Name, name.place, name.text, {}}}});
   }
   return imports;
+}
+
+std::string Template::syntax() const {
+  std::string text;
+  for (const auto &[file, statements] : topLevels)
+    if (file != kPreludeFile)
+      appendSyntax(text, {Node::Block, {}, file, statements});
+  return text;
+}
+
+std::optional<Place> Template::placeAt(std::string_view file, int line, int column) const {
+  for (const auto &[name, pieces] : texts)
+    for (const Source &piece : pieces)
+      if (name != kPreludeFile && piece.file == file && line >= piece.firstLine &&
+          line <
+              piece.firstLine + std::ranges::count(piece.text, '\n') + (piece.text.ends_with('\n') ? 0 : 1))
+        return Place{&piece, line, column};
+  return std::nullopt;
 }
 
 bool Template::mentions(std::string_view name) const {
@@ -121,7 +166,7 @@ Template::Importer Template::folder(const std::string &path) {
     std::error_code error;
     // A pipe or a device might never end.
     if (std::filesystem::is_other(full, error))
-      rejectSyntax(file, 1, "this is not a regular file");
+      rejectFile(file, "this is not a regular file");
     std::ifstream stream(full, std::ios::binary);
     if (!stream || std::filesystem::is_directory(full, error))
       return std::nullopt;
@@ -143,18 +188,18 @@ const Constant &Declarations::exportLike(std::string_view name, const Constant &
 }
 
 std::string toString(const Constant &constant) {
-  struct Printer {
+  struct Writer {
     std::string operator()(bool value) const { return value ? "True" : "False"; }
     std::string operator()(std::int64_t value) const { return std::to_string(value); }
     std::string operator()(double value) const { return fmt::format("{:#}", value); }
     std::string operator()(const std::string &value) const { return '"' + value + '"'; }
     std::string operator()(DType value) const { return std::string(nameOf(value)); }
   };
-  return std::visit(Printer(), constant);
+  return std::visit(Writer(), constant);
 }
 
 std::optional<DType> dtypeNamed(std::string_view name) {
-  for (int i = 0; i <= static_cast<int>(DType::E4M3); ++i)
+  for (int i = 0; i <= static_cast<int>(DType::U8); ++i)
     if (nameOf(static_cast<DType>(i)) == name)
       return static_cast<DType>(i);
   return std::nullopt;

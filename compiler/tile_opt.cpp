@@ -68,12 +68,12 @@ LogicalResult prepend(PassManager &passes, std::unique_ptr<Pass> first) {
 }
 
 /// Prints errors as users of the library get them.
-void reportInTemplateWords(MLIRContext &context) {
+void reportInTemplateWords(MLIRContext &context, const Template &source) {
   context.printOpOnDiagnostic(false);
-  context.getDiagEngine().registerHandler([](Diagnostic &diagnostic) {
+  context.getDiagEngine().registerHandler([&source](Diagnostic &diagnostic) {
     if (diagnostic.getSeverity() != DiagnosticSeverity::Error)
       return failure();
-    llvm::outs() << "error: " << describe(diagnostic) << "\n";
+    llvm::outs() << "error: " << describe(source, diagnostic) << "\n";
     return success();
   });
 }
@@ -113,37 +113,39 @@ private:
   }
 
   /// Runs the front end. Unlike text, bytecode keeps the order of each value's uses.
-  std::string bytecodeOf(StringRef text) const {
+  std::string bytecodeOf(const Template &source) const {
     Parameters parameters;
     for (const StringRef definition : flags.definitions)
       parameters[definition.split('=').first.str()] = parseConstant(definition.split('=').second);
     MLIRContext context(MLIRContext::Threading::DISABLED);
     context.loadDialect<tile::TileDialect>();
     context.printOpOnDiagnostic(false);
-    const Template source(llvm::sys::path::filename(input).str(), text.str(),
-                          Template::folder(llvm::sys::path::parent_path(input).str()));
-    const OwningOpRef<ModuleOp> module = Evaluator(source, parameters, target()).build(context);
+    auto print = [](const std::string &line) { llvm::errs() << line << "\n"; };
+    const OwningOpRef<ModuleOp> module = Evaluator(source, parameters, target(), print).build(context);
 
     std::string bytecode;
     llvm::raw_string_ostream stream(bytecode);
-    const ErrorCollector errors(&context);
+    const ErrorCollector errors(&context, source);
     errors.check(writeBytecodeToFile(*module, stream));
     return bytecode;
   }
 
   LogicalResult runTemplate(StringRef text) try {
-    return optimize(llvm::MemoryBuffer::getMemBufferCopy(bytecodeOf(text), input),
-                    MlirOptMainConfig(asked).splitInputFile(""));
+    const Template source(llvm::sys::path::filename(input).str(), text.str(),
+                          Template::folder(llvm::sys::path::parent_path(input).str()));
+    return optimize(llvm::MemoryBuffer::getMemBufferCopy(bytecodeOf(source), input),
+                    MlirOptMainConfig(asked).splitInputFile(""), &source);
   } catch (const Error &error) {
     llvm::outs() << "error: " << error.what() << "\n";
     return failure();
   }
 
-  LogicalResult optimize(std::unique_ptr<llvm::MemoryBuffer> buffer, MlirOptMainConfig config) {
+  LogicalResult optimize(std::unique_ptr<llvm::MemoryBuffer> buffer, MlirOptMainConfig config,
+                         const Template *source = nullptr) {
     const SetTargetOptions options{std::string(target().name)};
     config.setPassPipelineSetupFn([&](PassManager &passes) {
-      if (isTemplate())
-        reportInTemplateWords(*passes.getContext());
+      if (source)
+        reportInTemplateWords(*passes.getContext(), *source);
       if (failed(asked.setupPassPipeline(passes)) ||
           (!flags.architecture.empty() && failed(prepend(passes, createSetTarget(options)))))
         return failure();

@@ -45,7 +45,9 @@ void Dependence::requireForProducer(FetchOp fetch) {
 
 void Dependence::visit(Operation *op) {
   for (; !isa<KernelOp>(op) && requiredOps.insert(op); op = op->getParentOp()) {
-    if (auto loop = dyn_cast<scf::ForOp>(op))
+    if (auto loop = dyn_cast<scf::ForOp>(op); loop && loop->hasAttr(kWhileAttr))
+      worklist.append({loop.getLowerBound(), loop.getUpperBound(), loop.getStep(), loop.getResult(0)});
+    else if (loop)
       worklist.append({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
     else if (auto fetch = dyn_cast<FetchOp>(op))
       worklist.push_back(fetch.getRing());

@@ -18,14 +18,13 @@ void printShape(AsmPrinter &printer, ArrayRef<int64_t> shape, Type element) {
   printer << (shape.empty() ? "" : "x") << element;
 }
 
-bool storesThrough(Value value) {
-  return llvm::any_of(value.getUses(), [](OpOperand &use) {
+/// Whether `test` holds for an op that takes a window of a tensor.
+bool anyAccess(Value tensor, function_ref<bool(Operation *)> test) {
+  return llvm::any_of(tensor.getUses(), [&](OpOperand &use) {
     Operation *user = use.getOwner();
-    if (isa<WindowOp>(user))
-      return use.getOperandNumber() == 0 && storesThrough(user->getResult(0));
     if (isa<AwaitOp>(user))
-      return storesThrough(user->getResult(use.getOperandNumber()));
-    return isa<StoreOp, AtomicOp, TicketsOp>(user) && use.getOperandNumber() == 0;
+      return anyAccess(user->getResult(use.getOperandNumber()), test);
+    return isa<WindowOp>(user) && llvm::any_of(user->getUsers(), test);
   });
 }
 
@@ -111,6 +110,10 @@ bool DotOp::hasFourBits() { return isScaled() && elementOf(getLhs()).isInteger(8
 
 int64_t DotOp::scaleGroup() { return elementOf(getLhsScales()).isInteger(8) ? 32 : 16; }
 
+int64_t DotOp::depthBytes() {
+  return shapeOf(getLhs())[getTransposedLhs() ? 0 : 1] * elementBytes(getLhs().getType());
+}
+
 ArrayRef<int64_t> shapeOf(Type type) {
   return TypeSwitch<Type, ArrayRef<int64_t>>(type)
       .Case<RankedTensorType, SharedType, WindowType, GlobalType, AccumulatorType>(
@@ -148,7 +151,16 @@ BlockArgument argumentOf(Value value) {
   return cast<BlockArgument>(value);
 }
 
-bool isWritten(Value value) { return storesThrough(argumentOf(value)); }
+bool isWritten(Value value) {
+  return anyAccess(argumentOf(value), llvm::IsaPred<StoreOp, AtomicOp, TicketsOp>);
+}
+
+bool isRead(Value value) {
+  return anyAccess(argumentOf(value), [](Operation *access) {
+    auto store = dyn_cast<StoreOp>(access);
+    return !store || store.getCombiner();
+  });
+}
 
 bool startsEarly(KernelOp kernel) {
   return kernel.walk([](AwaitOp) { return WalkResult::interrupt(); }).wasInterrupted();

@@ -149,10 +149,12 @@ def Tile_StoreOp : Tile_Op<"store", [MemoryEffects<[MemWrite]>]> {
     With `bulk`, the value passes through shared memory, from where it is copied in the background. Such a store
     takes no mask, and none of its spans may start below 0 and end above.
 
+    With `combiner`, each element is combined atomically with what the tensor holds. That orders no other access.
+
     `tile.store %w, %t : (!tile.window<8xf32>, tensor<8xf32>) -> ()`
   }];
   let arguments = (ins Tile_Window:$window, Tile_ScalarOrRegisters:$value, Optional<BoolLike>:$mask,
-      UnitAttr:$bulk);
+      UnitAttr:$bulk, OptionalAttr<Tile_CombinerAttr>:$combiner);
   let assemblyFormat = "$window `,` $value (`if` $mask^)? attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
@@ -169,6 +171,24 @@ def Tile_AtomicOp : Tile_Op<"atomic"> {
   let results = (outs I32:$result);
   let assemblyFormat = "$combiner $window `,` $value attr-dict `:` qualified(type($window))";
   let hasVerifier = 1;
+}
+
+//===--- Debugging ---===//
+
+def Tile_PrintOp : Tile_Op<"print"> {
+  let summary = "Prints a line once per team: the values, with a text before, between and after them";
+  let description = [{ `tile.print ["row ", ""] %row : i32` }];
+  let arguments = (ins StrArrayAttr:$texts,
+      Variadic<AnyTypeOf<[I32, I64, F32, StaticShapeTensorOf<[I32, I64, F32]>]>>:$values);
+  let assemblyFormat = "$texts ($values^ `:` type($values))? attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_AssertOp : Tile_Op<"assert"> {
+  let summary = "Ends the launch with a message unless every element of the condition is true";
+  let description = [{ `tile.assert %ok, "a row is negative" : tensor<8xi1>` }];
+  let arguments = (ins BoolLike:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict `:` type($condition)";
 }
 
 //===--- Shared memory ---===//
@@ -261,6 +281,18 @@ def Tile_SplitBitsOp : Tile_UnaryOp<"split_bits", Tile_Registers, Tile_Registers
   let description = [{ `%r = tile.split_bits %t : tensor<64x8xi32> -> tensor<64x16xbf16>` }];
 }
 
+def Tile_ByteCastOp : Tile_Op<"byte_cast", [Pure, Elementwise]> {
+  let summary = "The same bytes under another signedness";
+  let description = [{
+    `arith` takes only signless integers. The language's `u8` is `ui8`, and its `bool` is `si8` while in memory.
+
+    `%r = tile.byte_cast %t : tensor<64xui8> -> tensor<64xi8>`
+  }];
+  let arguments = (ins TypeOrValueSemanticsContainer<AnyI8, "bytes">:$source);
+  let results = (outs TypeOrValueSemanticsContainer<AnyI8, "bytes">:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+}
+
 def Tile_PermuteBytesOp : Tile_Op<"permute_bytes", [Pure, Elementwise, SameOperandsAndResultType]> {
   let summary = "Picks four of the eight bytes of two words, as PTX's `prmt` does";
   let description = [{
@@ -309,10 +341,13 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
     then holds two E2M1 values, the first in its low bits. Scales of i8 are E8M0 and serve 32 columns. Scales of e4m3
     serve 16 columns of E2M1.
 
+    An operand of 16 bits in shared memory may be marked as transposed. It then has the reduction axis first.
+
     `%c = tile.dot %a, %b : (!tile.shared<64x32xbf16>, !tile.shared<8x32xbf16>) -> tensor<64x8xf32>`
   }];
   let arguments = (ins Tile_AnyTile:$lhs, Tile_AnyTile:$rhs, Optional<Tile_AnySums>:$addend,
-      Optional<Tile_Registers>:$lhs_scales, Optional<Tile_Registers>:$rhs_scales);
+      Optional<Tile_Registers>:$lhs_scales, Optional<Tile_Registers>:$rhs_scales,
+      UnitAttr:$transposed_lhs, UnitAttr:$transposed_rhs);
   let results = (outs Tile_AnySums:$result);
   let assemblyFormat = [{
     $lhs `,` $rhs (`,` $addend^)? (`scaled` `by` $lhs_scales^)? (`and` $rhs_scales^)? attr-dict
@@ -324,6 +359,8 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AttrSizedOperandSegments]> {
     bool hasFourBits();
     /// Columns of an operand for each scale.
     int64_t scaleGroup();
+    /// Of one row of an operand, along the reduction axis.
+    int64_t depthBytes();
   }];
   let hasVerifier = 1;
 }
@@ -334,6 +371,15 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let arguments = (ins Tile_CombinerAttr:$combiner, StaticShapeTensorOf<[F32, I32]>:$source, I64Attr:$axis);
   let results = (outs Tile_ScalarOrRegisters:$result);
   let assemblyFormat = "$combiner $source `axis` $axis attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_CumSumOp : Tile_Op<"cumsum", [Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "Adds to each element all those before it along an axis, in a fixed order";
+  let description = [{ `%s = tile.cumsum %t axis 1 : tensor<8x64xf32>` }];
+  let arguments = (ins StaticShapeTensorOf<[F32, I32]>:$source, I64Attr:$axis);
+  let results = (outs StaticShapeTensorOf<[F32, I32]>:$result);
+  let assemblyFormat = "$source `axis` $axis attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 

@@ -26,6 +26,8 @@ inline constexpr int64_t kWarpgroup = 128;
 
 /// Marks the `scf.for` whose iterations are spread over the grid.
 inline constexpr llvm::StringLiteral kPersistentAttr = "tile.persistent";
+/// Marks an `scf.for` that also ends as soon as its first carried value, an `i1`, is false.
+inline constexpr llvm::StringLiteral kWhileAttr = "tile.while";
 
 /// The shape of a tile, window or global tensor. Empty for a scalar.
 llvm::ArrayRef<int64_t> shapeOf(mlir::Type type);
@@ -56,6 +58,8 @@ mlir::BlockArgument argumentOf(mlir::Value value);
 
 /// Whether the kernel stores to the argument behind a global tensor or a window.
 bool isWritten(mlir::Value value);
+/// Whether what that argument holds at the launch may matter to the kernel.
+bool isRead(mlir::Value value);
 
 /// Whether a kernel waits for the previous launch by itself, and so may start before that ends.
 bool startsEarly(KernelOp kernel);

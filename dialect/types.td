@@ -62,7 +62,7 @@ def Tile_Registers : StaticShapeTensorOf<[AnyType]>;
 def Tile_AnyTile : AnyTypeOf<[Tile_Registers, Tile_Shared]>;
 def Tile_Sums : 2DTensorOf<[F32, I32]>;
 def Tile_AnySums : AnyTypeOf<[Tile_Sums, Tile_Accumulator]>;
-def Tile_Scalar : AnyTypeOf<[AnySignlessInteger, AnyFloat]>;
+def Tile_Scalar : AnyTypeOf<[AnyInteger, AnyFloat]>;
 def Tile_ScalarOrRegisters : AnyTypeOf<[Tile_Scalar, Tile_Registers]>;
 
 def Tile_LayoutAttr : AttrDef<Tile_Dialect, "Layout"> {

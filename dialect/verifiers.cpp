@@ -87,6 +87,8 @@ LogicalResult verifyCarriesRegisters(Operation *op) {
   for (const Type type : op->getResultTypes())
     if (isa<TileDialect>(type.getDialect()) && !isa<SlotType, AccumulatorType>(type))
       return op->emitOpError() << "can carry only scalars and tiles in registers, but carries " << type;
+  if (op->hasAttr(kWhileAttr) && (op->getNumResults() == 0 || !op->getResult(0).getType().isInteger(1)))
+    return op->emitOpError("must carry its condition first");
   return success();
 }
 
@@ -181,7 +183,24 @@ LogicalResult LoadOp::verify() { return verifyAccess(*this, getWindow(), getResu
 LogicalResult StoreOp::verify() {
   if (getBulk() && getMask())
     return emitOpError("in bulk takes no mask; give a row that is to be left out the position -1");
+  if (const std::optional<Combiner> combiner = getCombiner()) {
+    const Type element = elementOf(getValue());
+    const bool adds = combiner == Combiner::Add;
+    if (getBulk() ||
+        !(element.isF32() || element.isInteger(32) || (adds && isa<Float16Type, BFloat16Type>(element))))
+      return emitError() << "atomic_" << stringifyCombiner(*combiner) << " takes "
+                         << (adds ? "f32, f16, bf16" : "f32") << " or i32, but got " << element;
+  }
   return verifyAccess(*this, getWindow(), getValue(), getMask());
+}
+
+LogicalResult PrintOp::verify() {
+  constexpr size_t kMostValues = 32; // CUDA's limit.
+  if (getValues().size() > kMostValues)
+    return emitOpError() << "takes at most " << kMostValues << " run-time values";
+  if (getTexts().size() != getValues().size() + 1)
+    return emitOpError("needs one text more than it has values");
+  return success();
 }
 
 LogicalResult AtomicOp::verify() { return verifyAccess(*this, getWindow(), getValue(), nullptr); }
@@ -305,13 +324,24 @@ LogicalResult CollectOp::verify() {
 }
 
 LogicalResult DotOp::verify() {
-  const ArrayRef<int64_t> lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
+  Shape lhs(shapeOf(getLhs())), rhs(shapeOf(getRhs()));
+  for (auto [operand, shape, transposed] :
+       {std::tuple(Value(getLhs()), &lhs, getTransposedLhs()), {getRhs(), &rhs, getTransposedRhs()}}) {
+    if (!transposed)
+      continue;
+    if (!inShared(operand) || elementBytes(operand.getType()) != 2)
+      return emitOpError("can transpose only an operand of 16 bits in shared memory");
+    std::ranges::reverse(*shape);
+  }
   if (lhs.size() != 2 || rhs.size() != 2 || lhs[1] != rhs[1])
     return emitOpError() << "needs two matrices with equal last axes, but got " << getLhs().getType()
-                         << " and " << getRhs().getType();
+                         << " and " << getRhs().getType()
+                         << (lhs.size() == 2 && rhs.size() == 2 && lhs[1] == rhs[0]
+                                 ? "; dot(a, b) is a @ b.T, so write a @ b, or dot(a, b.T)"
+                                 : "");
   const Type element = elementOf(getLhs());
   if (element != elementOf(getRhs()) ||
-      !(isa<Float16Type, BFloat16Type, Float8E4M3FNType>(element) || element.isInteger(8)))
+      !(isa<Float16Type, BFloat16Type, Float8E4M3FNType>(element) || element.isSignlessInteger(8)))
     return emitOpError() << "needs both operands in f16, bf16, e4m3 or i8, but got " << element << " and "
                          << elementOf(getRhs());
   if ((getLhsScales() || getRhsScales()) && failed(verifyScales(*this)))
@@ -324,6 +354,8 @@ LogicalResult DotOp::verify() {
     return failure();
   return verifySameTile(*this, expected, getType());
 }
+
+LogicalResult CumSumOp::verify() { return verifyAxis(*this, getAxis()); }
 
 LogicalResult ReduceOp::verify() {
   if (failed(verifyAxis(*this, getAxis())))

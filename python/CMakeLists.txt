@@ -14,6 +14,8 @@ target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(_core PRIVATE moejit moejit_tuner fmt::fmt-header-only)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MOEJIT_PACKAGE_DIR} INSTALL_RPATH $ORIGIN
                                        BUILD_WITH_INSTALL_RPATH ON)
+install(TARGETS _core DESTINATION moejit COMPONENT wheel EXCLUDE_FROM_ALL)
+install(FILES _moejit_cli.py DESTINATION . COMPONENT wheel EXCLUDE_FROM_ALL)
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/moejit moejit/*)
 list(REMOVE_ITEM sources __pycache__)

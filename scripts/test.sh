@@ -6,7 +6,8 @@ cmake --build build
 [[ -d build/oldest-nvrtc ]] || pip install --quiet --target build/oldest-nvrtc nvidia-cuda-nvrtc-cu12==12.4.127
 
 cpp_suites() {
-  local status=0 language=(tests/python/test_{asynchrony,language,modules_and_records,program_order,routing,scaled_dot}.py)
+  local status=0 language=(tests/python/test_{asynchrony,language,modules_and_records,program_order,routing,scaled_dot}.py
+    tests/python/test_{atomics_and_scans,bytes_and_bools,python_forms,transposed_operands}.py)
   lit --succinct --verbose tests/lit || status=1
   moejit-tests --gtest_brief=1 | grep -v -e ': Skipped$' -e '^needs .* GPUs\?$' -e '^$' || status=1
   # The language's cases again as PTX, with and without Hopper's instructions.

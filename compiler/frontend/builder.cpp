@@ -47,6 +47,16 @@ constexpr std::array<Comparison, 6> kComparisons{{
 
 std::string describe(Value value) { return Object(value).describe(); }
 
+/// What to do about an operator or function that a dtype lacks.
+std::string_view cureFor(std::string_view symbol, DType dtype) {
+  if (symbol == "**")
+    return "; multiply, or use exp2 and log2";
+  if (llvm::is_contained({"&", "|", "^", "~", "<<", ">>", "//", "not"}, symbol))
+    return "";
+  const bool isInteger = dtype < DType::F16 || dtype == DType::U8;
+  return symbol == "/" && isInteger ? "; use //, or convert as in f32(x)" : "; convert first, as in f32(x)";
+}
+
 /// NumPy's rule. Extents that do not fit are left for the broadcast to reject.
 Shape commonShape(ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
   Shape shape(a.size() >= b.size() ? a : b);
@@ -76,16 +86,35 @@ Value Builder::constant(const Object &number, Type type) {
     return make<arith::ConstantOp>(getFloatAttr(type, *real.get<double>()));
   const int64_t value = number.get<bool>() ? *number.get<bool>() : number.integer("a number among integers");
   const unsigned bits = type.getIntOrFloatBitWidth();
-  if (bits == 1 ? !llvm::isUInt<1>(value) : !llvm::isIntN(bits, value))
+  if (bits == 1 || type.isUnsignedInteger() ? !llvm::isUIntN(bits, value) : !llvm::isIntN(bits, value))
     reject("{} does not fit {}", value, nameOf(dtypeOf(type)));
+  if (type.isUnsignedInteger())
+    return castBytes(constant(llvm::SignExtend64(value, bits), getI8Type()), type);
   return make<arith::ConstantOp>(getIntegerAttr(type, value));
+}
+
+Value Builder::castBytes(Value value, Type element) {
+  if (!elementOf(value).isInteger(8) || !element.isInteger(8) || elementOf(value) == element)
+    return value;
+  return make<ByteCastOp>(registersOf(shapeOf(value), element), value);
+}
+
+Value Builder::fromMemory(Value value) {
+  return dtypeOf(value.getType()) == DType::Bool ? convert(castBytes(value, getI8Type()), DType::Bool)
+                                                 : value;
+}
+
+Value Builder::toMemory(Value value) {
+  if (dtypeOf(value.getType()) != DType::Bool)
+    return value;
+  return castBytes(convert(value, DType::I8), storedTypeOf(DType::Bool, getContext()));
 }
 
 Value Builder::registers(const Object &object, Type like) {
   if (object.isNumber()) {
     const Type natural =
         object.get<double>() ? Type(getF32Type()) : getIntegerType(object.get<bool>() ? 1 : 32);
-    return constant(object, like ? elementOf(like) : natural);
+    return constant(object, like ? typeOf(dtypeOf(like), getContext()) : natural);
   }
   if (const auto *span = object.items(Group::Span)) {
     const Value steps = make<IotaOp>(registersOf((*span)[1].integer(""), getI32Type()));
@@ -94,8 +123,11 @@ Value Builder::registers(const Object &object, Type like) {
   const Value value = object.value();
   if (!value || isa<GlobalType, RingType>(value.getType()))
     reject("expected a number or a tile, but got {}{}", object.describe(),
-           object.items(Group::Window) ? "; load or fetch it first" : "");
-  return inShared(value) ? make<ReadOp>(registersOf(shapeOf(value), elementOf(value)), value) : value;
+           object.items(Group::Window)                   ? "; load or fetch it first"
+           : std::holds_alternative<std::string>(object) ? "; for a run-time extent, write x.shape[axis]"
+                                                         : "");
+  return inShared(value) ? fromMemory(make<ReadOp>(registersOf(shapeOf(value), elementOf(value)), value))
+                         : value;
 }
 
 Value Builder::tile(const Object &object, std::string_view what) {
@@ -166,7 +198,16 @@ Value Builder::reshape(Value value, ArrayRef<int64_t> shape) {
   // Going back to the source skips a shape that the layout might not fit.
   if (auto earlier = value.getDefiningOp<ReshapeOp>())
     return reshape(registers(earlier.getSource()), shape);
-  return make<ReshapeOp>(registersOf(shape, elementOf(value)), registers(value));
+  value = registers(value);
+  return make<ReshapeOp>(registersOf(shape, elementOf(value)), value);
+}
+
+Value Builder::transpose(const Object &matrix) {
+  const Value value = registers(tile(matrix, "what is transposed"));
+  if (auto earlier = value.getDefiningOp<TransposeOp>())
+    return earlier.getSource();
+  const Shape shape(llvm::reverse(shapeOf(value)));
+  return make<TransposeOp>(registersOf(shape, elementOf(value)), value);
 }
 
 Value Builder::convert(const Object &object, DType dtype) {
@@ -177,6 +218,16 @@ Value Builder::convert(const Object &object, DType dtype) {
   const Type from = elementOf(value), result = registersOf(shapeOf(value), to);
   if (from == to)
     return value;
+  if (from.isUnsignedInteger()) {
+    const Value wide = convert(castBytes(value, getI8Type()), DType::I32);
+    return convert(binary("&", wide, int64_t{UINT8_MAX}), dtype);
+  }
+  if (dtype == DType::U8 && from.isFloat()) {
+    const Value positive = binary("maximum", convert(value, DType::I32), int64_t{0});
+    return convert(binary("minimum", positive, int64_t{UINT8_MAX}), dtype);
+  }
+  if (dtype == DType::U8)
+    return castBytes(convert(value, DType::I8), to);
   if (dtype == DType::Bool)
     return binary("!=", from.isFloat() ? convert(value, DType::F32) : value, int64_t{0});
   if (from.isInteger(1))
@@ -244,6 +295,10 @@ Value Builder::binary(std::string_view symbol, const Object &left, const Object 
     reject("division of {} by zero", left.describe());
   const auto [a, b] = unify(symbol, left, right);
   const DType dtype = dtypeOf(a.getType());
+  if (dtype == DType::U8 && symbol != "/") {
+    const Value left32 = convert(a, DType::I32), result = binary(symbol, left32, convert(b, DType::I32));
+    return elementOf(result).isInteger(1) ? result : convert(result, dtype);
+  }
   const bool floats = elementOf(a).isFloat();
   const bool allowed = dtype == DType::Bool ? llvm::is_contained({"&", "|", "^", "==", "!="}, symbol)
                        : symbol == "/"      ? dtype == DType::F32
@@ -260,7 +315,7 @@ Value Builder::binary(std::string_view symbol, const Object &left, const Object 
       return op->getResult(0);
     }
   }
-  reject("{} is not defined on {}", symbol, nameOf(dtype));
+  reject("{} is not defined on {}{}", symbol, nameOf(dtype), cureFor(symbol, dtype));
 }
 
 Value Builder::unary(std::string_view symbol, const Object &operand) {
@@ -268,13 +323,15 @@ Value Builder::unary(std::string_view symbol, const Object &operand) {
   const DType dtype = dtypeOf(value.getType());
   const bool floats = elementOf(value).isFloat() && dtype != DType::E4M3;
   if ((symbol == "~" && !elementOf(value).isFloat()) || (symbol == "not" && dtype == DType::Bool))
-    return binary("^", value, int64_t{dtype == DType::Bool ? 1 : -1});
+    return binary("^", value, int64_t{dtype == DType::Bool ? 1 : dtype == DType::U8 ? UINT8_MAX : -1});
   if (symbol == "-")
     return floats ? make<arith::NegFOp>(value) : binary("-", int64_t{0}, value);
+  if (symbol == "abs" && dtype == DType::U8)
+    return value;
   if (symbol == "abs")
     return floats ? make<math::AbsFOp>(value) : binary("maximum", value, unary("-", value));
   if (dtype != DType::F32 || symbol == "not" || symbol == "~")
-    reject("{} is not defined on {}", symbol, nameOf(dtype));
+    reject("{} is not defined on {}{}", symbol, nameOf(dtype), cureFor(symbol, dtype));
   Operation *op = OpBuilder::create(getLoc(), getStringAttr("math." + Twine(symbol)), value, value.getType());
   verify(op);
   return op->getResult(0);
@@ -289,8 +346,10 @@ Value Builder::cut(Value source, ArrayRef<Object> starts, ArrayRef<int64_t> size
   for (auto [axis, start, size] : llvm::enumerate(starts, sizes)) {
     const int64_t from = start.integer("an index into a tile in registers, or into a whole axis,");
     Shape shape(shapeOf(source));
-    if (std::exchange(shape[axis], size) != size || from != 0)
-      source = make<SliceOp>(registersOf(shape, elementOf(source)), registers(source), axis, from);
+    if (std::exchange(shape[axis], size) == size && from == 0)
+      continue;
+    source = registers(source);
+    source = make<SliceOp>(registersOf(shape, elementOf(source)), source, axis, from);
   }
   return source;
 }

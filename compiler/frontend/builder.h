@@ -9,8 +9,8 @@ namespace moejit::compiler {
 /// Turns the language's operators, conversions and indexing into ops.
 class Builder : public mlir::ImplicitLocOpBuilder {
 public:
-  explicit Builder(mlir::MLIRContext *context)
-      : ImplicitLocOpBuilder(mlir::UnknownLoc::get(context), context), errors(context) {}
+  Builder(mlir::MLIRContext *context, const Template &source)
+      : ImplicitLocOpBuilder(mlir::UnknownLoc::get(context), context), errors(context, source) {}
 
   /// Creates an op and verifies it at once, so that no later step meets an invalid one.
   template <typename Op, typename... Args>
@@ -30,6 +30,7 @@ public:
 
   mlir::Value broadcast(mlir::Value value, llvm::ArrayRef<int64_t> shape);
   mlir::Value reshape(mlir::Value value, llvm::ArrayRef<int64_t> shape);
+  mlir::Value transpose(const Object &matrix);
   mlir::Value convert(const Object &object, DType dtype);
   mlir::Value select(const Object &condition, const Object &left, const Object &right);
   mlir::Value multiplyAdd(const Object &left, const Object &right, const Object &addend);
@@ -37,6 +38,12 @@ public:
   mlir::Value binary(std::string_view symbol, const Object &left, const Object &right);
   mlir::Value unary(std::string_view symbol, const Object &operand);
   mlir::Value index(mlir::Value source, llvm::ArrayRef<Object> indices);
+
+  /// Bytes as another type of bytes. Any other value is left as it is.
+  mlir::Value castBytes(mlir::Value value, mlir::Type element);
+  /// From the type that a value has in memory to the one that it has in registers, and back.
+  mlir::Value fromMemory(mlir::Value value);
+  mlir::Value toMemory(mlir::Value value);
 
   void verify(mlir::Operation *op);
   const ErrorCollector errors;

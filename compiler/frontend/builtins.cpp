@@ -1,7 +1,8 @@
 #include "compiler/frontend/builtins.h"
 
 #include "compiler/analysis.h"
-#include "compiler/ordering/attributes.h"
+#include "compiler/frontend/accesses.h"
+#include "compiler/frontend/printing.h"
 #include "compiler/template.h"
 
 #include <cmath>
@@ -27,20 +28,7 @@ int64_t axisArgument(const Object &axis, Value tile) {
   return (index + rank) % rank;
 }
 
-Value maskArgument(const Call &call, const Object &mask, Value window) {
-  if (mask.isNone())
-    return {};
-  const Value value = call.ir().registers(mask);
-  if (!elementOf(value).isInteger(1))
-    reject("a mask must be bool, but is {}", mask.describe());
-  return call.ir().broadcast(value, shapeOf(window));
-}
-
 bool isRing(const Object &object) { return object.value() && isa<RingType>(object.value().getType()); }
-
-Combiner combinerOf(std::string_view name) {
-  return name.ends_with("max") ? Combiner::Max : name.ends_with("min") ? Combiner::Min : Combiner::Add;
-}
 
 /// Whether a record's field goes through `fetch` and `awaited` as it is.
 bool passesThrough(const Object &field) {
@@ -90,13 +78,6 @@ Object unrolled(const Call &call) {
   return tupleOf(std::move(items));
 }
 
-Value counterArgument(const Call &call, const Object &counter) {
-  const Value window = call.ir().window(counter);
-  if (!elementOf(window).isInteger(32) || !shapeOf(window).empty())
-    reject("{} takes one element of a tensor of i32, but got {}", call.name, counter.describe());
-  return window;
-}
-
 Object persistent(const Call &call) {
   Builder &ir = call.ir();
   const Value first = ir.make<ProgramIdOp>();
@@ -124,32 +105,6 @@ Object span(const Call &call) {
   if (!call[0].get<int64_t>())
     call.ir().scalar(call[0], DType::I32, "a span's start");
   return Group{Group::Span, {call[0], call[1].extent("a span's length")}};
-}
-
-Object load(const Call &call) {
-  const Value window = call.ir().window(call[0]);
-  const Type type = registersOf(shapeOf(window), elementOf(window));
-  return call.ir().make<LoadOp>(type, window, maskArgument(call, call[1], window)).getResult();
-}
-
-Object store(const Call &call) {
-  Builder &ir = call.ir();
-  const Value window = ir.window(call[0]), value = ir.registers(call[1], window.getType());
-  if (elementOf(value) != elementOf(window))
-    reject("cannot store {} in a tensor of {}; convert it first", call[1].describe(),
-           nameOf(dtypeOf(window.getType())));
-  const Value whole = ir.broadcast(value, shapeOf(window));
-  auto op = ir.make<StoreOp>(window, whole, maskArgument(call, call[2], window), call[4].truth("bulk"));
-  if (call[3].truth("unique"))
-    op->setAttr(kUniqueAttr, ir.getUnitAttr());
-  return {};
-}
-
-Object atomic(const Call &call) {
-  Builder &ir = call.ir();
-  const Value window = counterArgument(call, call[0]);
-  const Value value = ir.scalar(call[1], DType::I32, "an atomic's value");
-  return Value(ir.make<AtomicOp>(combinerOf(call.name), window, value));
 }
 
 Object fetch(const Call &call) {
@@ -220,9 +175,13 @@ Object ring(const Call &call) {
 }
 
 Object shared(const Call &call) {
-  const Value value = call.ir().tile(call[0], "what goes to shared memory");
-  const Type type = SharedType::get(value.getContext(), shapeOf(value), elementOf(value));
-  return inShared(value) ? value : call.ir().make<StageOp>(type, value);
+  Builder &ir = call.ir();
+  const Value tile = ir.tile(call[0], "what goes to shared memory");
+  if (inShared(tile))
+    return tile;
+  const Value stored = ir.toMemory(tile);
+  return Value(
+      ir.make<StageOp>(SharedType::get(ir.getContext(), shapeOf(stored), elementOf(stored)), stored));
 }
 
 Object dot(const Call &call) {
@@ -236,15 +195,15 @@ Object dot(const Call &call) {
   const Value lhsScales = optional(3, "a dot's scales"), rhsScales = optional(4, "a dot's scales");
   const Type type =
       registersOf({shapeOf(lhs)[0], shapeOf(rhs)[0]}, lhsScales ? ir.getF32Type() : sumOf(elementOf(lhs)));
-  return Value(ir.make<DotOp>(type, lhs, rhs, addend, lhsScales, rhsScales));
+  return Value(ir.make<DotOp>(type, lhs, rhs, addend, lhsScales, rhsScales, false, false));
 }
 
-Object transpose(const Call &call) {
-  const Value value = call.ir().registers(call.ir().tile(call[0], "what is transposed"));
-  if (auto earlier = value.getDefiningOp<TransposeOp>())
-    return Value(earlier.getSource());
-  const Shape shape(llvm::reverse(shapeOf(value)));
-  return Value(call.ir().make<TransposeOp>(registersOf(shape, elementOf(value)), value));
+/// `a @ b`. In `a @ c.T`, a tile `c` in shared memory stays there.
+Object matrixProduct(const Call &call) {
+  Value right = call.ir().transpose(call[1]);
+  if (auto read = right.getDefiningOp<ReadOp>())
+    right = read.getSource();
+  return dot({call.name, {call[0], right}, call.builder});
 }
 
 Object concat(const Call &call) {
@@ -258,32 +217,53 @@ Object concat(const Call &call) {
   return Value(call.ir().make<ConcatOp>(registersOf(shape, elementOf(tiles[0])), tiles, axis));
 }
 
-Object reduce(const Call &call) {
-  Value value = call.ir().registers(call.ir().tile(call[0], "what is reduced"));
+/// What is reduced or summed up.
+Value summands(const Call &call) {
+  const Value value = call.ir().registers(call.ir().tile(call[0], "what is reduced"));
   if (!elementOf(value).isF32() && !elementOf(value).isInteger(32))
-    reject("{} reduces f32 or i32, but got {}", call.name, call[0].describe());
+    reject("{} reduces f32 or i32, but got {}; convert first, as in {}(x)", call.name, call[0].describe(),
+           elementOf(value).isFloat() ? "f32" : "i32");
+  return value;
+}
+
+Object reduce(const Call &call) {
+  const bool isScalar = call[0].isNumber() || (call[0].value() && call[0].value().getType().isIntOrFloat());
+  if (call.name != "sum" && !call[1].isNone() && (isScalar || !call[1].get<int64_t>()))
+    reject("{0} reduces one tile along an axis; to compare two values, write {0}imum(a, b)", call.name);
+  Value value = summands(call);
+  Shape kept(shapeOf(value));
   do {
     const int64_t axis = axisArgument(call[1].isNone() ? int64_t{-1} : call[1], value);
     Shape shape(shapeOf(value));
     shape.erase(shape.begin() + axis);
+    kept[axis] = 1;
     value =
         call.ir().make<ReduceOp>(registersOf(shape, elementOf(value)), combinerOf(call.name), value, axis);
   } while (call[1].isNone() && inRegisters(value));
-  return value;
+  if (!call[2].truth("keepdims"))
+    return value;
+  return inRegisters(value) ? call.ir().reshape(value, kept) : call.ir().broadcast(value, kept);
+}
+
+Object cumulativeSum(const Call &call) {
+  const Value value = summands(call);
+  return Value(call.ir().make<CumSumOp>(value, axisArgument(call[1], value)));
 }
 
 Object bitcast(const Call &call) {
-  const Value value = call.ir().registers(call[0]);
-  const Type to = typeOf(call[1].dtype("bitcast's target"), value.getContext());
+  Builder &ir = call.ir();
+  const Value value = ir.castBytes(ir.registers(call[0]), ir.getI8Type());
+  const Type wanted = typeOf(call[1].dtype("bitcast's target"), value.getContext()),
+             to = wanted.isInteger(8) ? ir.getI8Type() : wanted;
   const unsigned bits = to.getIntOrFloatBitWidth(), given = elementOf(value).getIntOrFloatBitWidth();
   Shape shape(shapeOf(value));
   if (bits == given)
-    return Value(call.ir().make<arith::BitcastOp>(registersOf(shape, to), value));
+    return ir.castBytes(ir.make<arith::BitcastOp>(registersOf(shape, to), value), wanted);
   if (bits > given || bits == 1 || shape.empty())
     reject("bitcast keeps the width or splits a tile's elements, so it cannot turn {} into {}",
            call[0].describe(), call[1].describe());
   shape.back() *= given / bits;
-  return Value(call.ir().make<SplitBitsOp>(registersOf(shape, to), value));
+  return ir.castBytes(ir.make<SplitBitsOp>(registersOf(shape, to), value), wanted);
 }
 
 Object where(const Call &call) {
@@ -298,12 +278,25 @@ Object unary(const Call &call) {
   return call.ir().unary(call.name, call[0].isNumber() ? foldBinary("*", call[0], 1.0) : call[0]);
 }
 
+/// The evaluator runs these builtins itself wherever they may stand.
+Object misplaced(const Call &call) {
+  reject("{} must {}", call.name,
+         call.name == "require" || call.name == "export" ? "be a statement of its own"
+                                                         : "be assigned to one name, at the top level");
+}
+
 template <typename Op>
 Object query(const Call &call) {
   return Value(call.ir().make<Op>());
 }
 
 const Builtin kBuiltins[] = {
+    {"parameter(default=None)", misplaced},
+    {"tunable(*choices)", misplaced},
+    {"extent()", misplaced},
+    {"require(condition, rule)", misplaced},
+    {"export()", misplaced, /*takesAnyKeyword=*/true},
+    {"print(*values)", printLine},
     {"range(start, stop=None, step=1)", range},
     {"unrolled(start, stop=None, step=1)", unrolled},
     {"persistent(count, tickets=None)", persistent},
@@ -318,11 +311,11 @@ const Builtin kBuiltins[] = {
     {"awaited(*tensors)", awaited},
     {"evict_first(tensor)", evictFirst},
     {"aligned(tensor, bytes)", aligned},
-    {"load(window, mask=None)", load},
+    {"load(window, mask=None, other=None)", load},
     {"store(window, value, mask=None, unique=False, bulk=False)", store},
-    {"atomic_add(window, value)", atomic},
-    {"atomic_max(window, value)", atomic},
-    {"atomic_min(window, value)", atomic},
+    {"atomic_add(window, value, mask=None)", atomic},
+    {"atomic_max(window, value, mask=None)", atomic},
+    {"atomic_min(window, value, mask=None)", atomic},
     {"ring(slots=0, overlap=False, beside=None, multicast=False)", ring},
     {"fetch(ring, *windows)", fetch},
     {"prefetch(window)",
@@ -333,7 +326,7 @@ const Builtin kBuiltins[] = {
     {"shared(x)", shared},
     {"dot(a, b, addend=None)", dot},
     {"_native_scaled_dot(a, b, addend, a_scales, b_scales)", dot},
-    {"transpose(x)", transpose},
+    {"transpose(x)", [](const Call &call) -> Object { return call.ir().transpose(call[0]); }},
     {"concat(tiles, axis)", concat},
     {"reshape(x, *shape)",
      [](const Call &call) -> Object {
@@ -343,9 +336,10 @@ const Builtin kBuiltins[] = {
      [](const Call &call) -> Object {
        return call.ir().broadcast(call.ir().registers(call[0]), shapeArgument(call[1]));
      }},
-    {"sum(x, axis=None)", reduce},
-    {"max(x, axis=None)", reduce},
-    {"min(x, axis=None)", reduce},
+    {"sum(x, axis=None, keepdims=False)", reduce},
+    {"max(x, axis=None, keepdims=False)", reduce},
+    {"min(x, axis=None, keepdims=False)", reduce},
+    {"cumsum(x, axis=0)", cumulativeSum},
     {"cluster_sum(x)",
      [](const Call &call) -> Object {
        const Value value = call.ir().registers(call[0]);
@@ -365,6 +359,7 @@ const Builtin kBuiltins[] = {
     {"exp2(x)", unary},
     {"log2(x)", unary},
     {"sqrt(x)", unary},
+    {"rsqrt(x)", unary},
     {"floor(x)", unary},
     {"ceil(x)", unary},
     {"roundeven(x)", unary},
@@ -379,12 +374,13 @@ Builder &Call::ir() const {
 }
 
 const Node &Builtin::definition() const {
-  static const Node kDefinitions = [] {
-    std::string text;
+  static const Source kHeads = [] {
+    Source heads{std::string(kPreludeFile), ""};
     for (const Builtin &builtin : kBuiltins)
-      text += fmt::format("def {}:\n pass\n", builtin.head);
-    return parse(kPreludeFile, text);
+      heads.text += fmt::format("def {}:\n pass\n", builtin.head);
+    return heads;
   }();
+  static const Node kDefinitions = parse(kHeads);
   return kDefinitions[this - kBuiltins];
 }
 
@@ -408,7 +404,18 @@ std::optional<Object> predefined(std::string_view name) {
   return std::nullopt;
 }
 
+std::vector<std::string> predefinedNames() {
+  std::vector<std::string> names{"Tensor", "whole"};
+  for (const Builtin &builtin : kBuiltins)
+    names.push_back(builtin.definition().text);
+  for (int dtype = 0; dtype <= static_cast<int>(DType::U8); ++dtype)
+    names.emplace_back(nameOf(static_cast<DType>(dtype)));
+  return names;
+}
+
 Object applyBinary(const Call &call) {
+  if (call.name == "@")
+    return matrixProduct(call);
   auto runs = [](const Object &object) { return object.value() || object.items(Group::Span); };
   if (call.name.starts_with("is") || call.name == "in" || (!runs(call[0]) && !runs(call[1])))
     return foldBinary(call.name, call[0], call[1]);

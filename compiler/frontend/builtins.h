@@ -11,6 +11,8 @@ struct Call {
   Builder *builder; ///< Null at a template's top level.
   /// Those that name no parameter, for a builtin that takes any.
   llvm::ArrayRef<std::pair<std::string, Object>> keywords = {};
+  /// Null while nobody reads what the template prints.
+  Printer print = {};
 
   const Object &operator[](size_t i) const { return arguments[i]; }
   /// The builder. Rejects a call outside a kernel.
@@ -29,6 +31,7 @@ struct Builtin {
 
 /// What a name means if the template does not define it.
 std::optional<Object> predefined(std::string_view name);
+std::vector<std::string> predefinedNames();
 
 /// Any binary operator, on constants or at run time.
 Object applyBinary(const Call &call);

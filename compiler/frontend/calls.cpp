@@ -84,19 +84,14 @@ Object Evaluator::call(const Object &callee, Arguments arguments, const Node &si
   if (builtin && (*builtin)->takesAnyKeyword)
     anyKeywords.swap(arguments.keywords);
   std::vector<Object> bound = bind(definition, std::move(arguments));
-  // Defaults and bodies move the builder's location, which stays put while the line does.
-  auto comeBack = [&] {
-    frame().at = nullptr;
-    moveTo(site);
-  };
-  comeBack();
+  moveTo(site); // Defaults and bodies move the builder's location.
   if (definition.node->kind == Node::Class) {
     bound.insert(bound.begin(), definition);
     return Group{Group::Record, std::move(bound)};
   }
-  Object result = builtin ? (*builtin)->run({definition.node->text, bound, builder, anyKeywords})
+  Object result = builtin ? (*builtin)->run({definition.node->text, bound, builder, anyKeywords, print})
                           : callFunction(definition, std::move(bound));
-  comeBack();
+  moveTo(site);
   return result;
 }
 

@@ -32,7 +32,21 @@ bool isDecorated(const Node &definition, std::string_view decorator) {
 
 } // namespace
 
+bool Evaluator::calls(const Node &node, std::string_view builtin) {
+  if (node.kind != Node::Call || node[0].text != builtin || dottedName(node[0]).empty())
+    return false;
+  const Object *found = find(node[0].kind == Node::Name ? node[0] : node[0][0]);
+  if (node[0].kind == Node::Name)
+    return !found || found->get<const Builtin *>();
+  return found && found->get<Module *>() && *found->get<Module *>() == &prelude;
+}
+
 Object Evaluator::declaration(const std::string &name, const Node &call) {
+  if (call[0].text == "extent") {
+    if (call.children.size() > 1)
+      reject("extent takes no argument");
+    return name;
+  }
   const Arguments arguments = evaluateAll(ArrayRef(call.children).drop_front());
   const bool tunable = call[0].text == "tunable";
   if (tunable && arguments.positional.size() > kMaxChoices)
@@ -60,13 +74,23 @@ Object Evaluator::declaration(const std::string &name, const Node &call) {
   const auto given = parameters.find(name);
   if (given == parameters.end() && choices.empty())
     reject("the parameter {} has no default and was not given", name);
-  if (given != parameters.end() && given->second == Constant(DType::U8))
-    reject("the language has no u8, but {} is; use i8", name);
   if (given != parameters.end() && tunable && !llvm::is_contained(choices, given->second))
     throw Violation(fmt::format("{} must be one of {}, but is {}", name,
                                 fmt::join(llvm::map_to_vector(choices, toString), ", "),
                                 toString(given->second)));
   return Object::of(given == parameters.end() ? choices[0] : given->second);
+}
+
+std::string Evaluator::quoteConstants(const Node &condition) {
+  std::vector<const Node *> names;
+  collectNames(condition, names);
+  llvm::StringSet<> quoted;
+  std::vector<std::string> values;
+  for (const Node *name : names)
+    if (const Object *value = find(*name);
+        value && value->constant() && quoted.insert(dottedName(*name)).second)
+      values.push_back(fmt::format("{} = {}", dottedName(*name), value->describe()));
+  return values.empty() ? "" : fmt::format(" ({})", fmt::join(values, ", "));
 }
 
 void Evaluator::require(const Node &call) {
@@ -79,17 +103,25 @@ void Evaluator::require(const Node &call) {
   // Only the first is reported.
   if (!declarations.violation.empty())
     throw Violation("");
-  std::vector<const Node *> names;
-  collectNames(call[1], names);
-  llvm::StringSet<> quoted;
-  std::vector<std::string> values;
-  for (const Node *name : names)
-    if (const Object *value = find(*name);
-        value && value->constant() && quoted.insert(dottedName(*name)).second)
-      values.push_back(fmt::format("{} = {}", dottedName(*name), value->describe()));
+  const std::string values = quoteConstants(call[1]);
   moveTo(call);
-  const std::string &rule = *arguments.positional[1].get<std::string>();
-  throw Violation(values.empty() ? rule : fmt::format("{} ({})", rule, fmt::join(values, ", ")));
+  throw Violation(*arguments.positional[1].get<std::string>() + values);
+}
+
+void Evaluator::assertion(const Node &statement) {
+  const Object condition = evaluate(statement[0]);
+  std::string message = "this assertion fails";
+  if (statement[1].kind != Node::Absent) {
+    const Object text = evaluate(statement[1]);
+    if (!text.get<std::string>())
+      reject("an assertion's message must be a string, but is {}", text.describe());
+    message = *text.get<std::string>();
+  }
+  moveTo(statement);
+  if (condition.value())
+    builder->make<tile::AssertOp>(builder->convert(condition, DType::Bool), message);
+  else if (!condition.truth("an assertion"))
+    reject("{}{}", message, quoteConstants(statement[0]));
 }
 
 void Evaluator::exportConstants(const Node &call) {

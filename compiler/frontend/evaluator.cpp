@@ -17,27 +17,30 @@ auto Evaluator::reporting(Body body) {
     return body();
   } catch (const Rejection &rejection) {
     // No frame is popped on the way here, so they still show where it happened.
-    MLIRContext context(MLIRContext::Threading::DISABLED);
-    Location location = UnknownLoc::get(&context);
-    for (const Frame &open : frames)
-      if (open.at)
-        location = CallSiteLoc::get(FileLineColLoc::get(&context, open.at->file, open.at->line, 0), location);
-    throw TemplateError(locate(location, rejection.what()));
+    std::vector<Place> places;
+    for (const Frame &open : llvm::reverse(frames))
+      if (open.at && open.module != &prelude)
+        places.push_back(open.at->place);
+    throw TemplateError(explain(places, rejection.what()));
   }
 }
 
+Location Evaluator::locationOf(size_t frame) {
+  Frame &open = frames[frame];
+  const Place &place = open.at->place;
+  const Location own =
+      FileLineColLoc::get(builder->getContext(), place.source->file, place.line, place.column);
+  if (frame > 0 && !open.callers)
+    open.callers = locationOf(frame - 1);
+  return frame > 0 ? CallSiteLoc::get(own, open.callers) : own;
+}
+
 void Evaluator::moveTo(const Node &node) {
-  const Node *previous = std::exchange(frame().at, &node);
+  frame().at = &node;
   spend(1);
-  if (!builder || (previous && previous->line == node.line && previous->file == node.file))
-    return;
-  spend(frames.size() / 4);
-  std::optional<Location> location;
-  for (const Frame &open : frames) {
-    const Location line = FileLineColLoc::get(builder->getContext(), open.at->file, open.at->line, 0);
-    location = location ? CallSiteLoc::get(line, *location) : line;
-  }
-  builder->setLoc(location.value_or(builder->getUnknownLoc()));
+  // Most nodes are of these kinds, which make no op.
+  if (builder && node.kind != Node::Name && node.kind != Node::Number)
+    builder->setLoc(locationOf(frames.size() - 1));
 }
 
 Declarations Evaluator::declare() {
@@ -62,9 +65,9 @@ OwningOpRef<ModuleOp> Evaluator::build(MLIRContext &context) {
   if (const std::string violation = declare().violation; !violation.empty())
     throw TemplateError(violation);
   if (!kernelDefinition)
-    rejectSyntax(source.file(), 1, "a template needs a function marked @kernel");
+    rejectAt({&source.sources().at(source.file()).front(), 1}, "a template needs a function marked @kernel");
 
-  Builder ir(&context);
+  Builder ir(&context, source);
   builder = &ir;
   OwningOpRef<ModuleOp> module = ModuleOp::create(ir.getUnknownLoc());
   reporting([&] {

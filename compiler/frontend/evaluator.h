@@ -12,8 +12,8 @@ namespace moejit::compiler {
 /// constant branches are taken, and loops over tuples are unrolled.
 class Evaluator {
 public:
-  Evaluator(const Template &source, const Parameters &parameters, const Target &target)
-      : source(source), parameters(parameters), target(target) {}
+  Evaluator(const Template &source, const Parameters &parameters, const Target &target, Printer print = {})
+      : source(source), parameters(parameters), target(target), print(std::move(print)) {}
 
   /// Runs the top level. Records the first requirement that fails.
   Declarations declare();
@@ -28,6 +28,7 @@ private:
     Module *module;
     bool atTopLevel = false; ///< Whether assignments go to the module's names.
     const Node *at = nullptr;
+    mlir::LocationAttr callers; ///< Of the frames around it, once an op has needed that.
     Scope locals;
     std::optional<Object> result;
     int runTimeDepth = 0; ///< How many run-time loops and branches are open.
@@ -52,19 +53,25 @@ private:
   template <typename Body>
   auto reporting(Body body);
   void moveTo(const Node &node);
+  mlir::Location locationOf(size_t frame);
 
   // modules.cpp
   void runTopLevel();
   Module &moduleOf(const std::string &file);
-  void runModule(Module &module);
+  void runModule(Module &module, const std::string &file);
   /// Runs a file in the current module, unless it has run there.
   void include(const std::string &file);
   void import(const Node &statement);
   void bindModule(llvm::ArrayRef<Node> dottedName, Module &module);
 
   // declarations.cpp
+  /// Whether a node calls a builtin that the evaluator runs itself, such as `require`.
+  bool calls(const Node &node, std::string_view builtin);
   Object declaration(const std::string &name, const Node &call);
+  /// Such as " (N = 3, layer.H = 8)", for the constants that a condition names.
+  std::string quoteConstants(const Node &condition);
   void require(const Node &call);
+  void assertion(const Node &statement);
   void exportConstants(const Node &call);
   void checkRecord(const Node &definition);
   void define(const Node &definition);
@@ -86,7 +93,9 @@ private:
   void execute(const Node &statement);
   void assign(const Node &target, const Object &value);
   void loop(const Node &statement);
-  void runTimeLoop(const Node &statement, const Group &range);
+  void whileLoop(const Node &statement);
+  /// With `condition`, the loop is a `while`, and that is its condition before the first iteration.
+  void runTimeLoop(const Node &statement, const Group &range, mlir::Value condition = {});
   void runTimeBranch(const Node &statement, mlir::Value condition);
 
   // expressions.cpp
@@ -95,6 +104,8 @@ private:
   /// What a name such as `a` or `a.b.c` holds, if finding it needs no call. Else null.
   const Object *find(const Node &path);
   Object lookUp(const Node &name);
+  /// Rejects a name that the module lacks.
+  Object memberOf(const Module &module, const std::string &name, std::string_view purpose);
   Object operation(const Node &node);
   Object attribute(const Node &node);
   Object subscript(const Node &node);
@@ -117,7 +128,8 @@ private:
   const Template &source;
   const Parameters &parameters;
   const Target &target;
-  Module prelude{std::string(kPreludeFile)};
+  Printer print;
+  Module prelude{"moejit.language"};
   std::map<std::string, Module> modules; ///< By file.
   std::deque<Module> modulesWithoutFile;
   std::set<std::pair<const Module *, std::string>> included;

@@ -1,4 +1,6 @@
 #include "compiler/frontend/evaluator.h"
+#include "compiler/frontend/hints.h"
+#include "compiler/frontend/slices.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
@@ -58,6 +60,12 @@ Object Evaluator::valueOf(const Node &node) {
     return lookUp(node);
   case Node::Colon:
     return Group{Group::Whole, {}};
+  case Node::Slice: {
+    Group slice{Group::Slice, {}};
+    for (const Node &bound : node.children)
+      slice.items.push_back(bound.kind == Node::Absent ? Object() : evaluate(bound));
+    return slice;
+  }
   case Node::Unary:
   case Node::Binary:
     return operation(node);
@@ -100,13 +108,26 @@ Object Evaluator::lookUp(const Node &name) {
   }
   const std::optional<Object> builtin = predefined(name.text);
   if (!builtin)
-    reject("{} is not defined", name.text);
+    reject("{} is not defined{}", name.text,
+           hintForName(name.text, {&frame().locals, &frame().module->names, &prelude.names},
+                       /*andBuiltins=*/true));
+  return *builtin;
+}
+
+Object Evaluator::memberOf(const Module &module, const std::string &name, std::string_view purpose) {
+  if (const auto found = module.names.find(name); found != module.names.end())
+    return found->second;
+  const bool isLanguage = &module == &prelude;
+  const std::optional<Object> builtin = isLanguage ? predefined(name) : std::nullopt;
+  if (!builtin)
+    reject("{} has no {}{}", module.name, purpose, hintForName(name, {&module.names}, isLanguage));
   return *builtin;
 }
 
 Object Evaluator::operation(const Node &node) {
   const Object left = evaluate(node[0]);
   if (node.kind == Node::Unary) {
+    moveTo(node);
     if (left.value() || left.items(Group::Span))
       return ir(node.text).unary(node.text, left);
     if (node.text == "not")
@@ -132,9 +153,14 @@ Object Evaluator::attribute(const Node &node) {
     return *stored;
   if (object.recordClass())
     return method(object, node);
+  moveTo(node);
+  if (const auto *module = object.get<Module *>())
+    return memberOf(**module, node.text, "attribute " + node.text);
+  if (node.text == "T")
+    return ir("T").transpose(object);
   const Value value = object.items(Group::Span) ? ir("a span").registers(object) : object.value();
   if (!value || isa<RingType>(value.getType()) || (node.text != "shape" && node.text != "dtype"))
-    reject("{} has no attribute {}", object.describe(), node.text);
+    reject("{} has no attribute {}{}", object.describe(), node.text, hintForAttribute(node.text));
   if (node.text == "dtype")
     return dtypeOf(value.getType());
   std::vector<Object> extents;
@@ -152,6 +178,8 @@ Object Evaluator::subscript(const Node &node) {
   if (object.items(Group::TensorType))
     return Group{Group::TensorType, std::move(indices)};
   if (const auto *items = object.items(Group::Tuple)) {
+    if (indices.size() == 1 && (indices[0].items(Group::Slice) || indices[0].items(Group::Whole)))
+      return tupleOf(sliceOfTuple(*items, indices[0]));
     const int64_t size = std::ssize(*items);
     const int64_t i = (indices.size() == 1 ? indices[0] : tupleOf(indices)).integer("an index into a tuple");
     if (i < -size || i >= size)
@@ -159,13 +187,17 @@ Object Evaluator::subscript(const Node &node) {
     return (*items)[(i + size) % size];
   }
   const bool isTensor = object.value() && isa<GlobalType>(object.value().getType());
-  if (!isTensor && !object.items(Group::Window))
-    return ir("indexing").index(ir("indexing").tile(object, "what is indexed"), indices);
+  if (!isTensor && !object.items(Group::Window)) {
+    const Value tile = ir("indexing").tile(object, "what is indexed");
+    replaceSlices(*builder, tile, indices);
+    return builder->index(tile, indices);
+  }
 
   Group window = isTensor ? Group{Group::Window, {object}} : *object.get<Group>();
   llvm::append_range(window.items, indices);
   if (const size_t rank = shapeOf(window.items[0].value()).size(); window.items.size() > rank + 1)
     reject("a tensor of {} axes cannot take {} indices", rank, window.items.size() - 1);
+  replaceSlices(*builder, window.items[0].value(), MutableArrayRef(window.items).drop_front());
   return window;
 }
 

@@ -43,9 +43,7 @@ Type tensorTypeOf(Type element, ArrayRef<Object> extents, SmallVector<StringRef>
     if (!name && (shape.back() < 1 || shape.back() > INT32_MAX))
       reject("a tensor's extent must be from 1 to 2**31 - 1, but is {}", shape.back());
   }
-  if (element.isInteger(1))
-    reject("a tensor cannot hold bool; use i8");
-  return GlobalType::get(element.getContext(), shape, element);
+  return GlobalType::get(element.getContext(), shape, storedTypeOf(dtypeOf(element), element.getContext()));
 }
 
 ArrayAttr appended(ArrayAttr array, Attribute item) {

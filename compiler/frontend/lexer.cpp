@@ -1,5 +1,4 @@
 #include "compiler/frontend/syntax.h"
-#include "moejit/error.h"
 
 #include <algorithm>
 #include <array>
@@ -18,35 +17,40 @@ constexpr std::array<std::string_view, 42> kSymbols{
     "~",   "<",   ">",   "=",  "(",  ")",  "[",  "]",  ",",  ":",  ".",  "@",  "{",  "}"};
 
 bool isDigit(char c) { return c >= '0' && c <= '9'; }
+bool isQuote(char c) { return c == '"' || c == '\''; }
 bool isWord(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
 class Lexer {
 public:
-  Lexer(std::string_view file, std::string_view text) : file(file), rest(text) {}
+  explicit Lexer(const Source &source)
+      : rest(source.text), here{&source, source.firstLine, 1}, start(here),
+        indents{static_cast<std::size_t>(source.margin)} {}
 
   std::vector<Token> run() {
     if (rest.starts_with("\xEF\xBB\xBF"))
       rest.remove_prefix(3);
     while (!rest.empty())
       logicalLine();
-    indentTo(0);
+    start = here;
+    indentTo(indents.front());
     emit(Token::End, "");
     return std::move(tokens);
   }
 
 private:
-  [[noreturn]] void reject(std::string_view message) const { rejectSyntax(file, line, message); }
+  [[noreturn]] void reject(std::string_view message) const { rejectAt(start, message); }
 
   void emit(Token::Kind kind, std::string_view text) {
     if (kind != Token::String && text.size() > kMaxWordLength)
       reject(fmt::format("a name or a number has at most {} characters", kMaxWordLength));
-    tokens.push_back({kind, std::string(text), line});
+    tokens.push_back({kind, std::string(text), start});
   }
 
   std::string_view take(std::size_t count) {
     const std::string_view taken = rest.substr(0, count);
     rest.remove_prefix(taken.size());
-    line += static_cast<int>(std::ranges::count(taken, '\n'));
+    for (const char c : taken)
+      here = {here.source, here.line + (c == '\n' ? 1 : 0), c == '\n' ? 1 : here.column + 1};
     return taken;
   }
 
@@ -54,6 +58,7 @@ private:
     take(rest.find_first_not_of(" \t\r"));
     if (rest.starts_with('#'))
       take(rest.find('\n'));
+    start = here;
   }
 
   void logicalLine() {
@@ -63,10 +68,10 @@ private:
       if (margin.find('\t') != std::string_view::npos)
         reject("indent with spaces, not tabs");
       indentTo(margin.size());
-      for (; !rest.empty() && (rest[0] != '\n' || !openLines.empty()); skipBlanks())
+      for (; !rest.empty() && (rest[0] != '\n' || !openBrackets.empty()); skipBlanks())
         token();
-      if (!openLines.empty())
-        rejectSyntax(file, openLines.back(), "this bracket is never closed");
+      if (!openBrackets.empty())
+        rejectAt(openBrackets.back(), "this bracket is never closed");
       emit(Token::Newline, "");
     }
     take(1);
@@ -77,7 +82,7 @@ private:
       indents.push_back(column);
       emit(Token::Indent, "");
     }
-    for (; column < indents.back(); indents.pop_back())
+    for (; column < indents.back() && indents.size() > 1; indents.pop_back())
       emit(Token::Dedent, "");
     if (column != indents.back())
       reject("this indent matches no outer block");
@@ -87,8 +92,12 @@ private:
     const char first = rest[0];
     if (first == '\n')
       take(1);
-    else if (first == '"' || first == '\'')
+    else if (rest.starts_with("\\\n") || rest.starts_with("\\\r\n"))
+      take(rest.find('\n') + 1);
+    else if (isQuote(first))
       string();
+    else if (rest.size() > 1 && isQuote(rest[1]) && (first == 'r' || first == 'f'))
+      prefixedString();
     else if (isDigit(first) || (first == '.' && rest.size() > 1 && isDigit(rest[1])))
       number();
     else if (isWord(first))
@@ -110,6 +119,12 @@ private:
     take(quote.size());
   }
 
+  void prefixedString() {
+    if (take(1) == "f")
+      reject("there are no f-strings; give print each value as an argument of its own");
+    string();
+  }
+
   void number() {
     auto isExponentSign = [&](std::size_t i) {
       return (rest[i] == '-' || rest[i] == '+') && (rest[i - 1] == 'e' || rest[i - 1] == 'E') &&
@@ -126,25 +141,21 @@ private:
     if (found == kSymbols.end())
       reject(fmt::format("unexpected byte 0x{:02x}", static_cast<unsigned char>(rest[0])));
     if (*found == "(" || *found == "[")
-      openLines.push_back(line);
-    else if ((*found == ")" || *found == "]") && !openLines.empty())
-      openLines.pop_back();
+      openBrackets.push_back(start);
+    else if ((*found == ")" || *found == "]") && !openBrackets.empty())
+      openBrackets.pop_back();
     emit(Token::Symbol, take(found->size()));
   }
 
-  std::string_view file, rest;
-  int line = 1;
-  std::vector<int> openLines;
-  std::vector<std::size_t> indents{0};
+  std::string_view rest;
+  Place here, start; ///< Of the rest, and of the token that is being read.
+  std::vector<Place> openBrackets;
+  std::vector<std::size_t> indents;
   std::vector<Token> tokens;
 };
 
 } // namespace
 
-void rejectSyntax(std::string_view file, int line, std::string_view message) {
-  throw TemplateError(fmt::format("{}:{}: {}", file, line, message));
-}
-
-std::vector<Token> tokenize(std::string_view file, std::string_view text) { return Lexer(file, text).run(); }
+std::vector<Token> tokenize(const Source &source) { return Lexer(source).run(); }
 
 } // namespace moejit::compiler

@@ -22,21 +22,23 @@ Scope namesOf(const Target &target) {
 
 void Evaluator::runTopLevel() {
   prelude.names["target"] = &modulesWithoutFile.emplace_back(Module{"target", namesOf(target)});
-  runModule(prelude);
+  runModule(prelude, std::string(kPreludeFile));
   moduleOf(source.file());
 }
 
 Module &Evaluator::moduleOf(const std::string &file) {
+  if (file == kPreludeFile)
+    return prelude;
   // As in Python, a module that imports its importer finds only what that has defined so far.
   const auto [entry, isNew] = modules.try_emplace(file, Module{file});
   if (isNew)
-    runModule(entry->second);
+    runModule(entry->second, file);
   return entry->second;
 }
 
-void Evaluator::runModule(Module &module) {
+void Evaluator::runModule(Module &module, const std::string &file) {
   frames.emplace_back(&module).atTopLevel = true;
-  include(module.name);
+  include(file);
   frames.pop_back();
 }
 
@@ -53,8 +55,7 @@ void Evaluator::include(const std::string &file) {
     } catch (const Violation &violation) {
       // Going on finds the tunables that are declared further down.
       if (declarations.violation.empty())
-        declarations.violation =
-            fmt::format("{}:{}: {}", frame().at->file, frame().at->line, violation.what());
+        declarations.violation = fmt::format("{}: {}", frame().at->place.describe(), violation.what());
       frames.truncate(openFrames);
       frame().atTopLevel = true; // It may have been left inside a comprehension.
       frame().locals.clear();
@@ -64,7 +65,8 @@ void Evaluator::include(const std::string &file) {
 void Evaluator::import(const Node &statement) {
   moveTo(statement);
   if (statement.kind == Node::Include) {
-    include(statement.text);
+    if (statement.text != kPreludeFile) // Every module sees those names already.
+      include(statement.text);
     return;
   }
   Module &module = moduleOf(statement.text);
@@ -74,10 +76,7 @@ void Evaluator::import(const Node &statement) {
   }
   for (const Node &name : statement.children) {
     moveTo(name);
-    const auto found = module.names.find(name[0].text);
-    if (found == module.names.end())
-      reject("{} has no {} to import", module.name, name[0].text);
-    Object value = found->second;
+    Object value = memberOf(module, name[0].text, fmt::format("{} to import", name[0].text));
     spendOn(value);
     names()[name.text] = std::move(value);
   }

@@ -185,8 +185,9 @@ std::string Object::describe() const {
   if (const auto *module = get<Module *>())
     return (*module)->name;
   if (const auto *group = get<Group>(); group && group->kind != Group::Method)
-    return std::array{"", "a span", "a range", "a range", "a window", "a tensor type", "':'", "unset"}.at(
-        group->kind);
+    return std::array{"",    "a span", "a range", "a range", "a window", "a tensor type",
+                      "':'", "unset",  "a slice"}
+        .at(group->kind);
   return isNone() ? "None" : "a function";
 }
 

@@ -32,6 +32,7 @@ struct Group {
     TensorType, ///< dtype, extents...
     Whole,      ///< none: it is the index `:`
     Unset,      ///< none: it is what a name holds after run-time control flow that may not have set it
+    Slice,      ///< start, stop, step; each may be None
     Record,     ///< class, fields...
     Method,     ///< function, record
   };
@@ -86,7 +87,7 @@ struct Module {
 
 inline Object tupleOf(std::vector<Object> items) { return Group{Group::Tuple, std::move(items)}; }
 
-/// A broken rule. The evaluator adds the file and line.
+/// A broken rule. The evaluator adds the place.
 struct Rejection : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

@@ -12,10 +12,10 @@ constexpr int kMaxNesting = 200;
 constexpr std::size_t kMaxParameters = 256;
 
 constexpr int kNot = 3, kComparison = 4, kSign = 11;
-constexpr std::array<std::pair<std::string_view, int>, 22> kPrecedence{
-    {{"or", 1}, {"and", 2}, {"<", 4},  {"<=", 4}, {">", 4},   {">=", 4}, {"==", 4}, {"!=", 4},
-     {"is", 4}, {"in", 4},  {"|", 5},  {"^", 6},  {"&", 7},   {"<<", 8}, {">>", 8}, {"+", 9},
-     {"-", 9},  {"*", 10},  {"/", 10}, {"%", 10}, {"//", 10}, {"**", 12}}};
+constexpr std::array<std::pair<std::string_view, int>, 24> kPrecedence{
+    {{"or", 1}, {"and", 2}, {"<", 4},  {"<=", 4}, {">", 4},   {">=", 4}, {"==", 4},  {"!=", 4},
+     {"is", 4}, {"in", 4},  {"|", 5},  {"^", 6},  {"&", 7},   {"<<", 8}, {">>", 8},  {"+", 9},
+     {"-", 9},  {"*", 10},  {"/", 10}, {"%", 10}, {"//", 10}, {"@", 10}, {"**", 12}, {"not", 4}}};
 
 constexpr std::array<std::string_view, 27> kKeywords{
     "and",  "as",  "assert", "break",  "class",  "continue", "def",   "del",  "elif",
@@ -25,7 +25,7 @@ constexpr std::array<std::string_view, 27> kKeywords{
 /// Recursive descent, with precedence climbing for operators.
 class Parser {
 public:
-  Parser(std::string_view file, std::vector<Token> tokens) : file(file), tokens(std::move(tokens)) {}
+  explicit Parser(std::vector<Token> tokens) : tokens(std::move(tokens)) {}
 
   Node statementsUntil(Token::Kind end) {
     Node block = node(Node::Block);
@@ -59,7 +59,7 @@ private:
   };
 
   const Token &peek(std::size_t ahead = 0) const { return tokens[std::min(next + ahead, tokens.size() - 1)]; }
-  [[noreturn]] void reject(std::string_view message) const { rejectSyntax(file, peek().line, message); }
+  [[noreturn]] void reject(std::string_view message) const { rejectAt(peek().place, message); }
 
   [[noreturn]] void expected(std::string_view what) const {
     const Token &token = peek();
@@ -81,11 +81,16 @@ private:
 
   template <typename... Children>
   Node node(Node::Kind kind, std::string text = {}, Children... children) const {
-    Node result{kind, file, peek().line, std::move(text), {}};
+    Node result{kind, peek().place, std::move(text), {}};
     (result.children.push_back(std::move(children)), ...);
     if (!result.children.empty())
-      result.line = result[0].line;
+      result.place = result[0].place;
     return result;
+  }
+
+  static Node placed(const Place &place, Node node) {
+    node.place = place;
+    return node;
   }
 
   std::string name() {
@@ -94,8 +99,15 @@ private:
     return tokens[next++].text;
   }
 
+  Node named(Node::Kind kind) {
+    Node result = node(kind);
+    result.text = name();
+    return result;
+  }
+
   Node statement() {
     const Nesting nesting(*this);
+    const Place start = peek().place;
     if (at("@") || at("def") || at("class"))
       return definition();
     if (accept("if"))
@@ -105,7 +117,14 @@ private:
       loop.children.push_back(block());
       return loop;
     }
+    if (accept("while")) {
+      Node loop = placed(start, node(Node::While, "", expression()));
+      loop.children.push_back(block());
+      return loop;
+    }
     Node result = simpleStatement();
+    if (result.kind == Node::Return || result.kind == Node::Assert || result.isImport())
+      result.place = start;
     if (!accept(Token::Newline))
       expected("the end of the line");
     return result;
@@ -116,6 +135,13 @@ private:
       return node(Node::Block);
     if (accept("return"))
       return node(Node::Return, "", peek().kind == Token::Newline ? node(Node::Name, "None") : expressions());
+    if (accept("assert")) {
+      Node result = node(Node::Assert, "", expression());
+      result.children.push_back(accept(",") ? expression() : Node());
+      return result;
+    }
+    if (at("break") || at("continue"))
+      reject(fmt::format("there is no '{}'; use an 'if', or the condition of a 'while'", peek().text));
     if (accept("import"))
       return import();
     if (accept("from"))
@@ -124,10 +150,13 @@ private:
       reject(fmt::format("a statement of the tile language cannot start with '{}'", peek().text));
     Node first = expressions();
     if (peek().kind == Token::Symbol && peek().text.size() > 1 && peek().text.ends_with('=')) {
-      std::string operation = tokens[next++].text;
-      operation.pop_back();
-      return node(Node::Assign, "", first, node(Node::Binary, operation, first, expressions()));
+      Token operation = tokens[next++];
+      operation.text.pop_back();
+      return node(Node::Assign, "", first,
+                  placed(operation.place, node(Node::Binary, operation.text, first, expressions())));
     }
+    if (first.kind == Node::Name && accept(":"))
+      expression(); // As in Python, the annotation is for the reader.
     if (!at("="))
       return first;
     Node assign = node(Node::Assign, "", std::move(first));
@@ -169,7 +198,7 @@ private:
   }
 
   Node importedName() {
-    Node original = node(Node::Name, name());
+    Node original = named(Node::Name);
     std::string local = accept("as") ? name() : original.text;
     return node(Node::Keyword, std::move(local), std::move(original));
   }
@@ -215,7 +244,7 @@ private:
 
   Node function() {
     expect("def");
-    Node result = node(Node::Def, name());
+    Node result = named(Node::Def);
     expect("(");
     result.children.push_back(list(node(Node::Tuple), ")", &Parser::parameter));
     if (result[0].children.size() > kMaxParameters)
@@ -227,7 +256,7 @@ private:
   }
 
   Node record() {
-    Node result = node(Node::Class, name()), fields = node(Node::Tuple), methods = node(Node::Block);
+    Node result = named(Node::Class), fields = node(Node::Tuple), methods = node(Node::Block);
     for (openBlock(); !accept(Token::Dedent);) {
       if (at("@") || at("def")) {
         methods.children.push_back(statement());
@@ -249,7 +278,8 @@ private:
   }
 
   Node parameter() {
-    Node result = node(Node::Parameter, accept("*") ? "*" : "");
+    Node result = node(Node::Parameter);
+    result.text = accept("*") ? "*" : "";
     result.text += name();
     result.children.push_back(accept(":") ? expression() : Node());
     result.children.push_back(accept("=") ? expression() : Node());
@@ -287,7 +317,7 @@ private:
 
   int precedence() const {
     const auto *found = std::ranges::find_if(kPrecedence, [&](auto entry) { return at(entry.first); });
-    return found == kPrecedence.end() ? 0 : found->second;
+    return found == kPrecedence.end() || (at("not") && !at("in", 1)) ? 0 : found->second;
   }
 
   Node operation(int weakest) {
@@ -295,10 +325,14 @@ private:
     Node left = prefixed();
     for (int level = precedence(); level >= weakest; level = precedence()) {
       nesting.deepen();
-      std::string symbol = tokens[next++].text;
+      auto [kind, symbol, place] = tokens[next++];
       if (symbol == "is" && accept("not"))
         symbol = "is not";
-      left = node(Node::Binary, symbol, std::move(left), operation(symbol == "**" ? kSign : level + 1));
+      const bool isNegated = symbol == "not" && accept("in");
+      Node right = operation(symbol == "**" ? kSign : level + 1);
+      left = placed(place, node(Node::Binary, isNegated ? "in" : symbol, std::move(left), std::move(right)));
+      if (isNegated)
+        left = node(Node::Unary, "not", std::move(left));
       if (level == kComparison && precedence() == kComparison)
         reject("comparisons do not chain; join them with & or 'and'");
     }
@@ -306,11 +340,12 @@ private:
   }
 
   Node prefixed() {
+    const Place start = peek().place;
     if (accept("not"))
-      return node(Node::Unary, "not", operation(kNot));
+      return placed(start, node(Node::Unary, "not", operation(kNot)));
     for (const char *symbol : {"-", "~"})
       if (accept(symbol))
-        return node(Node::Unary, symbol, operation(kSign));
+        return placed(start, node(Node::Unary, symbol, operation(kSign)));
     return primary();
   }
 
@@ -322,10 +357,16 @@ private:
       else if (accept("["))
         value = list(node(Node::Subscript, "", std::move(value)), "]", &Parser::index);
       else if (accept("."))
-        value = node(Node::Attribute, name(), std::move(value));
+        value = attributeOf(std::move(value));
       else
         return value;
     }
+  }
+
+  Node attributeOf(Node owner) {
+    Node result = named(Node::Attribute);
+    result.children.push_back(std::move(owner));
+    return result;
   }
 
   Node item() { return accept("*") ? node(Node::Starred, "", expression()) : expression(); }
@@ -339,10 +380,15 @@ private:
   }
 
   Node index() {
-    Node result = accept(":") ? node(Node::Colon) : item();
-    if (at(":") || (result.kind == Node::Colon && !at(",") && !at("]")))
-      reject("a slice is ':' alone; write span(start, length) for part of an axis");
-    return result;
+    Node slice = node(Node::Slice);
+    auto bound = [&] { return at(":") || at(",") || at("]") ? Node() : expression(); };
+    Node start = at(":") ? Node() : item();
+    if (!accept(":"))
+      return start;
+    slice.children = {std::move(start), bound(), accept(":") ? bound() : Node()};
+    if (std::ranges::all_of(slice.children, [](const Node &part) { return part.kind == Node::Absent; }))
+      return placed(slice.place, node(Node::Colon));
+    return slice;
   }
 
   Node bracketed(std::string_view close) {
@@ -377,7 +423,6 @@ private:
     return result;
   }
 
-  std::string_view file;
   std::vector<Token> tokens;
   std::size_t next = 0;
   int depth = 0;
@@ -386,8 +431,6 @@ private:
 
 } // namespace
 
-Node parse(std::string_view file, std::string_view text) {
-  return Parser(file, tokenize(file, text)).statementsUntil(Token::End);
-}
+Node parse(const Source &source) { return Parser(tokenize(source)).statementsUntil(Token::End); }
 
 } // namespace moejit::compiler

@@ -10,9 +10,7 @@ namespace {
 
 using Names = std::set<std::string>;
 
-bool calls(const Node &node, std::string_view name) {
-  return node.kind == Node::Call && node[0].kind == Node::Name && node[0].text == name;
-}
+constexpr std::string_view kWhileCondition = "the condition of a while";
 
 void collectTargets(const Node &target, Names &found) {
   if (target.kind == Node::Name)
@@ -116,7 +114,7 @@ void Evaluator::execute(const Node &statement) {
   }
   case Node::Assign: {
     const Node &right = statement.children.back();
-    const bool declares = calls(right, "parameter") || calls(right, "tunable");
+    const bool declares = calls(right, "parameter") || calls(right, "tunable") || calls(right, "extent");
     if (declares && (!frame().atTopLevel || statement[0].kind != Node::Name))
       reject("{} must be assigned to one name, at the top level", right[0].text);
     const Object value = declares ? declaration(statement[0].text, right) : evaluate(right);
@@ -126,6 +124,7 @@ void Evaluator::execute(const Node &statement) {
   }
   case Node::If: {
     const Object condition = evaluate(statement[0]);
+    moveTo(statement);
     if (condition.value())
       runTimeBranch(statement, builder->scalar(condition, DType::Bool, "a branch's condition"));
     else
@@ -136,6 +135,12 @@ void Evaluator::execute(const Node &statement) {
     return;
   case Node::For:
     loop(statement);
+    return;
+  case Node::While:
+    whileLoop(statement);
+    return;
+  case Node::Assert:
+    assertion(statement);
     return;
   case Node::Return: {
     if (frame().atTopLevel || frame().runTimeDepth > 0)
@@ -155,7 +160,7 @@ void Evaluator::execute(const Node &statement) {
   default:
     if (calls(statement, "require"))
       require(statement);
-    else if (calls(statement, "export") && !find(statement[0]))
+    else if (calls(statement, "export"))
       exportConstants(statement);
     else
       evaluate(statement);
@@ -194,7 +199,23 @@ void Evaluator::loop(const Node &statement) {
   }
 }
 
-void Evaluator::runTimeLoop(const Node &statement, const Group &range) {
+void Evaluator::whileLoop(const Node &statement) {
+  while (!frame().result) {
+    const Object condition = evaluate(statement[0]);
+    moveTo(statement);
+    if (condition.value()) {
+      runTimeLoop(statement, {Group::Range, {int64_t{0}, int64_t{INT32_MAX}, int64_t{1}}},
+                  builder->scalar(condition, DType::Bool, kWhileCondition));
+      return;
+    }
+    if (!condition.truth(kWhileCondition))
+      return;
+    execute(statement[1]);
+  }
+}
+
+void Evaluator::runTimeLoop(const Node &statement, const Group &range, Value condition) {
+  moveTo(statement);
   Builder &ir = this->ir("a loop over a range");
   const auto bounds = llvm::map_to_vector(
       range.items, [&](const Object &bound) { return ir.scalar(bound, DType::I32, "a loop's bound"); });
@@ -202,9 +223,12 @@ void Evaluator::runTimeLoop(const Node &statement, const Group &range) {
   spendOn(statement);
   Names assigned, counters;
   collectAssigned(statement, assigned);
-  collectTargets(statement[0], counters);
   std::map<std::string, Object> carried;
   SmallVector<Value> initial, yielded;
+  if (condition)
+    initial.push_back(condition);
+  else
+    collectTargets(statement[0], counters);
   for (const std::string &name : assigned) {
     const Object before = std::exchange(names()[name], unset());
     spendOn(before);
@@ -214,18 +238,22 @@ void Evaluator::runTimeLoop(const Node &statement, const Group &range) {
     }
   }
   auto rebind = [&](ValueRange values) {
+    values = values.drop_front(condition ? 1 : 0);
     for (auto &[name, object] : carried)
       names()[name] = object = unflatten(object, values);
   };
 
   auto loop = scf::ForOp::create(ir, bounds[0], bounds[1], bounds[2], initial, [](auto &&...) {});
-  if (range.kind == Group::Persistent)
-    loop->setAttr(kPersistentAttr, ir.getUnitAttr());
+  if (condition || range.kind == Group::Persistent)
+    loop->setAttr(condition ? kWhileAttr : kPersistentAttr, ir.getUnitAttr());
   ir.setInsertionPointToStart(loop.getBody());
   rebind(loop.getRegionIterArgs());
-  assign(statement[0], loop.getInductionVar());
+  if (!condition)
+    assign(statement[0], loop.getInductionVar());
   ++frame().runTimeDepth;
-  execute(statement[2]);
+  execute(statement.children.back());
+  if (condition)
+    yielded.push_back(ir.scalar(evaluate(statement[0]), DType::Bool, kWhileCondition));
   --frame().runTimeDepth;
 
   moveTo(statement);

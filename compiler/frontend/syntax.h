@@ -1,5 +1,7 @@
 #pragma once
 
+#include "compiler/frontend/source.h"
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -11,11 +13,11 @@ struct Token {
   enum Kind : std::uint8_t { Name, Number, String, Symbol, Newline, Indent, Dedent, End };
   Kind kind;
   std::string text;
-  int line;
+  Place place;
 };
 
 /// Splits a template into Python's tokens. Throws TemplateError.
-std::vector<Token> tokenize(std::string_view file, std::string_view text);
+std::vector<Token> tokenize(const Source &source);
 
 /// A node of the syntax tree. Each kind's comment gives its text, then its children.
 struct Node {
@@ -24,6 +26,7 @@ struct Node {
     String,        ///< contents
     Name,          ///< name
     Colon,         ///< a whole axis
+    Slice,         ///< start, stop, step
     Unary,         ///< operator; operand
     Binary,        ///< operator; left, right
     Conditional,   ///< condition, then, else
@@ -38,6 +41,8 @@ struct Node {
     Assign,        ///< targets..., value
     If,            ///< condition, block, block
     For,           ///< target, sequence, block
+    While,         ///< condition, block
+    Assert,        ///< condition, message
     Return,        ///< value
     Include,       ///< module: `from module import *`
     Import,        ///< module; the name that it gets, or one name for each part of a dotted one
@@ -49,8 +54,7 @@ struct Node {
   };
 
   Kind kind = Absent;
-  std::string_view file;
-  int line = 0;
+  Place place;
   std::string text;
   std::vector<Node> children;
 
@@ -58,9 +62,8 @@ struct Node {
   bool isImport() const { return kind == Include || kind == Import || kind == ImportFrom; }
 };
 
-/// Parses a template into a block. The nodes refer to `file`, which must outlive them. Throws TemplateError.
-Node parse(std::string_view file, std::string_view text);
-
-[[noreturn]] void rejectSyntax(std::string_view file, int line, std::string_view message);
+/// Parses a template into a block. The nodes refer to `source`, which must outlive them. Throws
+/// TemplateError.
+Node parse(const Source &source);
 
 } // namespace moejit::compiler

@@ -14,11 +14,12 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 namespace {
 
-bool isFloat(DType dtype) { return dtype >= DType::F16; }
+bool isFloat(DType dtype) { return dtype >= DType::F16 && dtype != DType::U8; }
 
 Cell wrap(DType dtype, uint64_t value) {
-  return {dtype == DType::Bool ? static_cast<int64_t>(value & 1)
-                               : llvm::SignExtend64(value, 8 * sizeOf(dtype))};
+  if (dtype == DType::Bool || dtype == DType::U8)
+    return {static_cast<int64_t>(value & (dtype == DType::U8 ? UINT8_MAX : 1))};
+  return {llvm::SignExtend64(value, 8 * sizeOf(dtype))};
 }
 
 /// Applies an op to each element, and rounds or wraps the result to its dtype.
@@ -47,6 +48,7 @@ public:
         .Case([&](math::Exp2Op) { return reals([](float a, float) { return std::exp2(a); }); })
         .Case([&](math::Log2Op) { return reals([](float a, float) { return std::log2(a); }); })
         .Case([&](math::SqrtOp) { return reals([](float a, float) { return std::sqrt(a); }); })
+        .Case([&](math::RsqrtOp) { return reals([](float a, float) { return 1 / std::sqrt(a); }); })
         .Case([&](math::FloorOp) { return reals([](float a, float) { return std::floor(a); }); })
         .Case([&](math::CeilOp) { return reals([](float a, float) { return std::ceil(a); }); })
         .Case([&](math::RoundEvenOp) { return reals([](float a, float) { return std::nearbyint(a); }); })
@@ -63,7 +65,7 @@ public:
         .Case([&](arith::ShRSIOp) { return integers([&](int64_t a, int64_t b) { return a >> shift(b); }); })
         .Case(
             [&](arith::FloorDivSIOp) { return integers([&](int64_t a, int64_t b) { return divide(a, b); }); })
-        .Case<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp>(
+        .Case<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp, ByteCastOp>(
             [&](auto) { return integers([](int64_t a, int64_t) { return a; }); })
         .Default([&](Operation *) { return acrossTypes(); });
   }
@@ -262,6 +264,15 @@ Cells reduce(ReduceOp op, const Cells &source) {
   return result;
 }
 
+Cells cumulativeSum(CumSumOp op, Cells cells) {
+  const int64_t extent = shapeOf(op)[op.getAxis()],
+                stride = product(shapeOf(op).drop_front(op.getAxis() + 1));
+  for (int64_t i = 0; i < std::ssize(cells); ++i)
+    if (i / stride % extent > 0)
+      cells[i] = combine(Combiner::Add, elementOf(op).isFloat(), cells[i - stride], cells[i]);
+  return cells;
+}
+
 Cells concatenate(ConcatOp op, ArrayRef<const Cells *> operands) {
   const int64_t run = product(shapeOf(op->getOperand(0)).drop_front(op.getAxis()));
   Cells result;
@@ -331,6 +342,7 @@ Cells compute(Operation *op, ArrayRef<const Cells *> operands) {
         return elementOf(known).isF32() ? multiply<float>(known, operands)
                                         : multiply<uint32_t>(known, operands);
       })
+      .Case([&](CumSumOp known) { return cumulativeSum(known, *operands[0]); })
       .Case([&](ReduceOp known) { return reduce(known, *operands[0]); })
       .Default([&](Operation *) { return Elementwise(op, operands).run(); });
 }

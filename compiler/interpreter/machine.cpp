@@ -1,9 +1,7 @@
 #include "compiler/interpreter/machine.h"
 
 #include "compiler/checkpoint.h"
-#include "compiler/diagnostics.h"
 #include "compiler/dtypes.h"
-#include "moejit/error.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -22,11 +20,12 @@ namespace {
 
 /// What the blocks of one cluster share. They run side by side, as they wait for each other.
 struct Cluster {
-  explicit Cluster(int size) : barrier(size), tiles(size) {}
+  Cluster(int size, const Printer &print) : barrier(size), tiles(size), print(print) {}
 
   std::barrier<> barrier;
   std::vector<Cells> tiles;
-  std::mutex atomics;
+  const Printer &print;
+  std::mutex atomics; ///< Also held while a line is printed.
 };
 
 struct Place {
@@ -81,6 +80,10 @@ private:
         .Case([&](DimOp dim) { define(dim, {Cell{tensorOf(dim.getSource()).shape.at(dim.getAxis())}}); })
         .Case([&](LoadOp load) { define(load, read(op, load.getWindow(), load.getMask())); })
         .Case([&](StoreOp store) {
+          if (const std::optional<Combiner> combiner = store.getCombiner()) {
+            combineInto(store, *combiner);
+            return;
+          }
           if (store.getBulk())
             expectNoSpanAcrossZero(store);
           write(op, store.getWindow(), store.getMask(), values.at(store.getValue()));
@@ -96,17 +99,39 @@ private:
               combine(atomic.getCombiner(), false, values.at(atomic)[0], values.at(atomic.getValue())[0]);
           write(op, atomic.getWindow(), nullptr, {updated});
         })
+        .Case([&](PrintOp print) {
+          const std::scoped_lock lock(cluster.atomics);
+          if (cluster.print)
+            cluster.print(lineOf(print, operandsOf(op)));
+        })
+        .Case([&](AssertOp assertion) {
+          if (llvm::any_of(values.at(assertion.getCondition()), [](Cell cell) { return cell.integer == 0; }))
+            fault(op, fmt::format("{} (in program {})", assertion.getMessage().str(), place.program));
+        })
         .Case([&](ClusterSumOp sum) { define(sum, clusterSum(sum)); })
         .Case([&](scf::ForOp loop) { iterate(loop); })
         .Case([&](scf::IfOp branch) {
           run(branch->getRegion(integer(branch.getCondition()) != 0 ? 0 : 1).front());
         })
         .Case([&](scf::YieldOp yield) { pass(yield.getOperands(), yield->getParentOp()->getResults()); })
-        .Default([&](Operation *) {
-          const auto operands =
-              llvm::map_to_vector(op->getOperands(), [&](Value value) { return &values.at(value); });
-          define(op->getResult(0), compute(op, SmallVector<const Cells *>(operands.begin(), operands.end())));
-        });
+        .Default([&](Operation *) { define(op->getResult(0), compute(op, operandsOf(op))); });
+  }
+
+  SmallVector<const Cells *> operandsOf(Operation *op) const {
+    return llvm::map_to_vector(op->getOperands(), [&](Value value) { return &values.at(value); });
+  }
+
+  void combineInto(StoreOp op, Combiner combiner) const {
+    const DType dtype = tensorOf(op.getWindow()).dtype;
+    const std::vector<char *> pointers =
+        addresses(op, op.getWindow().getDefiningOp<WindowOp>(), op.getMask());
+    const std::scoped_lock lock(cluster.atomics);
+    for (auto [cell, pointer] : llvm::zip(values.at(op.getValue()), pointers))
+      if (int64_t bits = 0; pointer) {
+        std::memcpy(&bits, pointer, sizeOf(dtype));
+        bits = encode(dtype, combine(combiner, dtype != DType::I32, decode(dtype, bits), cell));
+        std::memcpy(pointer, &bits, sizeOf(dtype));
+      }
   }
 
   int64_t counterOf(Operation *op, Value window) const {
@@ -136,6 +161,8 @@ private:
       fault(loop, fmt::format("a step must be positive, but is {}", stride));
     pass(loop.getInitArgs(), loop.getResults());
     for (int64_t i = integer(loop.getLowerBound()); i < stop; i += stride) {
+      if (loop->hasAttr(kWhileAttr) && integer(loop.getResult(0)) == 0)
+        return;
       if (interpreterCheckpoint)
         interpreterCheckpoint();
       define(loop.getInductionVar(), {Cell{i}});
@@ -229,12 +256,11 @@ private:
 
 } // namespace
 
-void fault(Operation *op, std::string_view message) { throw TemplateError(locate(op->getLoc(), message)); }
-
-void interpret(KernelOp kernel, std::span<const KernelArgument> arguments, int programs) {
+void interpret(KernelOp kernel, std::span<const KernelArgument> arguments, int programs,
+               const Printer &print) {
   const auto size = static_cast<int>(kernel.getCluster());
   for (int program = 0; program < programs; ++program) {
-    Cluster cluster(size);
+    Cluster cluster(size, print);
     auto runBlock = [&](int rank) { Machine(kernel, arguments, {program, programs, rank}, cluster).run(); };
     std::vector<std::future<void>> peers;
     for (int rank = 1; rank < size; ++rank)

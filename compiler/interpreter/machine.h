@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/template.h"
 #include "dialect/tile.h"
 #include "moejit/parameters.h"
 
@@ -27,10 +28,21 @@ Cells compute(mlir::Operation *op, llvm::ArrayRef<const Cells *> operands);
 
 Cell combine(tile::Combiner combiner, bool floats, Cell a, Cell b);
 
-/// Throws TemplateError with the op's line.
-[[noreturn]] void fault(mlir::Operation *op, std::string_view message);
+/// A mistake that a run has come upon.
+struct Fault : std::runtime_error {
+  Fault(mlir::Operation *op, const std::string &message)
+      : std::runtime_error(message), location(op->getLoc()) {}
 
-/// Runs a kernel as the front end built it.
-void interpret(tile::KernelOp kernel, std::span<const KernelArgument> arguments, int programs);
+  mlir::Location location;
+};
+
+[[noreturn]] inline void fault(mlir::Operation *op, const std::string &message) { throw Fault(op, message); }
+
+/// The line that a print gives for these values of its operands.
+std::string lineOf(tile::PrintOp op, llvm::ArrayRef<const Cells *> operands);
+
+/// Runs a kernel as the front end built it. Throws Fault.
+void interpret(tile::KernelOp kernel, std::span<const KernelArgument> arguments, int programs,
+               const Printer &print);
 
 } // namespace moejit::compiler

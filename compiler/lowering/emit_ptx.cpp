@@ -1,3 +1,4 @@
+#include "compiler/lowering/line_info.h"
 #include "compiler/lowering/lower_to_nvvm.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -115,6 +116,7 @@ mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp module, const Target &target
   if (mlir::failed(passes.run(module)))
     return mlir::failure();
 
+  addLineInfo(module);
   llvm::LLVMContext llvmContext;
   const std::unique_ptr<llvm::Module> translated = mlir::translateModuleToLLVMIR(module, llvmContext);
   if (!translated)

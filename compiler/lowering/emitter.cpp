@@ -15,7 +15,7 @@ unsigned bitsOf(ArrayRef<Value> values) {
 
 Type Emitter::registerType(Type type) {
   const Type element = tile::elementOf(type);
-  return isa<Float8E4M3FNType>(element) ? getI8Type() : element;
+  return isa<Float8E4M3FNType>(element) || element.isInteger(8) ? getI8Type() : element;
 }
 
 Value Emitter::i32(int64_t value) {

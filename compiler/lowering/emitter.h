@@ -23,7 +23,7 @@ public:
   using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
   using Value = mlir::Value;
 
-  /// The type of a register that holds an element. LLVM has no 8-bit float, so that is an i8.
+  /// The type of a register that holds an element. Every kind of byte is an i8.
   mlir::Type registerType(mlir::Type type);
 
   Value i32(int64_t value);

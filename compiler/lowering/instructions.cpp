@@ -247,9 +247,9 @@ void Instructions::storeMatrices(Offset row, ArrayRef<Value> words, bool transpo
                            NVVM::LdStMatrixShapeAttr::get(context, 8, 8), NVVM::LdStMatrixEltType::B16);
 }
 
-Registers Instructions::loadMatrices(Offset row, int64_t count) {
-  return ptx(fmt::format("ldmatrix.sync.aligned.m8n8.x{0}.shared.b16 {1}, [${0} + {2}];", count,
-                         operandList(0, count), row.constant),
+Registers Instructions::loadMatrices(Offset row, int64_t count, bool transposed) {
+  return ptx(fmt::format("ldmatrix.sync.aligned.m8n8.x{0}{3}.shared.b16 {1}, [${0} + {2}];", count,
+                         operandList(0, count), row.constant, transposed ? ".trans" : ""),
              row.base, SmallVector<Type>(count, getI32Type()));
 }
 

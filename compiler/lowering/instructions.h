@@ -64,7 +64,7 @@ public:
   void storeAtPeer(Offset address, Value value, Offset barrier, Value rank);
   /// Stores 8x8 matrices of 16-bit elements, one per word. Each lane gives the address of one row.
   void storeMatrices(Offset row, llvm::ArrayRef<Value> words, bool transposed);
-  Registers loadMatrices(Offset row, int64_t count);
+  Registers loadMatrices(Offset row, int64_t count, bool transposed = false);
   /// Orders threads' accesses to shared memory before those of the tensor cores and TMA.
   void fenceAsyncProxy();
 

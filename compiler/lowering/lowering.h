@@ -151,6 +151,7 @@ private:
   mlir::LogicalResult lowerDot(tile::DotOp op);
   void lower(tile::DrainOp op);
   mlir::LogicalResult lowerLoop(mlir::scf::ForOp loop);
+  mlir::LogicalResult lowerWhile(mlir::scf::ForOp loop);
   mlir::LogicalResult lowerBranch(mlir::scf::IfOp branch);
   mlir::LogicalResult lowerBodies(mlir::Operation *from, mlir::Operation *to);
   void scatter(mlir::ValueRange targets, mlir::ValueRange flat);
@@ -181,6 +182,13 @@ private:
   void lower(tile::AtomicOp op);
   Value combine(tile::Combiner combiner, Value a, Value b);
   void reduceAcrossWarps(tile::ReduceOp op, Registers &partial);
+
+  // cumulative_sums.cpp
+  void lower(tile::CumSumOp op);
+
+  // debugging.cpp
+  mlir::LogicalResult lowerPrint(tile::PrintOp op);
+  void lower(tile::AssertOp op);
 
   // global_memory.cpp
   void lower(tile::LoadOp op);

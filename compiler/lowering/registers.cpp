@@ -19,6 +19,7 @@ StringRef intrinsicOf(Operation *op) {
       .Case([](math::Log2Op) { return "llvm.nvvm.lg2.approx.f"; })
       .Case([](math::FmaOp) { return "llvm.fma"; })
       .Case([](math::SqrtOp) { return "llvm.sqrt"; })
+      .Case([](math::RsqrtOp) { return "llvm.nvvm.rsqrt.approx.f"; })
       .Case([](math::AbsFOp) { return "llvm.fabs"; })
       .Case([](math::FloorOp) { return "llvm.floor"; })
       .Case([](math::CeilOp) { return "llvm.ceil"; })
@@ -168,7 +169,8 @@ void RoleLowering::lowerRearrangement(Operation *op) {
       position[concat.getAxis()] %= extents[concat.getAxis()];
     }
     // A broadcast axis has no digits in the source, so its position is not looked at.
-    renamed.push_back(registers.at(source)[isa<ReshapeOp>(op) ? renamed.size() : from.registerAt(position)]);
+    renamed.push_back(
+        registers.at(source)[isa<ReshapeOp, ByteCastOp>(op) ? renamed.size() : from.registerAt(position)]);
   }
   registers[result] = std::move(renamed);
 }

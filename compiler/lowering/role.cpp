@@ -91,14 +91,15 @@ LogicalResult RoleLowering::lowerOp(Operation *op) {
   const bool clustered = state.signature.cluster > 1;
   auto define = [&](Value value) { registers[op->getResult(0)] = {value}; };
   llvm::TypeSwitch<Operation *>(op)
-      .Case<IotaOp, SplitBitsOp, ReduceOp, ClusterSumOp, AtomicOp, LoadOp, DrainOp, StageOp, ReadOp, ViewOp,
-            FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp, ReserveOp, CommitOp, CollectOp>(
-          [&](auto known) { lower(known); })
-      .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp>([&](auto) { lowerRearrangement(op); })
+      .Case<IotaOp, SplitBitsOp, ReduceOp, CumSumOp, ClusterSumOp, AtomicOp, AssertOp, LoadOp, DrainOp,
+            StageOp, ReadOp, ViewOp, FillOp, AcquireOp, ReleaseOp, TakeTurnOp, PassTurnOp, AwaitOp, ReserveOp,
+            CommitOp, CollectOp>([&](auto known) { lower(known); })
+      .Case<BroadcastOp, TransposeOp, SliceOp, ConcatOp, ByteCastOp>([&](auto) { lowerRearrangement(op); })
       .Case([&](ReshapeOp reshape) {
         inShared(reshape) ? lowerSharedReshape(reshape) : lowerRearrangement(op);
       })
       .Case([&](DotOp dot) { result = lowerDot(dot); })
+      .Case([&](PrintOp print) { result = lowerPrint(print); })
       .Case([&](StoreOp store) { storeStrategyOf(store).store(*this, store); })
       .Case(
           [&](PrefetchOp prefetch) { prefetchBoxes(*this, prefetch.getWindow().getDefiningOp<WindowOp>()); })
@@ -160,10 +161,25 @@ LogicalResult RoleLowering::lowerBodies(Operation *from, Operation *to) {
 LogicalResult RoleLowering::lowerLoop(scf::ForOp loop) {
   if (auto tickets = loop.getStep().getDefiningOp<TicketsOp>())
     return lowerTicketLoop(loop, tickets);
+  if (loop->hasAttr(kWhileAttr))
+    return lowerWhile(loop);
   auto lowered = scf::ForOp::create(emit, scalar(loop.getLowerBound()), scalar(loop.getUpperBound()),
                                     scalar(loop.getStep()), gather(loop.getInitArgs()), [](auto &&...) {});
   scatter(loop.getBody()->getArguments(), lowered.getBody()->getArguments());
   return lowerBodies(loop, lowered);
+}
+
+LogicalResult RoleLowering::lowerWhile(scf::ForOp loop) {
+  const Registers initial = gather(loop.getInitArgs());
+  auto test = [](OpBuilder &builder, Location location, ValueRange carried) {
+    scf::ConditionOp::create(builder, location, carried.front(), carried);
+  };
+  auto lowered = scf::WhileOp::create(emit, ValueRange(initial).getTypes(), initial, test, nullptr);
+  scatter(loop.getResults(), lowered.getResults());
+  scatter(loop.getRegionIterArgs(), lowered.getAfterArguments());
+  const OpBuilder::InsertionGuard guard(emit);
+  emit.setInsertionPointToStart(lowered.getAfterBody());
+  return lowerBlock(*loop.getBody());
 }
 
 LogicalResult RoleLowering::lowerBranch(scf::IfOp branch) {

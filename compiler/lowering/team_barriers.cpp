@@ -9,6 +9,8 @@ bool hasTeamBarrier(Operation *op) {
   // Within a warp, shuffles are enough.
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return layoutOf(reduce.getSource()).threadBits(reduce.getAxis()) >= kWarp;
+  if (auto sum = dyn_cast<CumSumOp>(op))
+    return layoutOf(sum).threadBits(sum.getAxis()) >= kWarp;
   // A single block has nothing to add.
   if (isa<ClusterSumOp>(op))
     return op->getParentOfType<KernelOp>().getCluster() > 1;

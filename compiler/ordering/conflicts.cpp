@@ -10,8 +10,13 @@ namespace moejit::compiler {
 
 /// Atomics of one kind leave the same in either order, and only their old values could tell.
 static bool commute(Operation *a, Operation *b) {
-  auto first = dyn_cast<AtomicOp>(a), second = dyn_cast<AtomicOp>(b);
-  return first && second && first.getCombiner() == second.getCombiner() && a->use_empty() && b->use_empty();
+  auto kindOf = [](Operation *op) {
+    if (auto atomic = dyn_cast<AtomicOp>(op); atomic && op->use_empty())
+      return std::optional(atomic.getCombiner());
+    auto store = dyn_cast<StoreOp>(op);
+    return store ? store.getCombiner() : std::nullopt;
+  };
+  return kindOf(a) && kindOf(a) == kindOf(b);
 }
 
 Conflicts::Conflicts(KernelOp kernel) {

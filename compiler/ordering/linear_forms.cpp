@@ -142,6 +142,14 @@ std::optional<LinearForm> LinearForms::formOf(Value value, int depth) {
   return forms[value] = form;
 }
 
+std::optional<int64_t> LinearForms::difference(Value a, Value b) {
+  const std::optional<LinearForm> minuend = formOf(a, 0), subtrahend = formOf(b, 0);
+  if (!minuend || !subtrahend)
+    return std::nullopt;
+  const LinearForm rest = plus(*minuend, -1, *subtrahend);
+  return rest.isConstant() ? std::optional(rest.low) : std::nullopt;
+}
+
 unsigned LinearForms::counter(scf::ForOp loop) {
   formOf(loop.getInductionVar(), 0);
   return counters.at(loop);

@@ -39,6 +39,8 @@ class LinearForms {
 public:
   /// Covers all that a window names along an axis of its tensor. Null for a gather of arbitrary positions.
   std::optional<LinearForm> positions(tile::WindowOp window, unsigned axis);
+  /// `a - b`, if that is the same in every run.
+  std::optional<int64_t> difference(mlir::Value a, mlir::Value b);
   /// The variable that has another value in each iteration of a loop.
   unsigned counter(mlir::scf::ForOp loop);
 

@@ -2,6 +2,7 @@
 
 #include "compiler/analysis.h"
 #include "compiler/lowering/copy/strategy.h"
+#include "compiler/lowering/team_barriers.h"
 #include "compiler/passes/passes.h"
 #include "compiler/shared_format.h"
 #include "compiler/tensor_memory.h"
@@ -30,6 +31,9 @@ int64_t bufferBytes(Operation *op) {
     const uint64_t warpBits = layoutOf(reduce.getSource()).threadBits(reduce.getAxis()) / kWarp;
     return warpBits == 0 ? 0 : 4 * product(shapeOf(reduce)) << std::popcount(warpBits);
   }
+  if (auto sum = dyn_cast<CumSumOp>(op); sum && hasTeamBarrier(op))
+    return 4 * layoutOf(sum).registerCount() / layoutOf(sum).run(sum.getAxis()) *
+           static_cast<int64_t>(op->getParentOfType<RoleOp>().getThreads());
   if (auto sum = dyn_cast<ClusterSumOp>(op))
     return 4 * layoutOf(sum).registerCount() *
            static_cast<int64_t>(op->getParentOfType<RoleOp>().getThreads() *
@@ -152,7 +156,8 @@ LogicalResult AllocateShared::runOnKernel(KernelOp kernel) {
   const int64_t limit = targetOf(kernel).sharedBytesPerBlock(static_cast<int64_t>(kernel.getBlocksPerSm()));
   if (total > limit)
     return kernel.emitError() << "with " << kernel.getBlocksPerSm() << " per SM a block has " << limit
-                              << " bytes of shared memory, but this needs " << total;
+                              << " bytes of shared memory, but this needs " << total
+                              << "; use smaller tiles, fewer slots or fewer blocks per SM";
   for (int64_t round = 1; round < kAmpleSlots; ++round)
     for (RingSize &size : rings)
       if (size.grows && size.slots == round && total + size.bytesPerSlot() <= limit) {

@@ -54,7 +54,7 @@ public:
     role.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
       places[op] = ops.size();
       ops.push_back(op);
-      const bool binds = isa<DotOp, CollectOp, ReduceOp, ClusterSumOp, scf::ForOp, scf::IfOp>(op) ||
+      const bool binds = isa<DotOp, CollectOp, ReduceOp, CumSumOp, ClusterSumOp, scf::ForOp, scf::IfOp>(op) ||
                          llvm::any_of(op->getOperands(), [&](Value value) { return bound.contains(value); });
       if (binds)
         bound.insert_range(llvm::make_filter_range(op->getResults(), hasLayout));
@@ -224,7 +224,7 @@ private:
       return copyLayout(operand.get().getDefiningOp<WindowOp>(), threads);
     if (auto store = dyn_cast<StoreOp>(op); store && store.getBulk() && operand.get() == store.getWindow())
       return bulkRowLayout(store.getWindow(), threads);
-    if (isa<StageOp, StoreOp>(op))
+    if (isa<StageOp, StoreOp, PrintOp, AssertOp>(op))
       return forMemory(isa<StoreOp>(op) ? cast<StoreOp>(op).getValue() : operand.get());
     if (isa<ReduceOp>(op))
       return reduced[op];
@@ -303,11 +303,14 @@ private:
   void conflict(Operation *op, Value operand) {
     if (!std::exchange(valid, false))
       return;
-    InFlightDiagnostic error = op->emitOpError() << "would move elements of " << operand.getType()
-                                                 << " between threads; pass that tile through shared() first";
-    if (const auto layout = known(operand))
-      error.attachNote(operand.getLoc())
-          << "it has the layout " << LayoutAttr::get(op->getContext(), *layout);
+    if (auto window = operand.getDefiningOp<WindowOp>())
+      for (const Value index : window.getIndices())
+        operand = bound.contains(index) ? index : operand;
+    InFlightDiagnostic error = op->emitError()
+                               << "this would move the elements of a tile " << operand.getType()
+                               << " between threads; pass that tile through shared() first";
+    if (bound.contains(operand))
+      error.attachNote(operand.getLoc()) << "that tile is made here";
   }
 
   void setType(Value value, const Layout &layout) {

@@ -62,7 +62,7 @@ bool surelyRuns(Operation *op, Block *whenever) {
     auto loop = cast<scf::ForOp>(op->getParentOp());
     const auto lower = getConstantIntValue(loop.getLowerBound()),
                upper = getConstantIntValue(loop.getUpperBound());
-    if (!lower || !upper || *lower >= *upper)
+    if (!lower || !upper || *lower >= *upper || loop->hasAttr(kWhileAttr))
       return false;
   }
   return true;

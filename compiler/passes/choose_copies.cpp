@@ -27,6 +27,9 @@ LogicalResult check(Operation *op) {
     return checkFetch(fetch);
   if (hasWayToRun(op))
     return success();
+  if (auto store = dyn_cast<StoreOp>(op); store && store.getCombiner())
+    return op->emitError() << StringRef(targetOf(op).name)
+                           << " has no atomic_add of bf16; add in a tensor of f32";
   InFlightDiagnostic error = op->emitOpError(isa<StoreOp>(op) ? "in bulk needs " : "needs ");
   if (const Target &target = targetOf(op); !target.tma)
     return error << "TMA, which " << StringRef(target.name) << " lacks";

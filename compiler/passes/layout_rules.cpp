@@ -8,7 +8,7 @@ namespace {
 
 /// The rules that read alike in both directions: `layout` is one side's, and `shape` the other's.
 std::optional<Layout> across(Operation *op, const Layout &layout, ArrayRef<int64_t> shape) {
-  if (op->hasTrait<OpTrait::Elementwise>() || isa<LoadOp, ClusterSumOp>(op))
+  if (op->hasTrait<OpTrait::Elementwise>() || isa<LoadOp, CumSumOp, ClusterSumOp>(op))
     return layout;
   if (isa<TransposeOp>(op))
     return layout.transposed();

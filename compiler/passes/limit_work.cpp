@@ -46,7 +46,7 @@ int64_t weightPerElement(Operation *op) {
     return 16;
   if (isa<math::SqrtOp>(op))
     return 32;
-  if (isa<arith::DivFOp, math::Log2Op>(op))
+  if (isa<arith::DivFOp, math::Log2Op, CumSumOp>(op))
     return 10;
   if (isa<arith::TruncFOp, arith::ExtFOp>(op) && !targetOf(op).fp8 &&
       (isa<Float8E4M3FNType>(elementOf(op->getOperand(0))) ||
@@ -71,9 +71,7 @@ int64_t instructionsOf(Operation *op) {
       .Case([&](FillOp fill) { return kWait + (kAccess * copiesOf(fill)); })
       .Case<AcquireOp, AtomicOp, CommitOp>([](auto) { return kWait; })
       .Case([&](DotOp dot) {
-        const int64_t steps =
-                          shapeOf(dot.getLhs())[1] * elementBytes(dot.getLhs().getType()) / kMmaDepthBytes,
-                      sums = elementsPerThread(dot);
+        const int64_t steps = dot.depthBytes() / kMmaDepthBytes, sums = elementsPerThread(dot);
         return (8 * sums) + (steps * mmaStrategyOf(op).instructionsPerStep(sums));
       })
       .Case([&](ReduceOp reduce) {

@@ -13,6 +13,7 @@ namespace {
 } // namespace
 
 void addKernelPasses(OpPassManager &passes) {
+  passes.addPass(createFoldTransposes());
   passes.addPass(createChooseCopies());
   passes.addPass(createPlaceAccumulators());
   passes.addPass(createSpecializeRoles());

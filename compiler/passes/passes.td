@@ -6,6 +6,18 @@ class KernelPass<string name, string needs>
 
 // The passes stand in the order in which `addKernelPasses` runs them.
 
+def FoldTransposes : KernelPass<"fold-transposes", "Sequential"> {
+  let summary = "Let the tensor cores read a transposed operand as it lies in shared memory";
+  let description = [{
+    Applies to an operand of 16 bits that is the transpose of a shared tile, or of a load, which is then staged as it
+    is. Any other transposed operand passes through registers, one element at a time.
+
+    ```mlir
+    %o = tile.dot %p, %v {transposed_rhs} : (tensor<64x32xbf16>, !tile.shared<32x128xbf16>) -> tensor<64x128xf32>
+    ```
+  }];
+}
+
 def ChooseCopies : KernelPass<"choose-copies", "Sequential"> {
   let summary = "Choose how each fetched window is copied";
   let description = [{

@@ -182,8 +182,11 @@ LogicalResult PlaceAccumulators::runOnKernel(KernelOp kernel) {
       llvm::any_of(dots, [](DotOp dot) { return !productLayout(dot, dot.getType()); }))
     return success();
 
-  const bool lacksInstruction =
-      !target.tcgen05Integers && llvm::any_of(dots, [](DotOp dot) { return elementOf(dot).isInteger(); });
+  const bool lacksInstruction = llvm::any_of(dots, [&](DotOp dot) {
+    // A card's check of this code path has no transposed operand, so none may run on it.
+    return dot.getTransposedLhs() || dot.getTransposedRhs() ||
+           (!target.tcgen05Integers && elementOf(dot).isInteger());
+  });
   for (const bool withIssuer : {true, false})
     if (OwningOpRef<KernelOp> trial = kernel.clone();
         !lacksInstruction && moveToTensorMemory(*trial, withIssuer)) {

@@ -140,7 +140,7 @@ bool takesSlot(Operation *op) {
 LogicalResult takeTurns(RoleOp consumer, int64_t teams) {
   bool fetched = false;
   for (Operation &op : *consumer.getBody()) {
-    if (!takesSlot(&op) && !holds<StoreOp, AtomicOp, ClusterSumOp>(&op))
+    if (!takesSlot(&op) && !holds<StoreOp, AtomicOp, ClusterSumOp, PrintOp>(&op))
       continue;
     auto loop = dyn_cast<scf::ForOp>(op);
     if (!loop || !loop->hasAttr(kPersistentAttr) || loop.getNumResults() > 0 || holds<ClusterSumOp>(loop))
@@ -208,7 +208,8 @@ LogicalResult SpecializeRoles::runOnKernel(KernelOp kernel) {
   kernel.walk([&](CommitOp commit) { issuing.require(commit.getOperation()); });
   requireWholeRings(kernel, issuing);
   kernel.walk([&](Operation *op) {
-    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, CollectOp, PrefetchOp, AwaitOp>(op) &&
+    if (isa<StoreOp, AtomicOp, ClusterSumOp, FetchOp, CollectOp, PrefetchOp, AwaitOp, PrintOp, AssertOp>(
+            op) &&
         !(isa<FetchOp>(op) && issuing.contains(op)))
       effects.require(op);
   });

@@ -8,7 +8,6 @@
 
 namespace moejit {
 
-/// `U8` is for packed weights and their scales. The tile language reads such bytes as `I8`.
 enum class DType : std::uint8_t { Bool, I8, I32, I64, F16, BF16, F32, E4M3, U8 };
 
 /// The name that the tile language gives the type, such as "bf16".

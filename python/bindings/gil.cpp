@@ -15,25 +15,40 @@ namespace py = pybind11;
 namespace moejit::python {
 namespace {
 
-std::mutex warningsMutex;
-auto &warnings = *new std::deque<std::string>; // Daemon threads may warn after static objects are gone.
-std::atomic<bool> hasWarnings;
+struct Message {
+  std::string text;
+  bool isWarning;
+};
 
-std::optional<std::string> takeWarning() {
-  const std::scoped_lock lock(warningsMutex);
-  if (warnings.empty())
+std::mutex messagesMutex;
+auto &messages = *new std::deque<Message>; // Daemon threads may warn after static objects are gone.
+std::atomic<bool> hasMessages;
+
+void queue(Message message) {
+  const std::scoped_lock lock(messagesMutex);
+  messages.push_back(std::move(message));
+  hasMessages = true;
+}
+
+std::optional<Message> takeMessage() {
+  const std::scoped_lock lock(messagesMutex);
+  if (messages.empty())
     return std::nullopt;
-  std::string message = std::move(warnings.front());
-  warnings.pop_front();
-  hasWarnings = !warnings.empty();
+  Message message = std::move(messages.front());
+  messages.pop_front();
+  hasMessages = !messages.empty();
   return message;
 }
 
-void logWarnings() {
-  while (const auto message = hasWarnings ? takeWarning() : std::nullopt)
+void passOnMessages() {
+  while (const auto message = hasMessages ? takeMessage() : std::nullopt) {
     // A path in the message may be any bytes.
-    py::module_::import("logging").attr("getLogger")("moejit").attr("warning")(
-        "%s", py::bytes(*message).attr("decode")("utf-8", "replace"));
+    const py::object text = py::bytes(message->text).attr("decode")("utf-8", "replace");
+    if (message->isWarning)
+      py::module_::import("logging").attr("getLogger")("moejit").attr("warning")("%s", text);
+    else
+      py::print(text);
+  }
 }
 
 /// While Python shuts down, it ends a daemon thread that asks for the GIL by unwinding its stack, which would
@@ -74,7 +89,7 @@ void withoutGil(const std::function<void()> &call) {
     failure = std::current_exception();
   }
   retakeGil(thread);
-  logWarnings();
+  passOnMessages();
   if (failure)
     std::rethrow_exception(failure);
 }
@@ -87,10 +102,8 @@ py::object callPython(py::handle function, const py::tuple &arguments) {
   return py::reinterpret_steal<py::object>(result);
 }
 
-void queueWarning(const std::string &message) {
-  const std::scoped_lock lock(warningsMutex);
-  warnings.push_back(message);
-  hasWarnings = true;
-}
+void queueWarning(const std::string &message) { queue({message, true}); }
+
+void queuePrint(const std::string &line) { queue({line, false}); }
 
 } // namespace moejit::python

@@ -1,9 +1,9 @@
 // moejit._core: the C++ API on torch tensors. The package's Python files add signatures and documentation.
 
-#include "moejit/kernel.h"
 #include "moejit/moe.h"
 #include "python/bindings/call.h"
 #include "python/bindings/gil.h"
+#include "python/bindings/kernel.h"
 #include "python/bindings/layer.h"
 #include "python/bindings/search.h"
 #include "runtime/api/fused_experts.h"
@@ -88,44 +88,6 @@ void replaceFile(const std::filesystem::path &path, std::string_view bytes) try 
   throw py::error_already_set();
 }
 
-Parameters toParameters(const py::dict &values) {
-  Parameters parameters;
-  for (const auto &[key, value] : values) {
-    const auto name = key.cast<std::string>();
-    const std::optional<DType> dtype = toDType(value);
-    if (dtype)
-      parameters[name] = *dtype;
-    else if (py::isinstance<py::bool_>(value))
-      parameters[name] = value.cast<bool>();
-    else if (py::isinstance<py::float_>(value))
-      parameters[name] = value.cast<double>();
-    else if (py::isinstance<py::str>(value))
-      parameters[name] = value.cast<std::string>();
-    else
-      parameters[name] =
-          castOrRefuse<std::int64_t>(value, name, "a bool, a number, a string or a torch dtype");
-  }
-  return parameters;
-}
-
-void launch(const Kernel &kernel, const py::tuple &values, int programs) {
-  std::vector<KernelArgument> arguments;
-  for (const py::handle value : values) {
-    const std::string name = fmt::format("argument {}", arguments.size() + 1);
-    if (isTensor(value))
-      arguments.emplace_back(toTensor(value, name));
-    else if (py::isinstance<py::float_>(value))
-      arguments.emplace_back(value.cast<float>());
-    else
-      arguments.emplace_back(
-          castOrRefuse<std::int32_t>(value, name, "a tensor, a float or a 32-bit integer"));
-  }
-  const auto tensor = std::ranges::find_if(
-      arguments, [](const auto &value) { return std::holds_alternative<Tensor>(value); });
-  Stream stream = currentStream(tensor == arguments.end() ? kCpu : std::get<Tensor>(*tensor).device);
-  withoutGil([&] { kernel.launch(arguments, programs, stream); });
-}
-
 } // namespace
 
 PYBIND11_MODULE(_core, module) {
@@ -136,6 +98,7 @@ PYBIND11_MODULE(_core, module) {
   py::register_exception<TemplateError>(module, "TemplateError", error);
 
   runtime::redirectWarnings(queueWarning);
+  runtime::redirectPrints(queuePrint);
 
   py::class_<CallReader>(module, "FusedExperts")
       .def(py::init<const std::map<std::string, size_t> &>())
@@ -148,17 +111,14 @@ PYBIND11_MODULE(_core, module) {
       capabilities.push_back(target.capability);
   module.attr("capabilities") = capabilities;
   module.def("code_path", [](int device) { return codePathOf(device).explanation; });
+  module.def("architecture", [](int device) { return codePathOf(device).gpu.target->name; });
   module.def("has_scaled_products", [](int device) { return codePathOf(device).gpu.target->blockScales; });
   module.def("has_measured_tables", &hasMeasuredTables);
   module.def("user_table_folder", &runtime::userTableFolder);
   module.def("is_switched_on", &runtime::isSet);
   module.def("replace_file", &replaceFile);
-  py::class_<Kernel>(module, "Kernel")
-      .def(py::init([](const std::filesystem::path &file, const py::dict &values) {
-        return Kernel(file, toParameters(values));
-      }))
-      .def("launch", &launch);
   module.def("compile_count", &runtime::compileCount);
+  bindKernels(module);
   bindLayerRules(module);
   bindSearch(module);
 }

@@ -1,8 +1,8 @@
 #include "python/bindings/search.h"
 
 #include "python/bindings/gil.h"
-#include "tuner/search/beam_search.h"
-#include "tuner/search/grid.h"
+#include "runtime/search/beam_search.h"
+#include "runtime/search/grid.h"
 
 #include <pybind11/stl.h>
 
@@ -11,9 +11,9 @@ namespace py = pybind11;
 namespace moejit::python {
 namespace {
 
-using tuner::GridPoint;
+using runtime::GridPoint;
 
-class PythonTimer final : public tuner::SearchTimer<GridPoint> {
+class PythonTimer final : public runtime::SearchTimer<GridPoint> {
 public:
   struct Functions {
     py::handle measure, retime, isOutOfTime;
@@ -21,7 +21,7 @@ public:
 
   explicit PythonTimer(Functions functions) : functions(functions) {}
 
-  std::vector<double> measure(std::span<const GridPoint> points, tuner::Batch /*batch*/) override {
+  std::vector<double> measure(std::span<const GridPoint> points, runtime::Batch /*batch*/) override {
     return callPython(functions.measure, py::make_tuple(std::vector(points.begin(), points.end())))
         .cast<std::vector<double>>();
   }
@@ -39,9 +39,9 @@ private:
 /// The winner, its time and the incumbent's; or None if all failed.
 py::object searchGrid(std::vector<size_t> choiceCounts, std::vector<GridPoint> seeds, py::handle measure,
                       py::handle retime, py::handle isOutOfTime) {
-  tuner::Grid grid(std::move(choiceCounts), std::move(seeds));
+  runtime::Grid grid(std::move(choiceCounts), std::move(seeds));
   PythonTimer timer({measure, retime, isOutOfTime});
-  const auto result = tuner::BeamSearch<GridPoint>(grid, timer).run();
+  const auto result = runtime::BeamSearch<GridPoint>(grid, timer).run();
   if (!result)
     return py::none();
   return py::make_tuple(result->config, result->time, result->incumbentTime);

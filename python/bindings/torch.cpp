@@ -67,6 +67,8 @@ std::optional<DType> toDType(py::handle object) {
   return std::nullopt;
 }
 
+py::object toTorch(DType dtype) { return torch().dtypes.at(static_cast<size_t>(dtype)); }
+
 ByteFormat byteFormatOf(py::handle object) {
   const py::object dtype = object.attr(torch().dtype);
   return dtype.is(torch().e8m0)        ? ByteFormat::E8M0

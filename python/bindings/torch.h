@@ -32,6 +32,7 @@ Value castOrRefuse(pybind11::handle object, std::string_view name, std::string_v
 }
 
 std::optional<DType> toDType(pybind11::handle object);
+pybind11::object toTorch(DType dtype);
 
 bool isTensor(pybind11::handle object);
 

@@ -21,6 +21,12 @@ std::string fetch(nvPTXCompilerHandle handle, Size size, Get get) {
   return text;
 }
 
+/// 0 if the log lacks these words.
+int numberBefore(std::string_view log, std::string_view words) {
+  const size_t end = log.find(words);
+  return end == std::string_view::npos ? 0 : std::stoi(std::string(log.substr(log.rfind(' ', end - 1))));
+}
+
 } // namespace
 
 Assembled assemble(const std::string &ptx, std::string_view chip) {
@@ -30,7 +36,7 @@ Assembled assemble(const std::string &ptx, std::string_view chip) {
   const std::unique_ptr<nvPTXCompilerHandle, decltype(&nvPTXCompilerDestroy)> owner(&handle,
                                                                                     nvPTXCompilerDestroy);
   const std::string target = fmt::format("--gpu-name={}", chip);
-  const std::array options{target.c_str(), "--verbose"};
+  const std::array options{target.c_str(), "--verbose", "--generate-line-info"};
   if (nvPTXCompilerCompile(handle, options.size(), options.data()) != NVPTXCOMPILE_SUCCESS)
     throw Error("the PTX assembler failed: " +
                 fetch(handle, nvPTXCompilerGetErrorLogSize, nvPTXCompilerGetErrorLog));
@@ -44,9 +50,11 @@ std::pair<int, int> assemblerVersion() {
   return {major, minor};
 }
 
-int spilledBytes(std::string_view log) {
-  const size_t end = log.find(" bytes spill stores");
-  return end == std::string_view::npos ? 0 : std::stoi(std::string(log.substr(log.rfind(' ', end - 1))));
+int spilledBytes(std::string_view log) { return numberBefore(log, " bytes spill stores"); }
+
+int usedRegisters(std::string_view log) {
+  // A warning before this line may speak of registers too.
+  return numberBefore(log.substr(std::min(log.find("Used "), log.size())), " registers");
 }
 
 std::string slowdownIn(std::string_view log, int allowedBytes) {

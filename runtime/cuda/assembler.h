@@ -15,6 +15,8 @@ Assembled assemble(const std::string &ptx, std::string_view chip);
 std::pair<int, int> assemblerVersion();
 
 int spilledBytes(std::string_view log);
+/// Of each thread, at the launch.
+int usedRegisters(std::string_view log);
 
 /// A kernel that spills no more than this may still be the fastest, which only a measurement can tell.
 inline constexpr int kMinorSpillBytes = 16;

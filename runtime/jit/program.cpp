@@ -4,6 +4,7 @@
 #include "moejit/error.h"
 #include "runtime/jit/gpu_runner.h"
 #include "runtime/support/checkpoint.h"
+#include "runtime/support/messages.h"
 #include "runtime/support/parallel.h"
 
 #include <atomic>
@@ -18,7 +19,7 @@ std::atomic<std::unique_ptr<Runner> (*)(Program &)> replacement;
 
 class InterpretedTemplate final : public Runner {
 public:
-  InterpretedTemplate(const compiler::Template &source, const Parameters &parameters,
+  InterpretedTemplate(const std::shared_ptr<const compiler::Template> &source, const Parameters &parameters,
                       const compiler::Target &target)
       : interpreter(source, parameters, target) {}
 
@@ -26,7 +27,7 @@ public:
   int residentPrograms() const override { return kInterpretedPrograms; }
   void run(Arguments arguments, int programs, Stream /*stream*/) const override {
     compiler::interpreterCheckpoint = checkpoint;
-    interpreter.run(arguments, programs);
+    interpreter.run(arguments, programs, printLine);
   }
 
 private:
@@ -42,8 +43,10 @@ public:
 private:
   static std::string allText(const compiler::Template &source) {
     std::string text;
-    for (const auto &[file, content] : source.sources())
-      text += fmt::format("{} {}\n{}", file, content.size(), content);
+    for (const auto &[module, pieces] : source.sources())
+      for (const compiler::Source &piece : pieces)
+        text += fmt::format("{} {} {} {}\n{}", module, piece.file, piece.firstLine, piece.text.size(),
+                            piece.text);
     return text;
   }
 
@@ -76,7 +79,7 @@ private:
   }
 
   std::unique_ptr<Runner> interpret() const override {
-    return std::make_unique<InterpretedTemplate>(*source, parameters(), target());
+    return std::make_unique<InterpretedTemplate>(source, parameters(), target());
   }
 
   std::shared_ptr<const compiler::Template> source;

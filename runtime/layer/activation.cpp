@@ -26,12 +26,17 @@ constexpr std::array<std::string_view, 12> kNames{"silu",
 
 /// What these give would depend on the tile. `max(x, 0)` is an easy slip for `maximum(x, 0.0)`.
 void refuseMixing(const compiler::Node &node) {
-  constexpr std::array<std::string_view, 8> kMixing{"sum",       "max",     "min",  "dot",
-                                                    "transpose", "reshape", "span", "program_id"};
-  if (node.kind == compiler::Node::Subscript ||
+  constexpr std::array<std::string_view, 11> kMixing{
+      "sum", "max", "min", "argmax", "argmin", "cumsum", "dot", "transpose", "reshape", "span", "program_id"};
+  const bool isOperator = (node.kind == compiler::Node::Binary && node.text == "@") ||
+                          (node.kind == compiler::Node::Attribute && node.text == "T");
+  if (isOperator || node.kind == compiler::Node::Subscript ||
       (node.kind == compiler::Node::Call && std::ranges::count(kMixing, node[0].text) > 0))
     refuse("activation must work element by element, as maximum and minimum do, but line {} has {}",
-           node.line, node.kind == compiler::Node::Call ? node[0].text : "an index");
+           node.place.line,
+           node.kind == compiler::Node::Call ? node[0].text
+           : isOperator                      ? node.text
+                                             : "an index");
   std::ranges::for_each(node.children, refuseMixing);
 }
 

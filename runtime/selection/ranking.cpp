@@ -10,8 +10,6 @@
 namespace moejit::runtime {
 namespace {
 
-using Tunable = compiler::Declarations::Tunable;
-
 /// A tunable that is still to be chosen, and the two places that its value goes to.
 struct Axis {
   const Tunable *tunable;

@@ -13,6 +13,8 @@ void print(const std::string &message) {
 }
 
 std::atomic<void (*)(const std::string &)> report = print;
+std::atomic<void (*)(const std::string &)> output =
+    +[](const std::string &line) { fmt::print("{}\n", line); };
 
 bool isNew(const std::string &message) {
   static std::mutex mutex;
@@ -29,5 +31,9 @@ void warn(const std::string &message) {
 }
 
 void redirectWarnings(void (*sink)(const std::string &message)) { report = sink; }
+
+void printLine(const std::string &line) { output.load()(line); }
+
+void redirectPrints(void (*sink)(const std::string &line)) { output = sink; }
 
 } // namespace moejit::runtime

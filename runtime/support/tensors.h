@@ -13,7 +13,7 @@ inline std::span<const std::int64_t> shapeOf(const Tensor &tensor) {
   return std::span(tensor.shape).first(tensor.rank);
 }
 
-/// The tile language has no unsigned bytes.
+/// The layer's templates declare all bytes as signed.
 inline DType asSigned(DType dtype) { return dtype == DType::U8 ? DType::I8 : dtype; }
 
 std::int64_t elementCount(const Tensor &tensor);

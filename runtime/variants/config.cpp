@@ -43,7 +43,7 @@ compiler::Declarations declarationsOf(const Layer &layer, const KernelConfig &ke
   return compiler::inspect(*templateOf(layer, kernel.name), parametersOf(layer, kernel), *layer.target);
 }
 
-std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, const std::string &name) {
+std::vector<Tunable> tunablesOf(const Layer &layer, const std::string &name) {
   return declarationsOf(layer, {name, {}}).tunables;
 }
 

@@ -34,7 +34,7 @@ Parameters parametersOf(const Layer &layer, const KernelConfig &kernel);
 compiler::Declarations declarationsOf(const Layer &layer, const KernelConfig &kernel);
 
 /// The tunables that a template declares for a layer.
-std::vector<compiler::Declarations::Tunable> tunablesOf(const Layer &layer, const std::string &name);
+std::vector<Tunable> tunablesOf(const Layer &layer, const std::string &name);
 
 /// Why a layer cannot run with this. Empty if it can. Compiles nothing.
 std::string whyInvalid(const Layer &layer, const KernelConfig &kernel);

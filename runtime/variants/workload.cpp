@@ -5,7 +5,7 @@
 
 namespace moejit::runtime {
 
-std::vector<compiler::Declarations::Tunable> Workload::tunables(const std::string &name) const {
+std::vector<Tunable> Workload::tunables(const std::string &name) const {
   auto all = tunablesOf(layer, name);
   for (auto &tunable : all)
     if (const auto found = allowed.find(tunable.name); found != allowed.end())

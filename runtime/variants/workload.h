@@ -14,7 +14,7 @@ struct Workload {
   std::map<std::string, std::vector<Constant>> allowed = {};
 
   /// A template's tunables, with the choices that are allowed.
-  std::vector<compiler::Declarations::Tunable> tunables(const std::string &name) const;
+  std::vector<Tunable> tunables(const std::string &name) const;
 
   /// The expected number of routes that reach this rank, and of experts that get any.
   double routes() const;

@@ -8,7 +8,7 @@ void fuzzTemplate(std::string_view bytes) {
   const Template source("fuzz.tile", std::string(bytes), Template::folder(MOEJIT_SOURCE_DIR "/templates"));
   // `inspect` takes each tunable's first choice, so `check` gets the last.
   Parameters last;
-  for (const Declarations::Tunable &tunable : inspect(source, {}, kHopper).tunables)
+  for (const Tunable &tunable : inspect(source, {}, kHopper).tunables)
     last[tunable.name] = tunable.choices.back();
   check(source, last, kHopper);
 }

@@ -28,4 +28,8 @@ for tool in ("tile-opt", "FileCheck", "not"):
         lit_config.fatal(f"{tool} is not on the PATH")
 
 # Every part of a split template must fail, with just the listed errors. Lines count from the separator of the part.
-config.substitutions.append(("%check_errors", "FileCheck --match-full-lines --implicit-check-not={{.+}}"))
+# Columns and quoted source lines are left out here, and checked in frontend/excerpts.tile.
+without_excerpts = r"sed -E -e '/^    /d' -e 's/(tile:[0-9]+):[0-9]+/\1/g'"
+config.substitutions.append(
+    ("%check_errors", without_excerpts + " | FileCheck --match-full-lines --implicit-check-not={{.+}}")
+)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from tiles import assert_equal, blank
 
 import moejit
 
@@ -58,6 +59,49 @@ def build(tmp_path):
 
     torch.manual_seed(0)
     return build
+
+
+@pytest.fixture
+def run(build, device):
+    """Runs a template on copies of the arguments, and gives back the last one."""
+
+    def run(source, *arguments, programs=1, **parameters):
+        copies = [value.to(device, copy=True) if torch.is_tensor(value) else value for value in arguments]
+        kernel = build(source, **parameters)
+        kernel(*copies, programs=programs)
+        return copies[-1].cpu()
+
+    return run
+
+
+@pytest.fixture
+def evaluate(run):
+    """Gives the value of an expression in the tiles a and b, shaped and typed like `like`."""
+
+    def evaluate(expression, a, b=None, *, like, warpgroups=1):
+        b = a if b is None else b
+        first, second, result = (", ".join(map(str, tensor.shape)) for tensor in (a, b, like))
+        source = f"""
+            A = parameter()
+            B = parameter()
+            OUT = parameter()
+
+            @kernel(warpgroups={warpgroups})
+            def case(first: Tensor[A, {first}], second: Tensor[B, {second}], out: Tensor[OUT, {result}]):
+                a, b = load(first), load(second)
+                store(out, {expression})
+        """
+        return run(source, a, b, blank(*like.shape, dtype=like.dtype), A=a.dtype, B=b.dtype, OUT=like.dtype)
+
+    return evaluate
+
+
+@pytest.fixture
+def check(evaluate):
+    def check(expression, *operands, expected, warpgroups=1):
+        assert_equal(evaluate(expression, *operands, like=expected, warpgroups=warpgroups), expected)
+
+    return check
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -219,7 +219,7 @@ def test_interpreter_reports_a_bulk_store_across_zero(build, window):
         def case(n: i32, out: Tensor[f32, 8, 64]):
             store(out[{window}], 1.0, bulk=True)
     """)
-    with pytest.raises(moejit.TemplateError, match=r"case\.tile:3: a span of a bulk store .* starts at -4"):
+    with pytest.raises(moejit.TemplateError, match=r"case\.tile:3:\d+: a span of a bulk store .* starts at -4"):
         kernel(-1, torch.zeros(8, 64), programs=1)
 
 
@@ -436,7 +436,7 @@ def test_interpreter_reports_a_bad_counter_of_tickets(build, index, message):
             for item in persistent(4, tickets=tickets[index]):
                 store(out[item], 1.0)
     """)
-    with pytest.raises(moejit.TemplateError, match=rf"case\.tile:3: {message}"):
+    with pytest.raises(moejit.TemplateError, match=rf"case\.tile:3:\d+: {message}"):
         kernel(index, torch.tensor([0, 5], dtype=int32), torch.zeros(4))
 
 
@@ -548,7 +548,7 @@ LOOP = "for i in persistent(8, tickets=c[0]):\n    store(out[i], 1.0)\n"
 def test_a_refusal_gives_its_reason(build, options, body, message):
     head = "def case(n: i32, c: Tensor[i32, 4], x: Tensor[f32, 16, 64], out: Tensor[f32, 16, 64]):"
     source = "\n    ".join([f"@kernel({options})\n{head}", *body.splitlines()]) + "\n"
-    with pytest.raises(moejit.TemplateError, match=rf"case\.tile:\d+: .*{message}"):
+    with pytest.raises(moejit.TemplateError, match=rf"case\.tile:\d+:\d+: .*{message}"):
         build(source)(0, torch.zeros(4, dtype=int32), torch.zeros(16, 64), torch.zeros(16, 64), programs=1)
 
 

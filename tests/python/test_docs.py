@@ -1,6 +1,7 @@
 import doctest
 import json
 import re
+import runpy
 import shlex
 import subprocess
 from pathlib import Path
@@ -81,6 +82,12 @@ def test_the_example_of_a_template_runs(tmp_path, device):
     x, out = (torch.randn(20, 256, device=device).bfloat16() for _ in range(2))
     moejit.Kernel(tmp_path / "scale.tile", WIDTH=256)(x, 0.5, out)
     assert torch.equal(out, x / 2)
+
+
+def test_the_examples_of_kernels_in_python_run(tmp_path):
+    script = tmp_path / "kernels.py"
+    script.write_text("\n".join(examples_in("docs/kernels.md")))
+    assert runpy.run_path(str(script))["moejit"] is moejit
 
 
 def test_the_examples_of_multicast_and_tickets_run(build):

@@ -66,7 +66,7 @@ def test_a_limit_does_not_hide_a_nan(activation, tokens, device):
 @pytest.mark.parametrize(
     ("text", "error", "message"),
     [
-        ("def activation(x):\n    return swish(x)", moejit.TemplateError, "custom.tile:2: swish is not defined"),
+        ("def activation(x):\n    return swish(x)", moejit.TemplateError, "custom.tile:2:12: swish is not defined"),
         ("def activation(x):\n    return bf16(x)", moejit.TemplateError, "cannot store"),
         ("def activation(x):\n    return max(x, 0)", moejit.ArgumentError, "element by element.*line 2 has max"),
         ("def activation(a, b, c):\n    return a", moejit.ArgumentError, "only `def activation"),

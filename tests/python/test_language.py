@@ -4,73 +4,10 @@ import os
 
 import pytest
 import torch
+from tiles import UNTOUCHED, assert_equal, blank, integers, product
 from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, int64
 
 import moejit
-
-UNTOUCHED = -99
-
-
-@pytest.fixture
-def run(build, device):
-    """Runs a template on copies of the arguments, and gives back the last one."""
-
-    def run(source, *arguments, programs=1, **parameters):
-        copies = [value.to(device, copy=True) if torch.is_tensor(value) else value for value in arguments]
-        kernel = build(source, **parameters)
-        kernel(*copies, programs=programs)
-        return copies[-1].cpu()
-
-    return run
-
-
-@pytest.fixture
-def evaluate(run):
-    """Gives the value of an expression in the tiles a and b, shaped and typed like `like`."""
-
-    def evaluate(expression, a, b=None, *, like, warpgroups=1):
-        b = a if b is None else b
-        first, second, result = (", ".join(map(str, tensor.shape)) for tensor in (a, b, like))
-        source = f"""
-            A = parameter()
-            B = parameter()
-            OUT = parameter()
-
-            @kernel(warpgroups={warpgroups})
-            def case(first: Tensor[A, {first}], second: Tensor[B, {second}], out: Tensor[OUT, {result}]):
-                a, b = load(first), load(second)
-                store(out, {expression})
-        """
-        return run(source, a, b, blank(*like.shape, dtype=like.dtype), A=a.dtype, B=b.dtype, OUT=like.dtype)
-
-    return evaluate
-
-
-@pytest.fixture
-def check(evaluate):
-    def check(expression, *operands, expected, warpgroups=1):
-        assert_equal(evaluate(expression, *operands, like=expected, warpgroups=warpgroups), expected)
-
-    return check
-
-
-def integers(*shape, dtype=float32, limit=3):
-    return torch.randint(-limit, limit + 1, shape).to(dtype)
-
-
-def blank(*shape, dtype=float32):
-    return torch.full(shape, UNTOUCHED).to(dtype)
-
-
-def product(a, b):
-    return a.float() @ b.float().T
-
-
-def assert_equal(actual, expected):
-    if expected.dtype == float8_e4m3fn:
-        actual, expected = actual.float(), expected.float()
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
-
 
 # Arithmetic and casts
 
@@ -497,7 +434,7 @@ def test_interpreter_reports_an_index_past_the_end(build, index):
             store(out, load(table[{index}]))
     """)
     kernel(torch.ones(10), 9, blank(4))
-    with pytest.raises(moejit.TemplateError, match=r"case\.tile:4: index 10 is outside axis 0 of table"):
+    with pytest.raises(moejit.TemplateError, match=r"case\.tile:4:\d+: index 10 is outside axis 0 of table"):
         kernel(torch.ones(10), 10, blank(4))
 
 
@@ -536,9 +473,9 @@ def test_bad_launch_names_the_argument_and_runs_nothing(build, inputs, programs,
 @pytest.mark.parametrize(
     ("parameters", "error", "message"),
     [
-        ({}, moejit.TemplateError, r"case\.tile:1: the parameter WIDTH has no default"),
-        ({"WIDTH": 8, "ROWS": 3}, moejit.TemplateError, r"case\.tile:2: ROWS must be one of 1, 2, but is 3"),
-        ({"WIDTH": 6}, moejit.TemplateError, r"case\.tile:3: a row must be whole vectors \(WIDTH = 6\)"),
+        ({}, moejit.TemplateError, r"case\.tile:1:\d+: the parameter WIDTH has no default"),
+        ({"WIDTH": 8, "ROWS": 3}, moejit.TemplateError, r"case\.tile:2:\d+: ROWS must be one of 1, 2, but is 3"),
+        ({"WIDTH": 6}, moejit.TemplateError, r"case\.tile:3:\d+: a row must be whole vectors \(WIDTH = 6\)"),
         ({"WIDTH": 8, "HEIGHT": 1}, moejit.ArgumentError, "has no parameter HEIGHT; it has: ROWS, WIDTH"),
     ],
 )

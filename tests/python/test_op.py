@@ -163,7 +163,7 @@ def test_a_traced_call_is_replayed(tracer, device):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("tracer", TRACERS)
-def test_a_kernel_is_traced_only_inside_an_op(tracer):
+def test_a_kernel_is_traced_by_itself_and_inside_an_op(tracer):
     kernel = moejit.Kernel(Path(__file__).parents[2] / "examples" / "softmax.tile")
 
     def softmax(x: torch.Tensor) -> torch.Tensor:
@@ -171,8 +171,11 @@ def test_a_kernel_is_traced_only_inside_an_op(tracer):
         return out
 
     x, other = torch.randn(2, 4, 256)
-    with pytest.raises(moejit.Error, match="cannot be traced"):
-        TRACERS[tracer](softmax, [x])
+    if tracer == "jit":
+        with pytest.raises(moejit.Error, match="cannot record a kernel's launch"):
+            TRACERS[tracer](softmax, [x])
+    else:
+        torch.testing.assert_close(TRACERS[tracer](softmax, [x])(other), other.softmax(1))
     op = torch.library.custom_op(f"test::softmax_{tracer}", softmax, mutates_args=())
     op.register_fake(torch.empty_like)
     torch.testing.assert_close(TRACERS[tracer](lambda x: op(x), [x])(other), other.softmax(1))

@@ -131,7 +131,7 @@ def test_interpreter_reports_a_scatter_of_two_values_to_one_element(build):
     index, out = torch.tensor([2, -1, 2, -1], dtype=torch.int32), torch.zeros(4)
     kernel(index, torch.tensor([5.0, 6.0, 5.0, 7.0]), out)
     assert out.tolist() == [0, 0, 5, 0]
-    with pytest.raises(moejit.TemplateError, match=r"case\.tile:3: .* two different values to one element of out"):
+    with pytest.raises(moejit.TemplateError, match=r"case\.tile:3:\d+: .* two different values to one element of out"):
         kernel(index, torch.tensor([5.0, 6.0, 7.0, 8.0]), out)
 
 
@@ -210,7 +210,7 @@ def test_views_that_interleave_do_not_overlap(build, device, views):
 
 def test_a_fetch_cannot_run_ahead_of_a_store_to_its_elements(build, device):
     x = numbered(9, 256, device=device)
-    with pytest.raises(moejit.ArgumentError, match=r"x overlaps out.*case\.tile:8: fetch runs ahead"):
+    with pytest.raises(moejit.ArgumentError, match=r"x overlaps out.*case\.tile:8:\d+: fetch runs ahead"):
         build(DOUBLE, FETCHES=True)(x[:8], x[1:], programs=1)
     assert torch.equal(x, numbered(9, 256, device=device))
 

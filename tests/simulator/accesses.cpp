@@ -96,16 +96,34 @@ Step loadOrStore(Statement &s) {
   });
 }
 
+/// A `red` on floats. Each element of a vector or a pair is an atomic of its own.
+Step addFloats(Statement &s, Space space, const Type &type) {
+  if (s.opcode != "red")
+    fail("atomics that return a float are not modelled");
+  s.require({"add", "relaxed", "gpu"});
+  s.ignore({"noftz", "v2", "v4"});
+  return perLane([=, address = s.address(0), values = s.list(1)](Warp &warp, int lane) {
+    std::byte *place = locate(warp, space, address.of(warp, lane), type.bytes() * values.size(), Use::Atomic);
+    const Type element{type.kind, type.bits, type.mantissa};
+    for (const Register value : values)
+      for (int i = 0; i < type.count; ++i, place += element.bytes()) {
+        const Word sum = element.encode(element.decode(read(place, element)) +
+                                        element.decode(warp[value][lane] >> i * type.bits));
+        std::memcpy(place, &sum, element.bytes());
+      }
+  });
+}
+
 Step atomic(Statement &s) {
   const Space space = takeSpace(s);
   const Type type = s.takeType();
+  if (type.kind == Type::Float)
+    return addFloats(s, space, type);
   const bool both = s.take("acq_rel"), acquires = both || s.take("acquire"),
              releases = both || s.take("release");
   const bool reachesAllBlocks = !s.takeOneOf({"cta", "cluster"});
   ignoreHints(s);
   const int operation = s.takeOneOf({"add", "min", "max", "and", "or", "xor", "exch", "inc"}).value_or(0);
-  if (type.kind == Type::Float && type != kF32)
-    fail("atomics on narrow floats are not modelled");
   const size_t first = s.opcode == "atom" ? 1 : 0;
   const auto to = first > 0 ? std::optional(s[0]) : std::nullopt;
   return perLane([=, address = s.address(first), value = s[first + 1]](Warp &warp, int lane) {
@@ -119,9 +137,8 @@ Step atomic(Statement &s) {
     if (released && releases)
       warp.threads[lane].release(*released);
     const Word a = read(place, type), b = warp[value][lane];
-    const Word sum = type == kF32 ? type.encode(type.decode(a) + type.decode(b)) : a + b;
-    const std::array results{sum, type.less(a, b) ? a : b,    type.less(a, b) ? b : a, a & b, a | b, a ^ b,
-                             b,   type.less(a, b) ? a + 1 : 0};
+    const std::array results{a + b, type.less(a, b) ? a : b,    type.less(a, b) ? b : a, a & b, a | b, a ^ b,
+                             b,     type.less(a, b) ? a + 1 : 0};
     std::memcpy(place, &results[operation], type.bytes());
     if (to)
       warp[*to][lane] = a;

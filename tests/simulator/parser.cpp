@@ -117,6 +117,12 @@ private:
       next();
     } else if (word == ".pragma" || word == ".global") {
       skipPast(";"); // NVRTC declares variables that it does not use. A use would be an unknown name.
+    } else if (word == ".loc" || word == ".file") {
+      for (const int line = tokens[position - 1].line;
+           position < tokens.size() && tokens[position].line == line;)
+        next();
+    } else if (word == ".section") {
+      skipPast("}");
     } else if (word == ".entry") {
       readEntry();
     } else if (word == ".reg") {

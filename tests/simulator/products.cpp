@@ -168,10 +168,9 @@ Step warpgroupProduct(Statement &s) {
   s.require({"mma_async", fmt::format("m64n{}k{}", columns, multiplier.left.depth())});
   if (multiplier.total.kind == Type::Float)
     multiplier.sign = s.constant(4) == s.constant(5) ? 1 : -1;
-  for (size_t i = 6; i < s.operandCount(); ++i)
-    if (s.constant(i) != 0)
-      fail("transposed operands are not modelled");
-  const bool inShared = s.list(1).size() == 1;
+  const bool inShared = s.list(1).size() == 1, mayTranspose = s.operandCount() > 6;
+  const bool transposesLeft = mayTranspose && inShared && s.constant(6) != 0,
+             transposesRight = mayTranspose && s.constant(inShared ? 7 : 6) != 0;
   return {[=, d = s.list(0), a = s.list(1, inShared ? 1 : 4), b = s[2], keeps = s[3]](Warp &warp, Mask) {
     // The operands must be there at the start, and stay until the wait. The first lane stands for its warp.
     auto read = [&warp, atStart = warp.threads[0], line = warp.currentLine](Word address) {
@@ -180,15 +179,21 @@ Step warpgroupProduct(Statement &s) {
       memory.note(address, kChunkBytes, {Use::Read, atStart, warp.threads[0].now, line});
       return chunk;
     };
-    auto work = [multiplier, columns, read = std::move(read), firstRow = warp.index % 4 * kRows,
-                 fragment = inShared ? Lines() : fromFragment(warp, a),
+    auto work = [multiplier, columns, transposesLeft, transposesRight, read = std::move(read),
+                 firstRow = warp.index % 4 * kRows, fragment = inShared ? Lines() : fromFragment(warp, a),
                  left = inShared ? warp.uniform(a[0], 64) : 0, right = warp.uniform(b, 64),
                  overwrites = warp.uniform(keeps, 1) == 0](std::vector<Lanes> &totals) {
       if (overwrites)
         std::ranges::fill(totals, Lanes{});
-      multiplier.accumulate(fragment.empty() ? Descriptor::ofWgmma(left).readByDepth(read, firstRow, kRows)
-                                             : fragment,
-                            Descriptor::ofWgmma(right).readByDepth(read, 0, columns), totals);
+      auto linesOf = [&](Word bits, bool transposed, size_t first, size_t count) {
+        const Descriptor descriptor = Descriptor::ofWgmma(bits);
+        if (!transposed)
+          return descriptor.readByDepth(read, first, count);
+        const Lines all = descriptor.readAcross(read, first + count, /*elementBytes=*/2);
+        return Lines(all.begin() + static_cast<std::ptrdiff_t>(first), all.end());
+      };
+      multiplier.accumulate(fragment.empty() ? linesOf(left, transposesLeft, firstRow, kRows) : fragment,
+                            linesOf(right, transposesRight, 0, columns), totals);
     };
     warp.products.push(warp, d, std::move(work));
   }};

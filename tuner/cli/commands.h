@@ -36,6 +36,9 @@ std::unique_ptr<Command> benchCommand(bool asVllm);
 std::unique_ptr<Command> shapeCommand();
 std::unique_ptr<Command> explainCommand();
 std::unique_ptr<Command> compileCommand();
+/// `tune` and `compile` for a template of the user's.
+std::unique_ptr<Command> tuneTemplateCommand();
+std::unique_ptr<Command> compileTemplateCommand();
 std::unique_ptr<Command> selftestCommand();
 std::unique_ptr<Command> checkCommand();
 std::unique_ptr<Command> cacheCommand();

@@ -44,6 +44,7 @@ int run(std::vector<std::string> words) {
   CLI::App app("Tunes, measures and compiles moejit's Mixture-of-Experts kernels.", "jit-tune");
   app.set_version_flag("--version", MOEJIT_VERSION);
   app.footer("Example: jit-tune tune --model DIR --tp-size 4\n"
+             "Example: jit-tune compile FILE.tile -D N=256 --dump DIR\n"
              "A command line for vLLM's benchmark_moe.py works too, with no subcommand.");
   app.require_subcommand(0, 1);
   std::map<CLI::App *, std::unique_ptr<Command>> commands;
@@ -53,11 +54,15 @@ int run(std::vector<std::string> words) {
     command->addOptions(*subcommand);
     commands[subcommand] = std::move(command);
   };
-  add("tune", "Search for the fastest configs, and save them as a table", tuneCommand(asVllm));
+  const bool hasTemplate =
+      std::ranges::any_of(words, [](const std::string &word) { return word.ends_with(".tile"); });
+  add("tune", "Search for the fastest configs of a layer or of FILE.tile, and save them",
+      hasTemplate ? tuneTemplateCommand() : tuneCommand(asVllm));
   add("bench", "Time a layer, and check it against a plain reference", benchCommand(asVllm));
   add("shape", "Print a rank's shape and its table's name", shapeCommand());
   add("explain", "Say which config a call gets, from where, and why", explainCommand());
-  add("compile", "Fill the kernel cache ahead of time; needs no GPU", compileCommand());
+  add("compile", "Compile a layer's kernels or FILE.tile ahead of time; needs no GPU",
+      hasTemplate ? compileTemplateCommand() : compileCommand());
   add("selftest", "Check every format on this GPU, in about a minute", selftestCommand());
   add("check", "Validate tables", checkCommand());
   add("cache", "List, prune or clear the kernel cache", cacheCommand());

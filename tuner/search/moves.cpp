@@ -25,7 +25,7 @@ std::vector<Constant> beside(std::vector<Constant> choices, const Constant &valu
 
 } // namespace
 
-const std::vector<Moves::Tunable> &Moves::tunablesOf(const KernelConfig &kernel) {
+const std::vector<Tunable> &Moves::tunablesOf(const KernelConfig &kernel) {
   std::vector<Tunable> &tunables = declared[kernel.name];
   if (tunables.empty())
     tunables = workload.tunables(kernel.name);

@@ -19,8 +19,6 @@ public:
   bool admits(const runtime::Config &config);
 
 private:
-  using Tunable = compiler::Declarations::Tunable;
-
   const std::vector<Tunable> &tunablesOf(const runtime::KernelConfig &kernel);
   double cost(const runtime::KernelConfig &kernel) { return model.estimatorFor(kernel).cost(); }
   /// Whether a kernel may run, and the cost model expects it to fit.

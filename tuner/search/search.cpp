@@ -4,8 +4,8 @@
 #include "tuner/search/search.h"
 
 #include "moejit/error.h"
+#include "runtime/search/beam_search.h"
 #include "runtime/selection/ranking.h"
-#include "tuner/search/beam_search.h"
 #include "tuner/search/moves.h"
 
 #include <utility>

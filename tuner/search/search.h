@@ -1,12 +1,15 @@
 #pragma once
 
+#include "runtime/search/space.h"
 #include "runtime/variants/cost_model.h"
-#include "tuner/search/space.h"
 
 namespace moejit::tuner {
 
+using runtime::Batch;
+using runtime::kFailed;
+
 /// Times a layer's configs for one workload, in microseconds. Two agree if they do for every token.
-using Timer = SearchTimer<runtime::Config>;
+using Timer = runtime::SearchTimer<runtime::Config>;
 
 struct Outcome {
   runtime::Config config;

@@ -59,8 +59,7 @@ void restrict(Workload &workload, const std::string &choices) {
   std::getline(text, name, '=');
   auto declares = [&](const Variant *variant) {
     return std::ranges::any_of(variant->kernels(), [&](const std::string &kernel) {
-      return std::ranges::count(tunablesOf(workload.layer, kernel), name,
-                                &compiler::Declarations::Tunable::name) > 0;
+      return std::ranges::count(tunablesOf(workload.layer, kernel), name, &Tunable::name) > 0;
     });
   };
   if (std::ranges::none_of(variants(), declares))

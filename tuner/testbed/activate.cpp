@@ -27,7 +27,7 @@ double gateFunction(const Activation &activation, double x) {
 
 std::vector<float> interpret(const Activation &activation, std::span<const float> results) {
   constexpr std::int64_t kSide = 64, kTile = kSide * kSide;
-  const compiler::Interpreter function(*runtime::builtInTemplate("kernels/try_custom", activation.source),
+  const compiler::Interpreter function(runtime::builtInTemplate("kernels/try_custom", activation.source),
                                        {{"HALVES", activation.halves}}, compiler::kHopper);
   const std::int64_t width = std::ssize(results) / activation.halves;
   std::vector<float> hidden(width + kTile), halves(activation.halves * kTile);

@@ -1,7 +1,7 @@
 #include "tuner/testbed/buffer.h"
 
 #include "compiler/floats.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/memory.h"
 #include "runtime/support/tensors.h"
 
 #include <algorithm>
@@ -13,24 +13,6 @@ namespace {
 
 using namespace runtime;
 
-CUdeviceptr addressOf(const void *pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
-
-void copy(void *target, const void *source, std::int64_t bytes, int device) {
-  if (device == kCpu)
-    std::memcpy(target, source, bytes);
-  else
-    check(driver().cuMemcpy(addressOf(target), addressOf(source), bytes), "copy memory");
-}
-
-std::shared_ptr<void> allocate(std::int64_t bytes, int device) {
-  if (device == kCpu)
-    return {::operator new(bytes), [](void *pointer) { ::operator delete(pointer); }};
-  CUdeviceptr address = 0;
-  check(driver().cuMemAlloc(&address, bytes),
-        fmt::format("allocate {} MiB on the GPU", cdiv(bytes, 1 << 20)));
-  return {std::bit_cast<void *>(address), [](void *pointer) { driver().cuMemFree(addressOf(pointer)); }};
-}
-
 bool isByte(DType dtype) { return dtype == DType::I8 || dtype == DType::U8; }
 
 } // namespace
@@ -41,7 +23,7 @@ float rounded(DType dtype, float value) {
                        : compiler::decodeFloat(dtype, compiler::encodeFloat(dtype, value));
 }
 
-Buffer::Buffer(DType dtype, std::initializer_list<std::int64_t> shape, int device)
+Buffer::Buffer(DType dtype, std::span<const std::int64_t> shape, int device)
     : view(nullptr, dtype, shape, device), memory(allocate(bytes(), device)) {
   view.data = memory.get();
 }
@@ -51,9 +33,9 @@ std::int64_t Buffer::bytes() const { return elementCount(view) * sizeOf(view.dty
 void Buffer::fill(std::span<const std::byte> pattern) const {
   auto *data = static_cast<std::byte *>(view.data);
   std::int64_t filled = std::min(std::ssize(pattern), bytes());
-  copy(data, pattern.data(), filled, view.device);
+  copyMemory(data, pattern.data(), filled, view.device);
   for (; filled < bytes(); filled *= 2)
-    copy(data + filled, data, std::min(filled, bytes() - filled), view.device);
+    copyMemory(data + filled, data, std::min(filled, bytes() - filled), view.device);
 }
 
 void Buffer::fillFloats(std::span<const float> pattern) const {
@@ -67,18 +49,13 @@ void Buffer::fillFloats(std::span<const float> pattern) const {
   fill(encoded);
 }
 
-void Buffer::poison() const {
-  if (view.device == kCpu)
-    std::memset(view.data, 0xFF, bytes());
-  else
-    check(driver().cuMemsetD8(addressOf(view.data), 0xFF, bytes()), "fill memory");
-}
+void Buffer::poison() const { fillMemory(view.data, 0xFF, bytes(), view.device); }
 
 std::vector<std::uint16_t> Buffer::readRows(std::int64_t first, std::int64_t count) const {
   const std::int64_t width = view.shape[1];
   std::vector<std::uint16_t> bits(count * width);
-  copy(bits.data(), static_cast<const std::uint16_t *>(view.data) + first * width, 2 * count * width,
-       view.device);
+  copyMemory(bits.data(), static_cast<const std::uint16_t *>(view.data) + first * width, 2 * count * width,
+             view.device);
   return bits;
 }
 

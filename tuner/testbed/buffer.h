@@ -15,7 +15,9 @@ float rounded(DType dtype, float value);
 class Buffer {
 public:
   Buffer() = default;
-  Buffer(DType dtype, std::initializer_list<std::int64_t> shape, int device);
+  Buffer(DType dtype, std::span<const std::int64_t> shape, int device);
+  Buffer(DType dtype, std::initializer_list<std::int64_t> shape, int device)
+      : Buffer(dtype, std::span(shape.begin(), shape.size()), device) {}
 
   const Tensor &tensor() const { return view; }
   /// None for a buffer that was made without a shape.

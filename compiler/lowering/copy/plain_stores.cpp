@@ -13,7 +13,7 @@ namespace {
 class PlainStores final : public StoreStrategy {
 public:
   bool isAvailable(const Target & /*target*/) const override { return true; }
-  bool accepts(StoreOp op) const override { return !op.getBulk(); }
+  bool accepts(StoreOp op) const override { return !op.getBulk() && !op.getCombiner(); }
 
   int64_t accessesOf(StoreOp op) const override {
     return accessesPerThread(op.getWindow(), layoutOf(op.getValue()), op.getMask());

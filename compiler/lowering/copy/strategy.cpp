@@ -22,7 +22,8 @@ SmallVector<const FetchStrategy *> fetchStrategies(const Target &target) {
 }
 
 SmallVector<const StoreStrategy *> storeStrategies(const Target &target) {
-  return available(target, {&tmaStoreStrategy(), &bulkRowStrategy(), &plainStoreStrategy()});
+  return available(target,
+                   {&tmaStoreStrategy(), &bulkRowStrategy(), &plainStoreStrategy(), &atomicStoreStrategy()});
 }
 
 const FetchStrategy *fetchStrategyOf(Value window) {

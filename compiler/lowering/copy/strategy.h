@@ -83,6 +83,7 @@ const FetchStrategy &plainLoadStrategy();
 const StoreStrategy &tmaStoreStrategy();
 const StoreStrategy &bulkRowStrategy();
 const StoreStrategy &plainStoreStrategy();
+const StoreStrategy &atomicStoreStrategy();
 
 /// The ways that a target has, the best first. The last accepts everything but a bulk store.
 llvm::SmallVector<const FetchStrategy *> fetchStrategies(const Target &target);

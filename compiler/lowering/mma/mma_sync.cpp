@@ -68,7 +68,7 @@ Registers MmaSync::multiply(RoleLowering &role, DotOp op) const {
   const Value thread = role.thread, warp = role.warp;
   const Layout layout = layoutOf(op);
   const Type element = elementOf(op.getLhs());
-  const int64_t bytes = elementBytes(element), depthBytes = shapeOf(op.getLhs())[1] * bytes;
+  const int64_t bytes = elementBytes(element), depthBytes = op.depthBytes();
   const int64_t rowStep = layout.period(0), down = rowStep / kMmaRows;
   const int64_t columns = shapeOf(op)[1] / (role.threads / kWarpgroup / down);
 
@@ -77,9 +77,22 @@ Registers MmaSync::multiply(RoleLowering &role, DotOp op) const {
     const SharedView view = role.shifted(role.views.at(operand), 0, bytes, {{row}, rowBits});
     return role.shifted(view, 1, 1, {{emit.mul(emit.rem(half, 2), kHalfDepthBytes)}, kHalfDepthBytes});
   };
+  // In a transposed operand, the lane's row is a position along K, and `line` is its matrix's first column.
+  auto loadTransposed = [&](Value operand, Value depth, Value line, std::pair<int64_t, int64_t> corner,
+                            int64_t count) {
+    SharedView view = role.shifted(role.views.at(operand), 0, bytes, {{depth}, 15});
+    view = role.shifted(view, 1, bytes, {{line}, ~uint64_t{7}});
+    return emit.loadMatrices(role.addressOf(view, {corner.second / bytes, corner.first}, bytes), count,
+                             /*transposed=*/true);
+  };
   auto left = [&](int64_t row, int64_t byte) {
     if (!inShared(op.getLhs()))
       return leftFragment(role, op, row, byte);
+    if (op.getTransposedLhs()) {
+      const Value depth = emit.add(emit.rem(thread, 8), emit.bitAnd(emit.div(thread, 2), 8));
+      const Value line = emit.add(emit.mul(emit.rem(warp, 4 * down), kWarpRows), emit.bitAnd(thread, 8));
+      return loadTransposed(op.getLhs(), depth, line, {row, byte}, 4);
+    }
     const Value own = emit.add(emit.mul(emit.rem(warp, 4 * down), kWarpRows), emit.rem(thread, kWarpRows));
     const SharedView view = laneView(op.getLhs(), own, rowStep - 1, emit.div(thread, kWarpRows));
     return emit.loadMatrices(role.addressOf(view, {row, byte}, 1), 4);
@@ -87,6 +100,9 @@ Registers MmaSync::multiply(RoleLowering &role, DotOp op) const {
   auto right = [&](int64_t column, int64_t byte, int64_t blocks) {
     const Value first = emit.mul(emit.div(warp, 4 * down), columns);
     const Value block = emit.mul(emit.rem(emit.div(thread, 2 * kColumns), blocks), kColumns);
+    if (op.getTransposedRhs())
+      return loadTransposed(op.getRhs(), emit.rem(thread, 16), emit.add(first, block), {column, byte},
+                            2 * blocks);
     const Value own = emit.add(emit.add(first, block), emit.rem(thread, kColumns));
     const SharedView view = laneView(op.getRhs(), own, ~uint64_t{0}, emit.div(thread, kColumns));
     return emit.loadMatrices(role.addressOf(view, {column, byte}, 1), 2 * blocks);

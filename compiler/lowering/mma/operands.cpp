@@ -8,7 +8,7 @@ using namespace moejit::tile;
 namespace moejit::compiler {
 
 LogicalResult checkOperands(RoleLowering &role, DotOp op) {
-  const int64_t depthBytes = shapeOf(op.getLhs())[1] * elementBytes(op.getLhs().getType());
+  const int64_t depthBytes = op.depthBytes();
   if (depthBytes % kMmaDepthBytes != 0)
     return op.emitOpError() << "needs a depth that is a multiple of " << kMmaDepthBytes << " bytes, but has "
                             << depthBytes;
@@ -35,19 +35,31 @@ Registers leftFragment(RoleLowering &role, DotOp op, int64_t row, int64_t byte) 
   return words;
 }
 
-Value descriptor(RoleLowering &role, const SharedView &view, int64_t row, int64_t byte, uint64_t moreBits) {
+static Value describe(RoleLowering &role, const SharedView &view, int64_t row, int64_t byte,
+                      uint64_t moreBits) {
   Instructions &emit = role.emit;
   // The hardware applies the XOR itself. Fields count 16-byte units: the address, then at bit 32 the distance
   // between groups of 8 rows. The top two bits name the slab's width.
   const int64_t width = view.format.slabWidth;
   const uint64_t mode = width == 128 ? 1 : width == 64 ? 2 : 3;
   const auto fields =
-      static_cast<int64_t>(mode << 62 | static_cast<uint64_t>(8 * width / 16) << 32 | 1 << 16 | moreBits);
+      static_cast<int64_t>(mode << 62 | static_cast<uint64_t>(8 * width / 16) << 32 | moreBits);
   const Offset offset = role.unswizzled(view, row, byte);
   const Value start = emit.div(emit.bitAnd(emit.add(view.start.base, offset.base), 0x3FFFF), 16);
   // One wide addition is one instruction. Filling the two words apart takes three.
   return arith::AddIOp::create(emit, arith::ExtUIOp::create(emit, emit.getI64Type(), start),
                                emit.i64(fields + ((view.start.constant + offset.constant) / 16)));
+}
+
+Value descriptor(RoleLowering &role, const SharedView &view, int64_t row, int64_t byte, uint64_t moreBits) {
+  return describe(role, view, row, byte, 1 << 16 | moreBits);
+}
+
+Value transposedDescriptor(RoleLowering &role, const SharedView &view, int64_t line, int64_t depthByte) {
+  constexpr int64_t kElementBytes = 2;
+  // The field at bit 16 is otherwise unused. Here it is the distance between slabs.
+  return describe(role, view, depthByte / kElementBytes, line * kElementBytes,
+                  view.format.slabBytes() / 16 << 16);
 }
 
 Value scaleWord(RoleLowering &role, Value scales, int64_t line, int64_t word) {

@@ -19,6 +19,8 @@ const char *ptxSumType(mlir::Type element);
 /// Tells the tensor cores where an operand lies in shared memory.
 mlir::Value descriptor(RoleLowering &role, const SharedView &view, int64_t row, int64_t byte,
                        uint64_t moreBits = 0);
+/// The same for an operand of 16 bits whose lines are the columns of the tile.
+mlir::Value transposedDescriptor(RoleLowering &role, const SharedView &view, int64_t line, int64_t depthByte);
 
 /// Four of a line's scales, the first in the low byte. `line` is a position that thread 0 holds.
 mlir::Value scaleWord(RoleLowering &role, mlir::Value scales, int64_t line, int64_t word);

@@ -53,8 +53,7 @@ int64_t describe(DotOp op, const Part &part) {
 }
 
 SmallVector<Part> partsOf(DotOp op) {
-  const int64_t rows = instructionRowsFor(op, op.getType()),
-                depthBytes = shapeOf(op.getLhs())[1] * elementBytes(op.getLhs().getType());
+  const int64_t rows = instructionRowsFor(op, op.getType()), depthBytes = op.depthBytes();
   SmallVector<Part> parts;
   for (int64_t row = 0; row < shapeOf(op)[0]; row += rows)
     for (int64_t column = 0; column < shapeOf(op)[1];) {

@@ -81,10 +81,11 @@ struct Step {
   Value right;
 };
 
-/// Starts a 64 by `columns` product over some steps of K. It adds to `initial`, unless it `overwrites` it.
-Registers startProduct(Instructions &emit, Type element, int64_t columns, ArrayRef<Step> steps,
-                       ArrayRef<Value> initial, bool overwrites) {
-  const bool wide = element.getIntOrFloatBitWidth() == 16;
+/// Starts a 64 by `columns` product over some steps of K. Without an addend, it overwrites `initial`.
+Registers startProduct(Instructions &emit, DotOp op, int64_t columns, ArrayRef<Step> steps,
+                       ArrayRef<Value> initial) {
+  const Type element = elementOf(op.getLhs());
+  const bool wide = element.getIntOrFloatBitWidth() == 16, overwrites = !op.getAddend();
   const size_t results = columns / 2;
   const std::string opcode =
       fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3} {4}", columns, wide ? 16 : 32,
@@ -101,7 +102,9 @@ Registers startProduct(Instructions &emit, Type element, int64_t columns, ArrayR
   for (const Step &step : steps) {
     const size_t first = nextOperand(), count = step.left.size();
     // Last come the signs of floats and, for 16-bit ones in shared memory, whether each is transposed.
-    const char *transposes = count == 1 ? ", 0, 0" : ", 0";
+    const std::string transposes =
+        count == 1 ? fmt::format(", {:d}, {:d}", op.getTransposedLhs(), op.getTransposedRhs())
+                   : fmt::format(", {:d}", op.getTransposedRhs());
     text += fmt::format("{}, {}, ${}, {}{}{};\n", opcode,
                         count == 1 ? fmt::format("${}", first) : operandList(first, count), first + count,
                         std::exchange(accumulates, "1"), element.isInteger() ? "" : ", 1, 1",
@@ -126,26 +129,34 @@ Registers Wgmma::multiply(RoleLowering &role, DotOp op) const {
   Instructions &emit = role.emit;
   const Layout layout = layoutOf(op);
   const Type element = elementOf(op.getLhs());
-  const int64_t bytes = elementBytes(element), depthBytes = shapeOf(op.getLhs())[1] * bytes;
+  const int64_t bytes = elementBytes(element), depthBytes = op.depthBytes();
   // Descriptors live in uniform registers, so they start from the warp's index and not the thread's.
   const ArrayRef<int64_t> shape = shapeOf(op);
   const int64_t down = layout.period(0) / kMmaRows, columns = shape[1] / (role.threads / kWarpgroup / down);
   const Value group = emit.div(role.warp, kWarpgroup / kWarp);
-  auto ownPart = [&](Value operand, Value index, int64_t rows) {
-    return role.shifted(role.views.at(operand), 0, bytes, {{emit.mul(index, rows)}, ~uint64_t{7}});
+  auto ownPart = [&](Value operand, bool transposed, Value index, int64_t lines) {
+    const uint64_t bits = transposed ? -(lines & -lines) : ~uint64_t{7};
+    return role.shifted(role.views.at(operand), transposed ? 1 : 0, bytes, {{emit.mul(index, lines)}, bits});
   };
-  const SharedView right = ownPart(op.getRhs(), emit.div(group, down), columns);
+  auto describe = [&](const SharedView &view, bool transposed, int64_t line, int64_t byte) {
+    return transposed ? transposedDescriptor(role, view, line, byte) : descriptor(role, view, line, byte);
+  };
+  const SharedView right = ownPart(op.getRhs(), op.getTransposedRhs(), emit.div(group, down), columns);
   auto leftOperand = [&](int64_t row, int64_t byte) -> Registers {
-    if (inShared(op.getLhs()))
-      return {descriptor(role, ownPart(op.getLhs(), emit.rem(group, down), kMmaRows), row, byte)};
-    return pin(emit, leftFragment(role, op, row, byte));
+    if (!inShared(op.getLhs()))
+      return pin(emit, leftFragment(role, op, row, byte));
+    const bool transposed = op.getTransposedLhs();
+    return {
+        describe(ownPart(op.getLhs(), transposed, emit.rem(group, down), kMmaRows), transposed, row, byte)};
   };
 
-  const int64_t fitting = std::max<int64_t>(2 * (role.state.registersAtEntry() - kSpareRegisters), 8);
-  int64_t width = std::min({columns, kMaxColumns, fitting});
+  // A transposed operand is cut only between its slabs.
+  const int64_t unit = op.getTransposedRhs() ? right.format.slabWidth / bytes : 8;
+  const int64_t fitting = std::max<int64_t>(2 * (role.state.registersAtEntry() - kSpareRegisters), unit);
+  int64_t width = std::min({columns, kMaxColumns, fitting}) / unit * unit;
   // Past 32 columns, the integer instructions come only in multiples of 16.
   while (columns % width != 0 || (element.isInteger() && width > 32 && width % 16 != 0))
-    width -= 8;
+    width -= unit;
   struct Block {
     SmallVector<Step> steps;
     SmallVector<int64_t> indices; ///< Of the instruction's accumulators, among the tile's registers.
@@ -155,7 +166,7 @@ Registers Wgmma::multiply(RoleLowering &role, DotOp op) const {
     for (int64_t column = 0; column < columns; column += width) {
       Block &block = blocks.emplace_back();
       for (int64_t byte = 0; byte < depthBytes; byte += kMmaDepthBytes)
-        block.steps.push_back({leftOperand(row, byte), descriptor(role, right, column, byte)});
+        block.steps.push_back({leftOperand(row, byte), describe(right, op.getTransposedRhs(), column, byte)});
       for (int64_t i = 0; i < width / 2; ++i)
         block.indices.push_back(layout.registerAt({row + (i / 2 % 2 * 8), column + (i / 4 * 8) + (i % 2)}));
     }
@@ -173,8 +184,7 @@ Registers Wgmma::multiply(RoleLowering &role, DotOp op) const {
     Registers initial;
     if (!addend.empty())
       initial = llvm::map_to_vector(block.indices, [&](int64_t i) { return addend[i]; });
-    for (auto [i, value] :
-         llvm::zip(block.indices, startProduct(emit, element, width, block.steps, initial, !op.getAddend())))
+    for (auto [i, value] : llvm::zip(block.indices, startProduct(emit, op, width, block.steps, initial)))
       result[i] = value;
   }
   NVVM::WgmmaGroupSyncAlignedOp::create(emit);

@@ -36,3 +36,9 @@
 %c = builtin.unrealized_conversion_cast to !tile.accumulator<128x8xf32>
 // expected-error @below {{but got 'tensor<128x16xf32>'}}
 %t = tile.collect %c : (!tile.accumulator<128x8xf32>) -> tensor<128x16xf32>
+
+// -----
+
+%a = builtin.unrealized_conversion_cast to !tile.shared<64x32xi8>
+// expected-error @below {{can transpose only an operand of 16 bits in shared memory}}
+%d = tile.dot %a, %a {transposed_rhs} : (!tile.shared<64x32xi8>, !tile.shared<64x32xi8>) -> tensor<64x32xi32>

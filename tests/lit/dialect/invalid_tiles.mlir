@@ -200,3 +200,15 @@ tile.kernel "k" [] {
 tile.kernel "k" [] attributes {widest = array<i32: 4>} {
 ^bb0:
 }
+
+// -----
+
+%t = builtin.unrealized_conversion_cast to tensor<8xf32>
+// expected-error @below {{axis}}
+%s = tile.cumsum %t axis 1 : tensor<8xf32>
+
+// -----
+
+%i = builtin.unrealized_conversion_cast to i32
+// expected-error @below {{needs one text more than it has values}}
+tile.print ["row "] %i : i32

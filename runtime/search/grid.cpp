@@ -1,9 +1,9 @@
-#include "tuner/search/grid.h"
+#include "runtime/search/grid.h"
 
 #include <algorithm>
 #include <iterator>
 
-namespace moejit::tuner {
+namespace moejit::runtime {
 
 Grid::Grid(std::vector<size_t> choiceCounts, std::vector<GridPoint> seeds)
     : choiceCounts(std::move(choiceCounts)), seedPoints(std::move(seeds)) {}
@@ -34,4 +34,4 @@ std::optional<GridPoint> Grid::combine(const GridPoint &base, const GridPoint &s
   return combined;
 }
 
-} // namespace moejit::tuner
+} // namespace moejit::runtime

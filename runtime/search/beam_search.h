@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "tuner/search/space.h"
+#include "runtime/search/space.h"
 
 #include <algorithm>
 #include <array>
@@ -15,7 +15,7 @@
 #include <iterator>
 #include <map>
 
-namespace moejit::tuner {
+namespace moejit::runtime {
 
 template <typename Config>
 struct SearchResult {
@@ -172,4 +172,4 @@ private:
   std::vector<Config> passedInOrder;
 };
 
-} // namespace moejit::tuner
+} // namespace moejit::runtime

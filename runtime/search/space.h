@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-namespace moejit::tuner {
+namespace moejit::runtime {
 
 inline constexpr double kFailed = std::numeric_limits<double>::infinity();
 
@@ -62,4 +62,4 @@ public:
   virtual void reject(const Config & /*config*/) {}
 };
 
-} // namespace moejit::tuner
+} // namespace moejit::runtime

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tuner/search/space.h"
+#include "runtime/search/space.h"
 
-namespace moejit::tuner {
+namespace moejit::runtime {
 
 /// For each tunable, the index of its value among its choices.
 using GridPoint = std::vector<std::size_t>;
@@ -26,4 +26,4 @@ private:
   std::vector<GridPoint> seedPoints;
 };
 
-} // namespace moejit::tuner
+} // namespace moejit::runtime
