@@ -8,7 +8,7 @@
 
 #include <bit>
 #include <cmath>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace {
 

@@ -1,27 +1,4 @@
-# Finds what only the library and jit-tune need: MLIR, NVIDIA's headers and assembler, and small libraries.
-
-find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
-if(NOT LLVM_VERSION_MAJOR EQUAL 22)
-  message(FATAL_ERROR "moejit needs MLIR 22, but MLIR_DIR=${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}")
-endif()
-
-# Distributions link MLIR's archives to the shared LLVM, which is 150 MB and would clash with the copy
-# inside Triton. Link the few static components instead.
-foreach(target IN LISTS MLIR_EXPORTED_TARGETS)
-  get_target_property(libraries ${target} INTERFACE_LINK_LIBRARIES)
-  if(libraries)
-    list(TRANSFORM libraries REPLACE "^LLVM$" LLVMSupport)
-    set_target_properties(${target} PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
-  endif()
-endforeach()
-
-# A manylinux wheel may not need the system's zstd.
-find_library(ZSTD_ARCHIVE libzstd.a)
-if(ZSTD_ARCHIVE)
-  get_target_property(libraries LLVMSupport INTERFACE_LINK_LIBRARIES)
-  list(TRANSFORM libraries REPLACE "^zstd::libzstd_shared$" ${ZSTD_ARCHIVE})
-  set_target_properties(LLVMSupport PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
-endif()
+# Finds NVIDIA's headers and assembler, and the small libraries that only the library and jit-tune need.
 
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
 find_package(CLI11 REQUIRED)

@@ -1,9 +1,12 @@
-# `cmake --install` uses the usual folders. The component "wheel" keeps everything in the Python package's folder.
+# `cmake --install` uses the usual folders. The component "library", for wheels, keeps everything in the Python
+# package's folder.
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 write_basic_package_version_file(moejitConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 set_target_properties(jit-tune PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+target_link_options(moejit PRIVATE ${MOEJIT_INSTALLED_LINK_OPTIONS})
+target_link_options(jit-tune PRIVATE ${MOEJIT_INSTALLED_LINK_OPTIONS})
 target_compile_features(moejit INTERFACE cxx_std_20)
 
 # Further arguments go to each `install`.
@@ -15,7 +18,7 @@ function(install_library exports programs libraries headers package)
   install(FILES ${PROJECT_BINARY_DIR}/moejitConfigVersion.cmake DESTINATION ${package} ${ARGN})
 endfunction()
 
-install_library(wheel moejit moejit moejit/include moejit/cmake COMPONENT wheel EXCLUDE_FROM_ALL)
+install_library(wheel moejit moejit moejit/include moejit/cmake COMPONENT library EXCLUDE_FROM_ALL)
 install_library(system ${CMAKE_INSTALL_BINDIR} ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR}
                 ${CMAKE_INSTALL_LIBDIR}/cmake/moejit)
 # A wheel gets NVRTC from PyTorch. This copy takes the place of the build's, which may be deleted.

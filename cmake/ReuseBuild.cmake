@@ -18,8 +18,8 @@ endif()
 message(STATUS "Reusing the library in ${MOEJIT_LIBRARY_BUILD}")
 set(MOEJIT_REUSED_BUILD ${MOEJIT_LIBRARY_BUILD})
 set(MOEJIT_REUSED_CMAKE ${other_CMAKE_COMMAND})
-set(shared_settings CMAKE_C_COMPILER CMAKE_CXX_COMPILER CMAKE_CXX_FLAGS CMAKE_MODULE_LINKER_FLAGS fmt_DIR
-                    nlohmann_json_DIR)
+set(shared_settings CMAKE_C_COMPILER CMAKE_CXX_COMPILER CMAKE_C_FLAGS CMAKE_CXX_FLAGS CMAKE_MODULE_LINKER_FLAGS
+                    fmt_DIR nlohmann_json_DIR MOEJIT_STATIC_LIBSTDCXX)
 load_cache(${MOEJIT_REUSED_BUILD} READ_WITH_PREFIX other_ ${shared_settings})
 foreach(setting IN LISTS shared_settings)
   set(${setting} "${other_${setting}}" CACHE STRING "" FORCE)

@@ -3,7 +3,7 @@
 #include "compiler/dtypes.h"
 #include "moejit/error.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 using namespace mlir;
 

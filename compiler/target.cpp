@@ -3,7 +3,7 @@
 #include "moejit/error.h"
 
 #include <algorithm>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <vector>
 
 namespace moejit::compiler {

@@ -12,10 +12,13 @@ file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${bindings})
 target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(_core PRIVATE moejit moejit_tuner fmt::fmt-header-only)
+target_link_options(_core PRIVATE ${MOEJIT_INSTALLED_LINK_OPTIONS})
+# Debian's Python.h includes a header from there, which a compiler with a sysroot of its own would not find.
+target_compile_options(_core PRIVATE -idirafter /usr/include)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MOEJIT_PACKAGE_DIR} INSTALL_RPATH $ORIGIN
                                        BUILD_WITH_INSTALL_RPATH ON)
-install(TARGETS _core DESTINATION moejit COMPONENT wheel EXCLUDE_FROM_ALL)
-install(FILES _moejit_cli.py DESTINATION . COMPONENT wheel EXCLUDE_FROM_ALL)
+install(TARGETS _core DESTINATION moejit COMPONENT module EXCLUDE_FROM_ALL)
+install(FILES _moejit_cli.py DESTINATION . COMPONENT module EXCLUDE_FROM_ALL)
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/moejit moejit/*)
 list(REMOVE_ITEM sources __pycache__)

@@ -2,6 +2,8 @@
 
 #include "llvm/ADT/StringSwitch.h"
 
+#include <fmt/ranges.h>
+
 using namespace mlir;
 using namespace moejit::tile;
 

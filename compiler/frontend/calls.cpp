@@ -1,5 +1,7 @@
 #include "compiler/frontend/evaluator.h"
 
+#include <fmt/ranges.h>
+
 namespace moejit::compiler {
 namespace {
 

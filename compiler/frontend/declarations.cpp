@@ -4,6 +4,8 @@
 
 #include "llvm/ADT/StringSet.h"
 
+#include <fmt/ranges.h>
+
 namespace moejit::compiler {
 namespace {
 

@@ -5,6 +5,7 @@
 
 #include "mlir/IR/Verifier.h"
 
+#include <fmt/ranges.h>
 #include <ranges>
 
 using namespace mlir;

@@ -4,6 +4,7 @@
 #include "compiler/template.h"
 
 #include <cmath>
+#include <fmt/ranges.h>
 
 namespace moejit::compiler {
 namespace {

@@ -1,6 +1,6 @@
 #include "compiler/interpreter/machine.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 using namespace mlir;
 using namespace moejit::tile;

@@ -4,7 +4,7 @@
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 using namespace mlir;
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <fmt/ranges.h>
 #include <map>
 #include <mutex>
 #include <vector>

@@ -5,6 +5,7 @@
 #include "runtime/support/tensors.h"
 
 #include <algorithm>
+#include <fmt/ranges.h>
 
 namespace moejit::runtime {
 namespace {

@@ -1,7 +1,7 @@
 #include "runtime/layer/formats.h"
 
 #include <algorithm>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace moejit::runtime {
 namespace {

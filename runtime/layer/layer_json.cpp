@@ -6,6 +6,7 @@
 #include "runtime/support/messages.h"
 
 #include <cmath>
+#include <fmt/ranges.h>
 #include <limits>
 
 namespace moejit::runtime {

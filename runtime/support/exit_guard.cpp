@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <thread>
 #include <unistd.h>
 
@@ -36,7 +37,7 @@ void awaitGuards(void * /*unused*/) {
   struct AtThreadExit {
     ~AtThreadExit() { awaitGuards(nullptr); }
   };
-  if (gettid() == getpid())
+  if (syscall(SYS_gettid) == getpid()) // glibc has gettid only from 2.30 on.
     thread_local const AtThreadExit watch;
 }
 

@@ -4,6 +4,7 @@
 #include "runtime/support/tensors.h"
 
 #include <algorithm>
+#include <fmt/ranges.h>
 
 namespace moejit::runtime {
 
@@ -28,7 +29,8 @@ void expectBeside(std::string_view name, const Tensor &tensor, std::string_view 
 
 void expect(std::string_view name, const Tensor &tensor, DType dtype, Extents shape) {
   if (tensor.dtype != dtype || !hasShape(tensor, shape))
-    refuse("{} must be {}[{}], but is {}", name, nameOf(dtype), fmt::join(shape, ", "), describe(tensor));
+    refuse("{} must be {}[{}], but is {}", name, nameOf(dtype), fmt::join(std::span(shape), ", "),
+           describe(tensor));
 }
 
 void expectRank(std::string_view name, const Tensor &tensor, int rank, std::string_view axes) {

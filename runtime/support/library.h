@@ -3,7 +3,7 @@
 #include "moejit/error.h"
 
 #include <dlfcn.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace moejit::runtime {
 
@@ -15,7 +15,7 @@ public:
     for (const char *file : files)
       if (handle = dlopen(file, RTLD_NOW | RTLD_LOCAL); handle)
         return;
-    throw Error(fmt::format("cannot load {}: {}", fmt::join(files, " or "), advice));
+    throw Error(fmt::format("cannot load {}: {}", fmt::join(files.begin(), files.end(), " or "), advice));
   }
 
   template <typename Function>

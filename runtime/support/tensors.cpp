@@ -2,6 +2,7 @@
 
 #include "runtime/support/messages.h"
 
+#include <fmt/ranges.h>
 #include <numeric>
 
 namespace moejit {

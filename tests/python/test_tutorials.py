@@ -1,6 +1,7 @@
 """The tutorials, run outside the checkout from the package that pip installs."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -40,6 +41,9 @@ def site(tmp_path_factory):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]
     assert "Reusing the library" in result.stderr
+    assert len(re.findall(r"(?:Installing|Up-to-date): .*/_core\.", result.stderr)) == 1, (
+        "the build's own module came too"
+    )
     return folder
 
 

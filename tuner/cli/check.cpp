@@ -4,6 +4,7 @@
 #include "runtime/variants/config.h"
 #include "tuner/cli/commands.h"
 
+#include <fmt/ranges.h>
 #include <regex>
 #include <set>
 

@@ -110,6 +110,7 @@ Layer Shard::layer(const Gpu &gpu) const {
   layer.staticInputScale = layer.staticIntermediateScale && !quantizedInput;
   layer.powerOfTwoScales = weights.powerOfTwoScales;
   layer.batchInvariant = batchInvariant;
+  layer.ids = wideIds ? DType::I64 : DType::I32;
   layer.target = gpu.target;
   checkLayer(layer);
   return layer;

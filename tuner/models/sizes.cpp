@@ -2,6 +2,7 @@
 
 #include "runtime/support/messages.h"
 
+#include <fmt/ranges.h>
 #include <set>
 
 namespace moejit::tuner {

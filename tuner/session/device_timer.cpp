@@ -64,7 +64,8 @@ std::vector<double> DeviceTimer::measure(std::span<const Config> configs, Batch 
     if (late)
       return;
     const CrashGuard crashGuard(journal, describe(configs[missing[job]]));
-    setpriority(PRIO_PROCESS, gettid(), kCompilingNiceness); // The thread that holds the GPU goes first.
+    // The thread that holds the GPU goes first. On Linux, 0 means only this thread.
+    setpriority(PRIO_PROCESS, 0, kCompilingNiceness);
     device.compile(configs[missing[job]]);
   });
   for (size_t job = 0; job < missing.size(); ++job) {

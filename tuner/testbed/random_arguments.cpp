@@ -4,6 +4,7 @@
 #include "runtime/support/messages.h"
 
 #include <cstring>
+#include <fmt/ranges.h>
 #include <random>
 #include <set>
 

@@ -3,6 +3,7 @@
 #include "runtime/support/messages.h"
 #include "tuner/models/quantization/methods.h"
 
+#include <fmt/ranges.h>
 #include <ranges>
 
 namespace moejit::tuner {
