@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the supported releases of vLLM and SGLang under .venv/servers, and tests the plug-ins against them.
+# Installs the tested releases of vLLM and SGLang under .venv/servers, and tests the plug-ins against them.
 # This needs about 20 GB of disk. With a GPU it also starts whole vLLM servers.
 source "$(dirname "$0")/setup.sh" uv
 cmake --build build

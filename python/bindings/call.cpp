@@ -5,6 +5,7 @@
 #include "runtime/support/expectations.h"
 #include "runtime/support/tensors.h"
 
+#include <fmt/ranges.h>
 #include <pybind11/stl.h>
 
 namespace py = pybind11;

@@ -2,7 +2,7 @@
 
 #include "runtime/layer/layer_json.h"
 #include "runtime/layer/operands.h"
-#include "tuner/models/shard.h"
+#include "tuner/models/server_calls.h"
 
 #include <pybind11/stl.h>
 
@@ -76,6 +76,8 @@ void bindLayerRules(py::module_ &module) {
   });
   module.def("workspace_bytes", &mostWorkspaceBytes);
   module.def("shard_sizes", &shardSizes);
+  module.def("vllm_dispatches_fp8", &tuner::vllmDispatchesFp8);
+  module.attr("vllm_all_to_all_backends") = tuner::allToAllBackends(Server::Vllm);
 }
 
 } // namespace moejit::python

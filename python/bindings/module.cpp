@@ -9,6 +9,8 @@
 #include "runtime/api/fused_experts.h"
 #include "runtime/jit/code_path.h"
 #include "runtime/jit/program.h"
+#include "runtime/layer/layer_json.h"
+#include "runtime/layer/validation.h"
 #include "runtime/support/files.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/tensors.h"
@@ -68,12 +70,6 @@ void route(py::object logits, int scoring, py::handle renormalize, py::object bi
   withoutGil([&] { selectExperts(router, topkWeights, topkIds, stream); });
 }
 
-bool hasMeasuredTables(const std::string &device) {
-  bool found = false;
-  withoutGil([&] { found = runtime::hasMeasuredTables(device); });
-  return found;
-}
-
 const runtime::CodePath &codePathOf(int device) {
   const runtime::CodePath *path = nullptr;
   withoutGil([&] { path = &runtime::codePathOf(device); });
@@ -103,7 +99,10 @@ PYBIND11_MODULE(_core, module) {
   py::class_<CallReader>(module, "FusedExperts")
       .def(py::init<const std::map<std::string, size_t> &>())
       .def("run", &runLayer)
-      .def("warmup", &warmUp);
+      .def("warmup", &warmUp)
+      .def("layer_json", [](const CallReader &reader, const py::tuple &values) {
+        return runtime::dumpJson(runtime::toJson(runtime::layerOf(reader.read(values).arguments)));
+      });
   module.def("select_experts", &route);
   std::vector<int> capabilities;
   for (const compiler::Target &target : compiler::kTargets)
@@ -113,7 +112,12 @@ PYBIND11_MODULE(_core, module) {
   module.def("code_path", [](int device) { return codePathOf(device).explanation; });
   module.def("architecture", [](int device) { return codePathOf(device).gpu.target->name; });
   module.def("has_scaled_products", [](int device) { return codePathOf(device).gpu.target->blockScales; });
-  module.def("has_measured_tables", &hasMeasuredTables);
+  module.def("share_tables", [](const std::string &device, const std::string &other) {
+    auto fileFor = [](const std::string &name) {
+      return runtime::TableName{.device = name, .dtype = ""}.file(runtime::Server::Vllm);
+    };
+    return fileFor(device) == fileFor(other);
+  });
   module.def("user_table_folder", &runtime::userTableFolder);
   module.def("is_switched_on", &runtime::isSet);
   module.def("replace_file", &replaceFile);

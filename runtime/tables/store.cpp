@@ -88,33 +88,6 @@ std::vector<StoredTable> findTables(const TableName &name, std::string_view near
   return tables;
 }
 
-bool hasMeasuredTables(const std::string &device) {
-  auto isFor = [&](const std::string &file) {
-    std::optional<TableName> name =
-        file.ends_with(kSidecarSuffix) ? TableName::parse(tableOf(file)) : std::nullopt;
-    if (!name)
-      return false;
-    const std::string own = name->file(Server::Vllm);
-    name->device = device;
-    return name->file(Server::Vllm) == own;
-  };
-  if (std::ranges::any_of(kShipped, [&](const auto &file) { return isFor(std::string(file.first)); }))
-    return true;
-  auto isMeasured = [](const fs::path &path) {
-    try {
-      return std::ranges::any_of(parseSidecar(readFile(path), path.string()).models, [](const auto &model) {
-        return std::ranges::any_of(model.second, [](const auto &entry) { return entry.second.measured; });
-      });
-    } catch (const Error &error) {
-      warn(error.what());
-      return false;
-    }
-  };
-  return std::ranges::any_of(usersFiles(), [&](const fs::path &path) {
-    return isFor(path.filename().string()) && isMeasured(path);
-  });
-}
-
 std::optional<std::string> nearestTable(const TableName &name) {
   std::vector<fs::path> paths = usersFiles();
   for (const auto &[file, text] : kShipped)

@@ -22,9 +22,6 @@ std::optional<fs::path> userTableFolder();
 /// that names a GPU. A file that cannot be read costs a warning.
 std::vector<StoredTable> findTables(const TableName &name, std::string_view nearestShipped = {});
 
-/// Whether any table that calls would find was measured on a GPU of this name.
-bool hasMeasuredTables(const std::string &device);
-
 /// Of the tables with the same E and N that calls can see, the one whose name starts most alike.
 std::optional<std::string> nearestTable(const TableName &name);
 

@@ -69,7 +69,7 @@ def test_tiles_that_do_not_fit_are_replaced_with_one_warning(tmp_path):
 def test_a_gpu_gets_code_that_it_can_load_and_launch(gpu, forced):
     row = run(f"bench {SMALL} --tokens 500", **fake(gpu), MOEJIT_ARCH=forced)
     # The fake computes nothing, and the check notices.
-    assert (row.returncode, row.stdout.split()[-1]) == (1, "WRONG"), row.stderr
+    assert row.returncode == 1 and "Some results are WRONG." in row.stdout, row.stderr
     kernels = answer(f"compile {SMALL} --tokens 500", **fake(gpu), MOEJIT_ARCH=forced)["kernels"]
     assert {kernel["kernel"].split()[2] for kernel in kernels if kernel["cached"]} == {forced or f"sm_{gpu.split()[0]}"}
 

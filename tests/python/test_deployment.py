@@ -302,7 +302,7 @@ def test_import_and_the_check_for_a_gpus_tables_do_not_start_the_driver(python):
         import ctypes, moejit, moejit._serving
 
         driver = ctypes.CDLL("libcuda.so.1")
-        print(moejit._core.has_measured_tables("NVIDIA H200"), driver.fakeStarts())
+        print(moejit._core.share_tables("NVIDIA H200", "NVIDIA H200 NVL"), driver.fakeStarts())
         driver.cuInit(0)
         print(driver.fakeStarts())
         """,

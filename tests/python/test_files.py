@@ -75,7 +75,9 @@ def save_routing(folder, value):
     return folder / "ids.npy"
 
 
-@pytest.mark.parametrize("save", [save_routing, lambda _, value: save_won_ranges("GPU", "layer", [(1, value)])])
+@pytest.mark.parametrize(
+    "save", [save_routing, lambda _, value: save_won_ranges("GPU", "layer", {"kernel": [(1, value)]})]
+)
 def test_python_writes_through_links_and_keeps_modes(save, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     link = save(tmp_path, 1)

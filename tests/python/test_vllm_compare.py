@@ -33,7 +33,7 @@ def test_it_prints_the_kernel_and_both_times_and_saves_the_ranges_won(gpu_name, 
     title, _, *lines = capsys.readouterr().out.splitlines()
     assert title == "vLLM runs Faster_At_4Experts with --moe-backend faster_at_4."
     assert [line.split() for line in lines[1:3]] == [["2", "20.0", "10.0", "2.00x"], ["4", "8.0", "10.0", "0.80x"]]
-    assert won_ranges(gpu_name, KEY) == [(1, 2), (6, 16), (32, 128)]
+    assert won_ranges(gpu_name, KEY, ["Faster_At_4Experts"]) == [(1, 2), (6, 16), (32, 128)]
 
 
 def test_the_default_is_vllms_own_choice(gpu_name, capsys, tmp_path):
@@ -50,8 +50,15 @@ def test_the_default_is_vllms_own_choice(gpu_name, capsys, tmp_path):
 def test_the_first_backend_decides_the_ranges(gpu_name, capsys, backends, won):
     assert main(["compare", *LAYER, "--tokens=4", "--json", "--moe-backend", *backends]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert report["won"] == won == [list(each) for each in won_ranges(gpu_name, KEY)]
+    assert report["won"] == won == [list(each) for each in won_ranges(gpu_name, KEY, [report["kernel"]])]
     assert [other["moe_backend"] for other in report["other_backends"]] == backends[1:]
+
+
+def test_each_kernel_has_its_own_ranges(gpu_name):
+    assert main(["compare", *LAYER, "--tokens=4", "--moe-backend", "auto", "faster_at_4"]) == 0
+    assert won_ranges(gpu_name, KEY, ["AutoExperts"]) == [(2, 8)]
+    assert won_ranges(gpu_name, KEY, ["Faster_At_4Experts"]) == []
+    assert won_ranges(gpu_name, KEY, ["MarlinExperts"]) is None
 
 
 def test_a_win_at_8192_tokens_has_no_end():
@@ -64,7 +71,7 @@ def test_ranges_are_won_for_one_block_shape(gpu_name, flag, blocks):
     assert main(["compare", *LAYER, "--dtype=fp8_w8a8", flag, "--tokens=2"]) == 0
     for other in (None, [64, 64], [32, 32]):
         layer = Layer(4, 2, 128, 64, torch.bfloat16, "fp8_w8a8", other, {}, False, max_tokens=8, global_experts=4)
-        assert won_ranges(gpu_name, layer.key) == ([(1, 4)] if other == blocks else None)
+        assert won_ranges(gpu_name, layer.key, ["AutoExperts"]) == ([(1, 4)] if other == blocks else None)
 
 
 def test_one_wrong_token_is_not_timed_and_nothing_is_won(gpu_name, capsys):
@@ -73,7 +80,7 @@ def test_one_wrong_token_is_not_timed_and_nothing_is_won(gpu_name, capsys):
     (row,) = json.loads(out)["rows"]
     assert (row["vllm_microseconds"], row["moejit_microseconds"], row["agree"]) == (None, 10, False)
     assert "vLLM was not timed for 64 tokens with --moe-backend wrong: its result is wrong" in errors
-    assert won_ranges(gpu_name, KEY) == []
+    assert won_ranges(gpu_name, KEY, ["WrongExperts"]) == []
 
 
 def test_a_graph_that_writes_nothing_is_wrong(gpu_name, monkeypatch, capsys):
@@ -84,11 +91,11 @@ def test_a_graph_that_writes_nothing_is_wrong(gpu_name, monkeypatch, capsys):
 
 @pytest.mark.parametrize(("backends", "won"), [(["raising", "auto"], [(7, 9)]), (["auto", "raising"], [(4, 16)])])
 def test_a_backend_that_cannot_run_decides_nothing_and_spares_the_others(gpu_name, capsys, backends, won):
-    save_won_ranges(gpu_name, KEY, [(7, 9)])
+    save_won_ranges(gpu_name, KEY, {"AutoExperts": [(7, 9)]})
     assert main(["compare", *LAYER, "--tokens=8", "--moe-backend", *backends]) == 1
     out, errors = capsys.readouterr()
     assert "2.00x" in out and "no compiler" in errors
-    assert won_ranges(gpu_name, KEY) == won
+    assert won_ranges(gpu_name, KEY, ["AutoExperts"]) == won
 
 
 def test_what_a_library_prints_stays_out_of_the_result(gpu_name, monkeypatch, capfd):
@@ -121,7 +128,7 @@ def test_a_bad_layer_or_backend_is_refused(gpu_name, capsys, tmp_path, flag, rea
 def test_it_refuses_to_run_without_vllm(gpu_name, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "moejit.vllm._own_layer", None)
     assert main(["compare", *LAYER]) == 2
-    assert "a comparison needs vLLM" in capsys.readouterr().err
+    assert "a comparison needs vllm 0.35.0 or" in capsys.readouterr().err
 
 
 def test_it_refuses_to_run_without_a_gpu(monkeypatch):

@@ -1,7 +1,8 @@
 import functools
+import importlib.metadata
+import json
 import logging
 import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,12 @@ import torch
 from sglang_layers import running_server
 from vllm_layers import MAX_TOKENS
 
+import moejit
+from moejit._ops import experts
+from moejit.vllm._absent_gpu import stand_in_for_gpu
+
 ROOT = Path(__file__).parents[2]
+SERVERS = ("vllm", "sglang")
 
 
 @pytest.fixture(scope="session")
@@ -35,11 +41,39 @@ def kernel_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def environment(monkeypatch, tmp_path, kernel_cache):
-    monkeypatch.setenv("MOEJIT_SERVE", "on")
+    monkeypatch.setenv("MOEJIT_SERVE", "untuned")
     monkeypatch.setenv("MOEJIT_CACHE_DIR", str(kernel_cache))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.delenv("MOEJIT_CONFIG_DIR", raising=False)
     monkeypatch.delenv("MOEJIT_RECORD_DIR", raising=False)
+
+
+@pytest.fixture
+def on_evidence(monkeypatch):
+    monkeypatch.setenv("MOEJIT_SERVE", "on")
+
+
+@pytest.fixture
+def untested(monkeypatch):
+    """Makes the installed servers pass for releases that nobody has tested."""
+    version = importlib.metadata.version
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: "99.0" if name in SERVERS else version(name))
+    monkeypatch.setattr("moejit._serving.trial._verdicts", {})
+
+
+@pytest.fixture
+def warmed_layers(monkeypatch):
+    """Each layer that is warmed up, in its JSON form, from which all of its kernels follow."""
+    layers, warmup = [], moejit.warmup
+
+    def record(*arguments, max_tokens, **options):
+        call = experts.SIGNATURE.bind(*arguments, **options)
+        call.apply_defaults()
+        layers.append(json.loads(experts.CORE_EXPERTS.layer_json(experts._restated(list(call.arguments.values())))))
+        return warmup(*arguments, max_tokens=max_tokens, **options)
+
+    monkeypatch.setattr(moejit, "warmup", record)
+    return layers
 
 
 @pytest.fixture
@@ -71,7 +105,7 @@ def log(caplog):
 
 @pytest.fixture(scope="module")
 def sglang_server(installed, tmp_path_factory):
-    with running_server(tmp_path_factory):
+    with running_server(tmp_path_factory.mktemp("group") / "store"):
         yield
 
 
@@ -82,22 +116,7 @@ def vllm_server(installed, tmp_path_factory):
         patch.setenv("MOEJIT_SERVE", "on")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         name_gpu(patch, "NVIDIA H200", (9, 0))
-        # vLLM's CUDA kernels cannot be loaded without a driver.
-        for name in ("vllm._C_stable_libtorch", "vllm.vllm_flash_attn._vllm_fa2_C"):
-            patch.setitem(sys.modules, name, types.ModuleType(name))
-        for question in ("group_gemm_supported", "scaled_mm_supports_fp8", "scaled_mm_supports_block_fp8"):
-            patch.setattr(torch.ops._C, f"cutlass_{question}", lambda _: True, raising=False)
-        import vllm.platforms
-        from vllm.platforms.cuda import NonNvmlCudaPlatform
-        from vllm.platforms.interface import DeviceCapability
-
-        class Platform(NonNvmlCudaPlatform):
-            device_type, dispatch_key, dist_backend = "cpu", "CPU", "gloo"
-            get_device_name = classmethod(lambda *_, **__: torch.cuda.get_device_name())
-            get_device_capability = classmethod(lambda *_, **__: DeviceCapability(*torch.cuda.get_device_capability()))
-            get_device_total_memory = classmethod(lambda *_, **__: 141 << 30)
-
-        vllm.platforms.current_platform = Platform()
+        stand_in_for_gpu()
         from vllm import distributed
         from vllm.config import VllmConfig, set_current_vllm_config
         from vllm.plugins import load_general_plugins

@@ -23,9 +23,9 @@ HOPPER = {"is_cuda": True, "is_sm90": True, "device_sm": 90, "device_capability"
 
 
 @contextlib.contextmanager
-def running_server(tmp_path_factory):
+def running_server(store, rank=0, tp=1, ep=1):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MOEJIT_SERVE", "on")
+        patch.setenv("MOEJIT_SERVE", "required")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         patch.setattr("sglang.kernels.fused_op._platform_key", lambda: "cuda")
         patch.setattr("sglang.srt.layers.moe.token_dispatcher.standard.get_device", lambda: "cpu")
@@ -34,21 +34,21 @@ def running_server(tmp_path_factory):
         from sglang.srt import runtime_context
 
         if not torch.distributed.is_initialized():
-            start_server(tmp_path_factory.mktemp("group") / "store")
+            start_server(store, rank, tp, ep)
         answer_as_a_gpu(patch)
         with runtime_context.override_platform(**HOPPER):
             yield
 
 
-def start_server(store):
+def start_server(store, rank, tp, ep):
     from sglang.srt import distributed, runtime_context
     from sglang.srt.plugins import load_plugins
     from sglang.srt.server_args import ServerArgs
 
     load_plugins()
-    arguments = ServerArgs(model_path="dummy", device="cpu", chunked_prefill_size=MAX_TOKENS)
-    runtime_context.publish(arguments, role="test", ranks=runtime_context.SpawnRanks(world_rank=0))
-    distributed.init_distributed_environment(1, 0, f"file://{store}", 0, "gloo")
+    arguments = ServerArgs(model_path="dummy", device="cpu", chunked_prefill_size=MAX_TOKENS, tp_size=tp, ep_size=ep)
+    runtime_context.publish(arguments, role="test", ranks=runtime_context.SpawnRanks(world_rank=rank))
+    distributed.init_distributed_environment(tp, rank, f"file://{store}", 0, "gloo")
     distributed.initialize_model_parallel(backend="gloo")
     distributed.get_tp_group().device = torch.device("cpu")
 
@@ -87,13 +87,17 @@ def quantization_config(kind, method=None, **changes):
 
 def build(kind="bf16", experts=4, hidden=128, intermediate=128, method=None, tp=1, ep=1, rank=0, **options):
     from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
+    from sglang.srt.model_loader.utils import set_default_torch_dtype
     from sglang.srt.runtime_context import get_parallel
 
     quantization = options.pop("quant_config", None) or quantization_config(kind, method)
+    layer_class = options.pop("layer_class", FusedMoE)
     options = {"top_k": 2, "params_dtype": torch.bfloat16, "quant_config": quantization, "prefix": NAME} | options
     ranks = {"moe_tp_rank": rank % tp, "moe_ep_rank": rank // tp}
     with get_parallel().override(tp_size=tp * ep, attn_tp_size=tp * ep, moe_tp_size=tp, moe_ep_size=ep, **ranks):
-        return FusedMoE(experts, hidden, intermediate, layer_id=0, **options)
+        sizes = {"num_experts": experts, "hidden_size": hidden, "intermediate_size": intermediate}
+        with set_default_torch_dtype(torch.bfloat16):  # As SGLang's loaders do.
+            return layer_class(**sizes, layer_id=0, **options)
 
 
 def fill(layer, checkpoint):

@@ -5,6 +5,7 @@ import types
 import pytest
 import torch
 from checkpoints import CONFIGS, Checkpoint, clamped_swish, gated, gelu_tanh, random_tokens, relu2, route, situ
+from comparisons import save_comparison
 from sglang_layers import (
     IN_SGLANG,
     MAX_TOKENS,
@@ -20,7 +21,7 @@ from sglang_layers import (
 )
 
 import moejit
-from moejit._serving.won_ranges import layer_key, save_won_ranges
+from moejit._serving.won_ranges import layer_key
 
 pytestmark = IN_SGLANG
 
@@ -53,10 +54,14 @@ def reason(log):
     return log.text.partition(f"moejit does not serve {NAME}: ")[2]
 
 
-@pytest.mark.parametrize("kind", FORMATS)
-def test_format(kind, log):
+def skip_if_misread(kind):
     if kind == "mxfp4-ct-w4a8" and not quantization_config(kind).target_scheme_map["Linear"]["input_activations"]:
         pytest.skip("this SGLang drops what an MXFP4 checkpoint says of its activations")
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_format(kind, log):
+    skip_if_misread(kind)
     checkpoint = Checkpoint(kind, hidden=256)
     layer = load(checkpoint)
     assert layer.quant_method.options[f"use_{FORMATS[kind]}"] and f"moejit serves {NAME}" in log.text
@@ -251,11 +256,11 @@ def test_gpt_oss(name, tp):
     check_ranks(checkpoint, layers, gated(clamped_swish(7, 1.702), 7, 1), biases=biases)
 
 
-def test_nemotron_is_taken_from_cutlass(pretend_gpu):
+def test_nemotron_is_taken_from_cutlass(monkeypatch):
     checkpoint, options = Checkpoint("bf16", gated=False), {"activation": "relu2", "is_gated": False}
     with runner("flashinfer_cutlass"):
         check(load(checkpoint, routed_scaling_factor=2.5, **options), checkpoint, relu2, factor=2.5)
-        pretend_gpu("NVIDIA H20", (9, 0))
+        monkeypatch.setenv("MOEJIT_SERVE", "on")  # There is no evidence against that runner.
         assert build(**options).runner_backend.is_flashinfer_cutlass()
 
 
@@ -284,16 +289,15 @@ def test_a_failed_warm_up_stops_the_server(monkeypatch):
         load(Checkpoint("nvfp4"))
 
 
-def test_a_layer_that_falls_back_is_built_for_the_runner_that_was_named(pretend_gpu, log):
-    pretend_gpu("NVIDIA H20", (9, 0))
+def test_a_layer_that_falls_back_is_built_for_the_runner_that_was_named(on_evidence, log):
     with runner("marlin"):
         layer = build("mxfp4")
-        assert not is_served(layer) and "no table was measured" in reason(log)
+        assert not is_served(layer) and "not measured against SGLang's marlin runner" in reason(log)
         assert layer.quant_method.use_marlin and layer.w2_weight.shape[1] == 256
 
 
 def test_a_format_that_sglang_converts_cannot_alternate(log):
-    save_won_ranges("NVIDIA H200", layer_key(4, 2, 128, 128, "nvfp4_w4a16", None), [(2, 3)])
+    save_comparison("NVIDIA H200", layer_key(4, 2, 128, 128, "nvfp4_w4a16", None), [(2, 3)])
     assert not is_served(build("nvfp4")) and "cannot share its weights" in reason(log)
 
 

@@ -23,6 +23,7 @@ from checkpoints import (
     route,
     situ,
 )
+from comparisons import save_comparison
 from sglang_layers import (
     IN_SGLANG,
     MAX_TOKENS,
@@ -63,42 +64,44 @@ def experts_of(layer):
     return (getattr(layer, "scheme", None) or layer.quant_method).runner.fused_func
 
 
-def assert_selected(layer, gpu, log):
+def assert_selected(layer, setting, log):
     finish_loading(layer)
-    if gpu == "NVIDIA H200":
+    if setting == "untuned":
         assert f"moejit serves {NAME}" in log.text and "with configs from" in log.text
     else:
-        assert f"moejit does not serve {NAME}: no table was measured on NVIDIA H20" in log.text
-    assert policy.serves(experts_of(layer).ranges, 1) == (gpu == "NVIDIA H200")
+        assert f"moejit does not serve {NAME}: it is not measured against SGLang's triton runner" in log.text
+    assert policy.serves(experts_of(layer).ranges, 1) == (setting == "untuned")
 
 
-@pytest.mark.parametrize("gpu", ["NVIDIA H200", "NVIDIA H20"])
-def test_selection_for_scout(gpu, pretend_gpu, log):
-    pretend_gpu(gpu, (9, 0))
-    assert_selected(build("fp8-channel", 16, 5120, 8192, tp=8, top_k=1, apply_router_weight_on_input=True), gpu, log)
+@pytest.mark.parametrize("setting", ["untuned", "on"])
+def test_selection_for_scout(setting, monkeypatch, log):
+    monkeypatch.setenv("MOEJIT_SERVE", setting)
+    assert_selected(
+        build("fp8-channel", 16, 5120, 8192, tp=8, top_k=1, apply_router_weight_on_input=True), setting, log
+    )
 
 
-@pytest.mark.parametrize("gpu", ["NVIDIA H200", "NVIDIA H20"])
-def test_selection_for_qwen_with_expert_parallelism(gpu, pretend_gpu, log):
-    pretend_gpu(gpu, (9, 0))
-    assert_selected(build("fp8-block", 512, 2560, 640, ep=4, top_k=10), gpu, log)
+@pytest.mark.parametrize("setting", ["untuned", "on"])
+def test_selection_for_qwen_with_expert_parallelism(setting, monkeypatch, log):
+    monkeypatch.setenv("MOEJIT_SERVE", setting)
+    assert_selected(build("fp8-block", 512, 2560, 640, ep=4, top_k=10), setting, log)
 
 
-@pytest.mark.parametrize(("gpu", "blocks"), [("NVIDIA H200", [32, 32]), ("NVIDIA H20", [32, 128])])
-def test_selection_for_qwen_with_tensor_parallelism(gpu, blocks, pretend_gpu, log, refines_blocks):
-    pretend_gpu(gpu, (9, 0))
+@pytest.mark.parametrize(("setting", "blocks"), [("untuned", [32, 32]), ("on", [32, 128])])
+def test_selection_for_qwen_with_tensor_parallelism(setting, blocks, monkeypatch, log, refines_blocks):
+    monkeypatch.setenv("MOEJIT_SERVE", setting)
     layer = build("fp8-block", 512, 2560, 640, tp=4, top_k=10)
     assert layer.quant_method.weight_block_size == blocks
-    assert_selected(layer, gpu, log)
+    assert_selected(layer, setting, log)
 
 
 @pytest.mark.parametrize("gpu", OTHER_GPUS)
 @pytest.mark.parametrize(("kind", "name", "blocks"), [("fp8-block", "fp8_w8a8", [128, 128]), ("bf16", "bf16", None)])
-def test_selection_on_other_gpus(kind, name, blocks, gpu, pretend_gpu, log):
+def test_selection_on_other_gpus(kind, name, blocks, gpu, on_evidence, pretend_gpu, log):
     pretend_gpu(gpu, OTHER_GPUS[gpu])
     layer = finish_loading(build(kind, 512, 2560, 640, ep=8, top_k=10))
-    assert experts_of(layer).ranges == [] and f"no table was measured on {gpu}" in log.text
-    save_won_ranges(gpu, layer_key(64, 10, 2560, 640, name, blocks, 512), [(1, 8)])
+    assert experts_of(layer).ranges == [] and f"weights on {gpu}; run python -m moejit.vllm compare" in log.text
+    save_won_ranges(gpu, layer_key(64, 10, 2560, 640, name, blocks, 512), {"TritonExperts": [(1, 8)]})
     assert experts_of(finish_loading(layer)).ranges == [(1, 8)]
 
 
@@ -271,7 +274,7 @@ def test_a_loader_that_skips_processing_is_served_from_the_first_call():
 
 
 def test_sglang_keeps_the_token_counts_that_it_won(monkeypatch):
-    save_won_ranges("NVIDIA H200", layer_key(4, 2, 128, 128, "bf16", None), [(2, 3)])
+    save_comparison("NVIDIA H200", layer_key(4, 2, 128, 128, "bf16", None), [(2, 3)])
     checkpoint, own_counts = Checkpoint("bf16"), []
     layer = load(checkpoint)
 
@@ -334,7 +337,7 @@ except TypeError as error:
     # A scheduler needs a GPU, so this one stops in SGLang's constructor, for want of arguments.
     assert "server_args" in str(error)
 from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
-assert os.environ["MOEJIT_SERVE"] == "on" and hasattr(FusedMoE.__init__, "__wrapped__")
+assert os.environ["MOEJIT_SERVE"] == "required" and hasattr(FusedMoE.__init__, "__wrapped__")
 """
 
 

@@ -96,11 +96,12 @@ def empty_layer(shape, backend="auto"):
 @pytest.mark.parametrize("flags", FORMATS + VARIANTS)
 def test_vllms_layer_gives_the_right_result_and_the_plugin_finds_the_ranges(flags, capsys, log):
     assert main(["compare", *flags_of(flags), "--tokens=8", "--json"]) == 0
-    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    report = json.loads(capsys.readouterr().out)
+    (row,) = report["rows"]
     assert (row["moejit_microseconds"], row["vllm_microseconds"], row["agree"]) == (10, 20, True)
     key = compare.key_of(shape_of(flags))
     assert f"({key}) at all token counts" in log.text
-    assert won_ranges("NVIDIA H200", key) == [(4, 16)]
+    assert won_ranges("NVIDIA H200", key, [report["kernel"]]) == [(4, 16)]
 
 
 def as_checkpoint(shape, layer, module):

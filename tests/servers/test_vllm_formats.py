@@ -343,19 +343,13 @@ def test_w4a8_keeps_16_bit_activations_without_fp8_instructions(pretend_gpu, mon
     assert format_of(load(small("mxfp4-ct-w4a8"))) == "mxfp4_w4a16"
 
 
-@pytest.mark.parametrize(
-    ("kind", "setting", "is_served"), [("nvfp4", "on", False), ("nvfp4", "untuned", True), ("nvfp4-w4a16", "on", True)]
-)
-def test_blackwell_keeps_its_fp4_tensor_cores_unless_told(kind, setting, is_served, pretend_gpu, monkeypatch, log):
+def test_blackwell_keeps_its_fp4_tensor_cores_unless_told(on_evidence, pretend_gpu, monkeypatch, log):
     pretend_gpu("NVIDIA B200", (10, 0))
-    monkeypatch.setattr("moejit._core.has_measured_tables", lambda _: True)
-    monkeypatch.setenv("MOEJIT_SERVE", setting)
-    checkpoint = small(kind)
-    if is_served:
-        check(load(checkpoint), checkpoint)
-    else:
-        build_for(checkpoint)
-        assert "set MOEJIT_SERVE=untuned to serve the layer anyway" in reason_in(log)
+    checkpoint = small("nvfp4")
+    build_for(checkpoint)
+    assert "set MOEJIT_SERVE=untuned to serve it without evidence" in reason_in(log)
+    monkeypatch.setenv("MOEJIT_SERVE", "untuned")
+    check(load(checkpoint, prefix="model.layers.1.mlp.experts"), checkpoint)
 
 
 def test_an_unknown_format_is_named_as_the_user_knows_it(log):

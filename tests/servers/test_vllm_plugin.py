@@ -21,6 +21,7 @@ from checkpoints import (
     relu2,
     route,
 )
+from comparisons import save_comparison
 from torch.nn.functional import gelu, silu
 from vllm_layers import (
     IN_VLLM,
@@ -40,7 +41,7 @@ from vllm_layers import (
 
 import moejit
 from moejit import _core
-from moejit._serving.won_ranges import layer_key, save_won_ranges
+from moejit._serving.won_ranges import layer_key
 
 pytestmark = IN_VLLM
 
@@ -64,7 +65,7 @@ def scout_options():
     ],
 )
 @pytest.mark.parametrize("gpu", ["NVIDIA H200", "NVIDIA H20"])
-def test_selection_for_real_models(model, tp, own, blocks, gpu, pretend_gpu, log):
+def test_selection_for_real_models(model, tp, own, blocks, gpu, on_evidence, pretend_gpu, log):
     pretend_gpu(gpu, (9, 0))
     if model == "scout":
         layer = build("fp8-channel", 16, 5120, 8192, tp_size=tp, **scout_options())
@@ -77,13 +78,13 @@ def test_selection_for_real_models(model, tp, own, blocks, gpu, pretend_gpu, log
         assert f"moejit serves {NAME}" in log.text and "with configs from" in log.text
     else:
         assert type(experts).__name__ == own
-        assert f"moejit does not serve {NAME}: no table was measured on NVIDIA H20" in log.text
+        assert reason_in(log).startswith(f"it is not measured against {own} for fp8_w8a8 ")
 
 
 @pytest.mark.parametrize("gpu", OTHER_GPUS)
 @pytest.mark.parametrize("kind", ["fp8-block", "bf16"])
 @pytest.mark.parametrize("compared", [False, True])
-def test_selection_for_qwen_on_other_gpus(compared, kind, gpu, pretend_gpu, config, log):
+def test_selection_for_qwen_on_other_gpus(compared, kind, gpu, on_evidence, pretend_gpu, config, log):
     pretend_gpu(gpu, OTHER_GPUS[gpu])
     key = layer_key(512, 10, 2560, 160, *(("bf16", None) if kind == "bf16" else ("fp8_w8a8", [32, 32])))
     if kind != "bf16" and "A100" in gpu:
@@ -91,14 +92,14 @@ def test_selection_for_qwen_on_other_gpus(compared, kind, gpu, pretend_gpu, conf
         config.parallel_config.enable_expert_parallel = True
         key = layer_key(128, 10, 2560, 640, "fp8_w8a16", [128, 128], 512)
     if compared:
-        save_won_ranges(gpu, key, [(1, MAX_TOKENS)])
+        save_comparison(gpu, key, [(1, MAX_TOKENS)])
     layer = build(kind, 512, 2560, 640, tp_size=4, top_k=10)
     if compared:
         assert type(experts_of(finish_loading(layer))).__name__ == "MoejitExperts"
         assert f"moejit serves {NAME} ({key}) at all token counts" in log.text
     else:
         assert "process_weights_after_loading" not in vars(layer.routed_experts.quant_method)
-        assert f"no table was measured on {gpu}" in log.text
+        assert f"weights on {gpu}; run python -m moejit.vllm compare" in reason_in(log)
 
 
 @pytest.mark.parametrize("gpu", OTHER_GPUS)
@@ -336,7 +337,7 @@ def test_every_token_count_under_the_locked_workspace():
 def test_vllm_keeps_the_token_counts_that_it_won(log, monkeypatch):
     from vllm.v1.worker import workspace
 
-    save_won_ranges("NVIDIA H200", layer_key(4, 2, 128, 128, "fp8_w8a8", None), [(2, 3), (9, 99)])
+    save_comparison("NVIDIA H200", layer_key(4, 2, 128, 128, "fp8_w8a8", None), [(2, 3), (9, 99)])
     checkpoint = Checkpoint("fp8-channel")
     layer = load(checkpoint)
     assert "at 2-3, 9-99 tokens" in log.text
@@ -364,7 +365,7 @@ def test_vllm_keeps_the_token_counts_that_it_won(log, monkeypatch):
 
 @pytest.mark.parametrize(("last", "kernel"), [(8, "HummingIndexedExperts"), (MAX_TOKENS, "TritonWNA16Experts")])
 def test_a_kernel_with_its_own_layout_is_replaced_only_if_it_lost_everywhere(last, kernel, log):
-    save_won_ranges("NVIDIA H200", layer_key(4, 2, 128, 128, "int4_w4a16", [0, 32]), [(1, last)])
+    save_comparison("NVIDIA H200", layer_key(4, 2, 128, 128, "int4_w4a16", [0, 32]), [(1, last)])
     assert build("int4-group").routed_experts.quant_method.experts_cls.__name__ == kernel
     assert ("cannot share its weights" in log.text) == (kernel == "HummingIndexedExperts")
 
@@ -543,7 +544,20 @@ def test_a_failed_warm_up_stops_the_server_if_no_other_kernel_reads_the_weights(
         load(Checkpoint("nvfp4"))
 
 
-def test_settings_reach_ray_workers_and_the_compile_cache():
+@pytest.mark.parametrize("how", ["glm5_next", "latency_specialized"])
+def test_a_models_own_decode_kernels_stay_unless_the_user_says(how, on_evidence, config, log, monkeypatch):
+    if how == "glm5_next":
+        name_model(monkeypatch, how)
+    else:
+        config.additional_config = {"decode_backend": how}
+    checkpoint = Checkpoint("fp8-block")
+    assert type(experts_of(load(checkpoint))).__name__ == "TritonExperts"
+    assert "which serving would switch off" in reason_in(log)
+    monkeypatch.setenv("MOEJIT_SERVE", "untuned")
+    check(load(checkpoint, prefix="model.layers.1.mlp.experts"), checkpoint)
+
+
+def test_settings_reach_ray_workers_and_the_compile_cache(on_evidence):
     import vllm.envs
     from vllm.ray.ray_env import get_env_vars_to_copy
 
@@ -551,7 +565,7 @@ def test_settings_reach_ray_workers_and_the_compile_cache():
     assert vllm.envs.compile_factors()["MOEJIT_SERVE"] == "on"
 
 
-def test_the_compile_cache_tells_a_served_layer_from_the_same_one_left_to_vllm(config, pretend_gpu):
+def test_the_compile_cache_tells_a_served_layer_from_the_same_one_left_to_vllm(config, on_evidence, pretend_gpu):
     from vllm.compilation.caching import compute_env_and_config_hashes
 
     def start():
@@ -563,7 +577,7 @@ def test_the_compile_cache_tells_a_served_layer_from_the_same_one_left_to_vllm(c
     pretend_gpu("NVIDIA H20", (9, 0))
     config.kernel_config.moe_backend = "marlin"
     padded_size, first_key = start()
-    comparison = save_won_ranges("NVIDIA H20", layer_key(4, 2, 192, 128, "mxfp4_w4a16", None), [(1, MAX_TOKENS)])
+    comparison = save_comparison("NVIDIA H20", layer_key(4, 2, 192, 128, "mxfp4_w4a16", None), [(1, MAX_TOKENS)])
     size, second_key = start()
     assert size != padded_size and second_key != first_key
     comparison.unlink()

@@ -29,11 +29,13 @@ def quant_config(fields, method=None):
 
 def build(kind="bf16", experts=4, hidden=128, intermediate=128, method=None, **options):
     from vllm.model_executor.layers.fused_moe import FusedMoEFactory
+    from vllm.utils.torch_utils import set_default_torch_dtype
 
     quantization = quant_config(CONFIGS[kind], method) if CONFIGS[kind] else None
     defaults = {"top_k": 2, "params_dtype": torch.bfloat16, "custom_routing_function": route, "reduce_results": False}
     sizes = {"num_experts": experts, "hidden_size": hidden, "intermediate_size": intermediate}
-    return FusedMoEFactory(**sizes, **{"prefix": NAME, "quant_config": quantization} | defaults | options)
+    with set_default_torch_dtype(torch.bfloat16):  # As vLLM's loaders do.
+        return FusedMoEFactory(**sizes, **{"prefix": NAME, "quant_config": quantization} | defaults | options)
 
 
 def finish_loading(layer):

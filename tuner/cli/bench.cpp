@@ -14,6 +14,17 @@ constexpr int kReplays = 15;
 /// What the interpreter gets through in about a minute.
 constexpr double kInterpretedWeights = 3e9;
 
+std::string verdict(const Layer &layer, bool allCorrect, double tolerance) {
+  return fmt::format(
+      "{} An error is the worst token's distance from the same layer in plain, unrounded\n"
+      "arithmetic, as a share of that token's size. Rounding the activations to {} explains up to {:.1f}%.\n",
+      allCorrect ? "All results are right." : "Some results are WRONG.",
+      !layer.quantizes()         ? "16 bits"
+      : layer.operandBits() == 4 ? "4 bits"
+                                 : "8 bits",
+      100 * tolerance);
+}
+
 class BenchCommand final : public Command {
 public:
   explicit BenchCommand(bool asVllm) : asVllm(asVllm) {}
@@ -69,16 +80,17 @@ private:
                             testbed.load()};
         Json &row = rows.emplace_back(toJson(layer, gpu, result));
         row.erase("default_microseconds");
-        row.update({{"error", error}, {"correct", correct}});
+        row.update({{"error", error}, {"allowed_error", testbed.tolerance()}, {"correct", correct}});
         const Rates rates(layer, gpu, result);
         const std::string speed =
             fmt::format("{:9.1f} us {:5.2f} TB/s {:7.1f} TFLOP/s {:3.0f}% of floor", result.microseconds,
                         rates.terabytesPerSecond, rates.teraflopsPerSecond, 100 * rates.shareOfFloor);
         if (!json)
-          print({}, fmt::format("{:5} tokens {}  error {:.4f} {}\n", tokens, timed ? speed : "", error,
+          print({}, fmt::format("{:5} tokens {}  error {:.2f}% {}\n", tokens, timed ? speed : "", 100 * error,
                                 correct ? "ok" : "WRONG"));
       }
-    print({{"device", timed ? gpu.name : "interpreter"}, {"measured", timed}, {"rows", rows}}, "");
+    print({{"device", timed ? gpu.name : "interpreter"}, {"measured", timed}, {"rows", rows}},
+          verdict(layer, allCorrect, testbed.tolerance()));
     return allCorrect ? 0 : 1;
   }
 

@@ -66,11 +66,14 @@ class CompileCommand final : public Command {
     Layer layer;
     std::vector<std::shared_ptr<Program>> programs;
     // A card moves between the code paths of its chip as it passes or fails its check, so both are built.
-    for (const Gpu &gpu : environment("MOEJIT_ARCH") ? std::vector{options.gpu()} : pathsOf(options.gpu())) {
-      layer = options.shard(gpu).layer(gpu);
-      layer.ids = wideIds ? DType::I64 : DType::I32;
-      std::ranges::move(programsOf(layer, gpu), std::back_inserter(programs));
-    }
+    for (const Gpu &gpu : environment("MOEJIT_ARCH") ? std::vector{options.gpu()} : pathsOf(options.gpu()))
+      for (Shard &shard : options.shards(gpu)) {
+        shard.wideIds |= wideIds;
+        layer = shard.layer(gpu);
+        for (std::shared_ptr<Program> &program : programsOf(layer, gpu))
+          if (std::ranges::count(programs, program) == 0)
+            programs.push_back(std::move(program));
+      }
     std::vector<Json> kernels(programs.size());
     ParallelJobs compiling(programs.size(), coreCount(),
                            [&](size_t i) { kernels[i] = compile(*programs[i]); });

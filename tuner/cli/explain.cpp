@@ -3,7 +3,7 @@
 #include "runtime/variants/variant.h"
 #include "tuner/cli/commands.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace moejit::tuner {
 namespace {

@@ -47,9 +47,11 @@ std::string toText(const Json &fields) {
   return text;
 }
 
-/// Adds the shard's layer, or null if it cannot run.
+/// Adds the GPU, and the shard's layer or null if it cannot run.
 Json toJson(const Shard &shard, const Gpu &gpu) {
   Json fields = flagsOf(shard, gpu.name);
+  fields["device"] = gpu.name;
+  fields["capability"] = gpu.target->capability;
   try {
     fields["layer"] = runtime::toJson(shard.layer(gpu));
   } catch (const Error &error) {

@@ -3,6 +3,7 @@
 #include "runtime/jit/code_path.h"
 #include "runtime/support/messages.h"
 #include "tuner/cli/commands.h"
+#include "tuner/models/server_calls.h"
 #include "tuner/session/workers.h"
 
 namespace moejit::tuner {
@@ -74,6 +75,12 @@ void ShapeOptions::addTo(CLI::App &command, int impliedRanks) {
   group.add_flag("--weighted-input", given.weightedInput, "Calls have no topk_weights")
       ->excludes("--apply-router-weight-on-input");
   group.add_flag("--batch-invariant", given.batchInvariant, "One config serves all token counts");
+  auto *server = group.add_option("--server", serverName, "The layer as this server's plug-in calls it")
+                     ->check(CLI::IsMember({"vllm", "sglang"}));
+  group
+      .add_option("--all2all-backend", allToAll,
+                  "With which that server sends tokens between ranks, if it does")
+      ->needs(server);
   group.add_option("--device-name", deviceName, "A GPU's product name, in place of this machine's");
   group.add_option("--arch", architecture,
                    "A GPU's architecture, such as sm_100, in place of this machine's");
@@ -207,6 +214,8 @@ void ShapeOptions::widenActivationsAsServed(WeightFormat &weights, const Gpu &gp
 }
 
 std::vector<Shard> ShapeOptions::shards(const Gpu &gpu, Server server) const {
+  if (!serverName.empty())
+    server = serverName == "vllm" ? Server::Vllm : Server::Sglang;
   Shard whole;
   if (!model.empty()) {
     const fs::path config = locateConfig(model);
@@ -223,6 +232,8 @@ std::vector<Shard> ShapeOptions::shards(const Gpu &gpu, Server server) const {
   whole.weightOnInput |= given.weightOnInput;
   whole.weightedInput = given.weightedInput;
   whole.batchInvariant = given.batchInvariant;
+  if (serverName == "sglang")
+    whole.narrowestShard = 0;
 
   std::vector<std::int64_t> distinctRanks{chosenRank.value_or(0)};
   if (expertParallel && !chosenRank && whole.experts % ranks != 0)
@@ -236,6 +247,8 @@ std::vector<Shard> ShapeOptions::shards(const Gpu &gpu, Server server) const {
       shard.divideWidth(ranks);
     shard.weights.powerOfTwoScales =
         powerOfTwo.value_or(shard.weights.powerOfTwoScales && shard.uncheckedLayer().quantizes());
+    if (!serverName.empty())
+      adaptToServer(shard, server, allToAll, gpu);
   }
   return shards;
 }

@@ -13,7 +13,7 @@ public:
   void addTo(CLI::App &command, int impliedRanks = 1);
 
   /// The different layers that the ranks of a server run on this GPU. There are two if the ranks do not
-  /// divide the experts evenly and --ep-rank is not given.
+  /// divide the experts evenly and --ep-rank is not given. --server overrides `server`.
   std::vector<Shard> shards(const runtime::Gpu &gpu, runtime::Server server = runtime::Server::Vllm) const;
   /// The first of those, with a warning if there is another.
   Shard shard(const runtime::Gpu &gpu) const;
@@ -33,7 +33,7 @@ private:
   /// Turns FP8 W8A8 into W8A16 where the server would, unless a flag asks for quantised activations.
   void widenActivationsAsServed(WeightFormat &weights, const runtime::Gpu &gpu, runtime::Server server) const;
 
-  std::string model, prefix, dtype = "auto", deviceName, architecture;
+  std::string model, prefix, dtype = "auto", deviceName, architecture, serverName, allToAll;
   std::int64_t ranks = 1;
   std::optional<std::int64_t> chosenRank;
   std::vector<std::int64_t> blockShape;

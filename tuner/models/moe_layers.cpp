@@ -2,6 +2,8 @@
 
 #include "runtime/support/messages.h"
 
+#include <fmt/ranges.h>
+
 namespace moejit::tuner {
 namespace {
 

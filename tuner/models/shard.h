@@ -12,6 +12,7 @@ struct Shard : Model {
   std::int64_t rank = 0;          ///< Under expert parallelism.
   std::int64_t sharedExperts = 0; ///< Of `experts` and of `topk`.
   bool weightedInput = false, quantizedInput = false, batchInvariant = false;
+  bool wideIds = false; ///< Whether topk_ids are int64.
 
   /// Makes this one of `ranks` equal shares of every expert. Throws ArgumentError.
   void divideWidth(std::int64_t ranks);

@@ -29,10 +29,25 @@ class Layer:
     scale_format: str | None = None
 
     @property
+    def format_name(self) -> str:
+        """As jit-tune's `--dtype` has it."""
+        return self.quantization or ("fp16" if self.dtype == torch.float16 else "bf16")
+
+    @property
     def key(self) -> str:
-        name = self.quantization or ("fp16" if self.dtype == torch.float16 else "bf16")
         sizes = self.experts, self.topk, self.hidden, self.intermediate
-        return layer_key(*sizes, name, self.block_shape, self.global_experts)
+        return layer_key(*sizes, self.format_name, self.block_shape, self.global_experts)
+
+    @property
+    def takes_fp8_input(self) -> bool:
+        """Whether the tokens may arrive in FP8, with scales in float32."""
+        is_mxfp8 = self.block_shape == [1, 32]
+        return self.quantization == "fp8_w8a8" and not is_mxfp8 and self._in_library().quantizes_activations
+
+    @property
+    def input_group(self) -> int:
+        """How many columns of a quantised token share a scale, or 0 for all."""
+        return self.block_shape[1] if self.block_shape else 0
 
     @property
     def options(self) -> dict[str, Any]:

@@ -1,17 +1,12 @@
 """The environment variables that switch the plug-ins on."""
 
-import importlib.metadata
-import logging
 import os
-import re
 
 from moejit import _core
 
 SERVE_VARIABLE = "MOEJIT_SERVE"
 RECORD_VARIABLE = "MOEJIT_RECORD_DIR"
 _MODES = ("untuned", "required")  # Beside the words for on and off that all of moejit's switches take.
-
-logger = logging.getLogger("moejit")
 
 
 def setting() -> str:
@@ -26,17 +21,3 @@ def setting() -> str:
 
 def records() -> bool:
     return bool(os.environ.get(RECORD_VARIABLE))
-
-
-def accepts_server(package: str, tested: list[str]) -> bool:
-    """Whether a plug-in may start. It reaches into the server, whose inner interfaces change with every release."""
-    required = setting() == "required"
-    version = importlib.metadata.version(package)
-    if re.sub(r"(\.post|\+).*", "", version) in tested:
-        return True
-    message = f"moejit serves and records no layer: it supports {package} {' and '.join(tested)}, not {version}"
-    if required:
-        # SGLang logs a plug-in's exception and carries on.
-        raise SystemExit(f"{message}, and {SERVE_VARIABLE} is 'required'")
-    logger.warning(message)
-    return False

@@ -4,12 +4,13 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from moejit._core import replace_file, user_table_folder
 
 _FORMAT = 1
+_TRITON_KERNELS = ("TritonExperts", "TritonWNA16Experts")
 
 logger = logging.getLogger("moejit")
 
@@ -31,14 +32,20 @@ def layer_key(
     return f"E={experts}{share},k={topk},H={hidden},N={intermediate},format={format_name}{blocks}"
 
 
-def won_ranges(device_name: str, layer_key: str) -> Ranges | None:
-    """The inclusive ranges of token counts at which moejit beat the server, or None if they were never compared."""
+def won_ranges(device_name: str, layer_key: str, kernels: Sequence[str]) -> Ranges | None:
+    """The inclusive ranges of token counts at which moejit beat the first of these kernels that it was compared with.
+
+    None if there is no such comparison. A file that names no kernel is from release 0.1.0, which timed Triton's.
+    """
     path = _ranges_path(device_name, layer_key)
     try:
         content = json.loads(path.read_bytes())
         if content["format"] != _FORMAT:
             raise ValueError(f"its format is not {_FORMAT}")
-        return _checked(content["won"])
+        against = dict(
+            content["against"] if "against" in content else dict.fromkeys(_TRITON_KERNELS, _checked(content["won"]))
+        )
+        return next((_checked(against[kernel]) for kernel in kernels if kernel in against), None)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
@@ -46,10 +53,11 @@ def won_ranges(device_name: str, layer_key: str) -> Ranges | None:
         return None
 
 
-def save_won_ranges(device_name: str, layer_key: str, ranges: Iterable[tuple[int, int]]) -> Path:
-    """Replaces what `won_ranges` returns, and gives the file's path."""
+def save_won_ranges(device_name: str, layer_key: str, against: Mapping[str, Iterable[tuple[int, int]]]) -> Path:
+    """Replaces what `won_ranges` returns with the ranges won against each kernel, and gives the file's path."""
     path = _ranges_path(device_name, layer_key)
-    text = json.dumps({"format": _FORMAT, "won": _checked(ranges)})
+    checked = {kernel: _checked(ranges) for kernel, ranges in against.items()}
+    text = json.dumps({"format": _FORMAT, "won": next(iter(checked.values())), "against": checked})
     replace_file(path, f"{text}\n".encode())
     return path
 

@@ -9,7 +9,10 @@ from torch.nn.functional import gelu, silu
 from moejit._tuning.random_layer import Arguments
 from moejit._tuning.shape import Shape
 
-_E2M1_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+E2M1_VALUES = [sign * magnitude for sign in (1, -1) for magnitude in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
+# How far a token may be off, by the bits of the activations. Rounding them causes at most about half of that.
+TOLERANCES = {16: 0.03, 8: 0.15, 4: 0.45}
+
 _PLAIN_FUNCTIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "silu": silu,
     "gelu": gelu,
@@ -34,7 +37,8 @@ def exact_result(
         tokens, choices = torch.where(topk_ids == shape.first_expert + expert)
         router_weights = topk_weights[tokens, choices, None]
         before, after = (router_weights, 1) if shape.weight_on_input else (1, router_weights)
-        intermediate = _activate(shape, before * _product(shape, layer, "w1", expert, x[tokens].float()))
+        product = before * _product(shape, layer, "w1", expert, x[tokens].float())
+        intermediate = activate(product, shape.activation, shape.gemm1_alpha, shape.gemm1_beta, shape.gemm1_clamp_limit)
         result.index_add_(0, tokens, after * _product(shape, layer, "w2", expert, intermediate))
     return result
 
@@ -53,7 +57,7 @@ def true_weights(shape: Shape, layer: Arguments, name: str, expert: int) -> torc
     values = _nibbles(stored, 1) if shape.format.bits == 4 else stored.float()
     block = layer["block_shape"] or (1, shape.format.fixed_group)
     if shape.format.fixed_group:
-        values = values.new_tensor([*_E2M1_MAGNITUDES, *(-value for value in _E2M1_MAGNITUDES)])[values.long()]
+        values = values.new_tensor(E2M1_VALUES)[values.long()]
     elif shape.zero_points:
         zeros = layer[f"{name}_zp"][expert]
         values -= _for_each_weight(_nibbles(zeros, 0) if shape.format.bits == 4 else zeros.float(), block, values)
@@ -70,6 +74,34 @@ def float_scales(scales: torch.Tensor) -> torch.Tensor:
     return (scales.int() << 23).view(torch.float32) if scales.dtype == torch.uint8 else scales.float()
 
 
+def activate(
+    product: torch.Tensor,
+    activation: str,
+    gemm1_alpha: float | None = None,
+    gemm1_beta: float | None = None,
+    gemm1_clamp_limit: float | None = None,
+) -> torch.Tensor:
+    if activation.endswith("_no_mul"):
+        return _PLAIN_FUNCTIONS[activation.removesuffix("_no_mul")](product)
+    gate, up = (product[:, ::2], product[:, 1::2]) if activation == "swigluoai" else product.chunk(2, 1)
+    if activation == "situ":
+        return _soft_cap(gate, gemm1_alpha) * gate.sigmoid() * _soft_cap(up, gemm1_beta)
+    if activation not in _SWIGLU_CONSTANTS:
+        return _PLAIN_FUNCTIONS[activation](gate) * up
+    given = gemm1_alpha, gemm1_beta, gemm1_clamp_limit
+    alpha, beta, limit = (b if a is None else a for a, b in zip(given, _SWIGLU_CONSTANTS[activation], strict=True))
+    capped = gate.clamp(max=limit)
+    swish = silu(gate).clamp(max=limit) if activation == "swiglustep" else capped * (alpha * capped).sigmoid()
+    return swish * (up.clamp(-limit, limit) + beta)
+
+
+def errors(results: torch.Tensor, expected: torch.Tensor) -> tuple[float, float]:
+    """Of all tokens together, and of the worst one. A token with few local routes is judged by the usual size."""
+    misses, sizes = (results - expected).norm(dim=-1), expected.norm(dim=-1)
+    usual = sizes.square().mean().sqrt().clamp(min=torch.finfo().tiny)
+    return float(misses.square().mean().sqrt() / usual), float((misses / sizes.maximum(usual)).max())
+
+
 def _product(shape: Shape, layer: Arguments, name: str, expert: int, inputs: torch.Tensor) -> torch.Tensor:
     product = inputs @ true_weights(shape, layer, name, expert).T
     return product.add_(layer[f"{name}_bias"][expert]) if shape.bias else product
@@ -82,22 +114,6 @@ def _nibbles(packed: torch.Tensor, axis: int) -> torch.Tensor:
 def _for_each_weight(blocks: torch.Tensor, block: tuple[int, int], weights: torch.Tensor) -> torch.Tensor:
     repeated = blocks.repeat_interleave(max(block[0], 1), 0).repeat_interleave(block[1], 1)
     return repeated[: weights.size(0), : weights.size(1)]
-
-
-def _activate(shape: Shape, product: torch.Tensor) -> torch.Tensor:
-    name = shape.activation
-    if not shape.gated:
-        return _PLAIN_FUNCTIONS[name.removesuffix("_no_mul")](product)
-    gate, up = (product[:, ::2], product[:, 1::2]) if shape.interleaved else product.chunk(2, 1)
-    if name == "situ":
-        return _soft_cap(gate, shape.gemm1_alpha) * gate.sigmoid() * _soft_cap(up, shape.gemm1_beta)
-    if name not in _SWIGLU_CONSTANTS:
-        return _PLAIN_FUNCTIONS[name](gate) * up
-    given = shape.gemm1_alpha, shape.gemm1_beta, shape.gemm1_clamp_limit
-    alpha, beta, limit = (b if a is None else a for a, b in zip(given, _SWIGLU_CONSTANTS[name], strict=True))
-    capped = gate.clamp(max=limit)
-    swish = silu(gate).clamp(max=limit) if name == "swiglustep" else capped * (alpha * capped).sigmoid()
-    return swish * (up.clamp(-limit, limit) + beta)
 
 
 def _soft_cap(values: torch.Tensor, cap: float | None) -> torch.Tensor:

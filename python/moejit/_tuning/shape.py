@@ -13,7 +13,10 @@ from moejit._core import ArgumentError
 from moejit._tuning import jit_tune
 
 # What a testbed does not have, or takes from the GPU that it is on.
-_FLAGS_LEFT_OUT = ("--weighted-input", "--quantized-input", "--batch-invariant", "--device-name", "--arch")
+_FLAGS_LEFT_OUT = (
+    *("--weighted-input", "--quantized-input", "--batch-invariant", "--server", "--all2all-backend"),
+    *("--device-name", "--arch"),
+)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from sglang.srt.layers.quantization.base_config import FusedMoEMethodBase
 import moejit
 from moejit._serving import policy
 from moejit._serving.layer import Layer
-from moejit.sglang import _call, _parameters, _selection
+from moejit.sglang import _call, _dispatch, _parameters, _selection
 from moejit.sglang._formats import Format, Part
 
 
@@ -31,7 +31,9 @@ class MoejitMethod(FusedMoEMethodBase):
 
     def create_moe_runner(self, layer: Any, moe_runner_config: Any) -> None:
         # It never runs. Routers and dispatchers give Marlin what moejit needs: 16-bit tokens, weights and local ids.
-        self.runner = MoeRunner(MoeRunnerBackend.MARLIN, moe_runner_config)
+        # But only Triton's runner can be made under every all-to-all backend.
+        backend = MoeRunnerBackend.TRITON if _dispatch.is_all_to_all() else MoeRunnerBackend.MARLIN
+        self.runner = MoeRunner(backend, moe_runner_config)
 
     def process_weights_after_loading(self, layer: Any) -> None:
         if self.stored.input_scale:
@@ -40,6 +42,7 @@ class MoejitMethod(FusedMoEMethodBase):
             layer.a1_scale.copy_(first.max())
             layer.a2_scale.copy_(second.max())
         name, (w1, w2) = _selection.name_of(layer), _pair(layer, self.stored.weights)
+        _dispatch.prepare_dispatcher(layer, self.description)
         try:
             policy.warm_up(name, self.description, None, w1, w2, self._options(layer))
         except moejit.Error as error:
@@ -68,7 +71,7 @@ class MoejitMethod(FusedMoEMethodBase):
         if stored.input_scale:
             options |= {"a1_scale": layer.a1_scale, "a2_scale": layer.a2_scale}
         w1, _ = _pair(layer, stored.weights)
-        return options | _call.routing_options(layer.moe_runner_config, w1)
+        return options | _call.routing_options(layer, w1)
 
 
 def _pair(layer: Any, part: Part) -> tuple[torch.Tensor, torch.Tensor]:

@@ -7,12 +7,12 @@ from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
 from sglang.srt.layers.quantization.fp8 import Fp8MoEMethod
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-from moejit._serving import policy, settings
+from moejit._serving import policy, releases, settings
 from moejit.sglang import _construction, _selection
 
 
 def install() -> None:
-    if settings.records():
+    if settings.records() and releases.can_record("sglang"):
         from moejit.sglang import _recording
 
         _recording.install()
@@ -42,7 +42,7 @@ def _square(blocks: tuple[Any, Any], method: Any, *, layer: Any, **_: Any) -> tu
     try:
         _selection.check_deployment()
         description = _selection.describe(layer, "fp8_w8a8", square)
-        policy.choose(description, can_alternate=False)
+        policy.choose(description, _selection.TRITON_RIVALS, can_alternate=False)
     except policy.Declined:
         # The reason comes up again, and is logged, once the weights are loaded.
         return blocks

@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 from sglang.srt import runtime_context as context
-from sglang.srt.layers.moe.utils import get_moe_a2a_backend, get_moe_runner_backend
+from sglang.srt.layers.moe.utils import get_moe_runner_backend
 
 from moejit._serving.layer import Layer
 from moejit._serving.policy import Declined
+from moejit.sglang import _dispatch
 
 # Any other loader may bring tensors that another process has sharded and processed.
 _CHECKPOINT_LOAD_FORMATS = {
@@ -16,9 +17,17 @@ _CHECKPOINT_LOAD_FORMATS = {
 }
 _SITU_ALPHA = 4.0  # SGLang's default.
 
+# SGLang's Triton runner descends from vLLM's kernels, so a user's comparison with those stands in for one with it.
+TRITON_RIVALS = ("SGLang's triton runner", "TritonExperts", "TritonWNA16Experts")
+
 
 def name_of(module: Any) -> str:
     return str(module.layer_name or f"layer {module.layer_id}")
+
+
+def rivals(runner: Any) -> tuple[str, ...]:
+    """For a layer that would not go to the Triton runner."""
+    return ("SGLang's default runner" if runner.is_auto() else f"SGLang's {runner.value} runner",)
 
 
 def is_sglangs(quantization: object) -> bool:
@@ -32,7 +41,7 @@ def triton_runner(module: Any) -> Any:
     if not is_sglangs(owner):
         raise Declined("the model runs its experts with code of its own")
     runner = getattr(owner, "runner", None)
-    if runner is not None and runner.runner_backend.is_triton() and runner.fused_func is not None:
+    if runner is not None and runner.runner_backend.is_triton() and (runner.fused_func or _dispatch.is_all_to_all()):
         return runner
     named = get_moe_runner_backend()
     if not (named.is_auto() or named.is_triton()):
@@ -45,8 +54,7 @@ def check_deployment() -> None:
     moe = context.get_exec().moe
     if context.get_lora().enable_lora or context.get_lora().lora_paths:
         raise Declined("LoRA is enabled; merge the adapters into the checkpoint")
-    if not get_moe_a2a_backend().is_none():
-        raise Declined(f"the all-to-all backend is {get_moe_a2a_backend().value}; use --moe-a2a-backend none")
+    _dispatch.check_backend()
     if context.get_parallel().attn_cp_size > 1:
         # Its tokens may arrive in FP8 only, beside hidden states that hold nothing.
         raise Declined("context parallelism is enabled; use tensor or data parallelism for attention")
@@ -76,9 +84,9 @@ def describe(module: Any, quantization: str | None, block_shape: list[int] | Non
         block_shape=block_shape,
         activation=_activation(config),
         batch_invariant=context.get_exec().deterministic.enable_deterministic_inference,
-        # With data-parallel attention, the layer sees the tokens of all ranks.
+        # With data-parallel attention or an all-to-all backend, the layer sees the tokens of all ranks.
         max_tokens=(context.max_prefill_buffer_tokens() or schedule.max_prefill_tokens)
-        * context.get_parallel().attn_dp_size,
+        * (context.get_parallel().tp_size if _dispatch.is_all_to_all() else context.get_parallel().attn_dp_size),
         global_experts=config.num_experts,
         scale_format=getattr(module.quant_config, "scale_fmt", None),
     )

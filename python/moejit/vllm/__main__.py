@@ -1,4 +1,4 @@
-"""Tunes vLLM's Triton kernel for a Mixture-of-Experts layer, or compares vLLM's own layer with moejit."""
+"""Tunes vLLM's Triton kernel for an MoE layer, compares vLLM's layer with moejit, or says what moejit would serve."""
 
 import argparse
 import math
@@ -8,13 +8,19 @@ from pathlib import Path
 
 from moejit import ArgumentError, Error
 from moejit._tuning.command_line import Parser
-from moejit.vllm import compare, tune
+from moejit.vllm import compare, doctor, tune
 
 
 def _token_counts(text: str) -> list[int]:
     if not all(word.isdecimal() and 1 <= int(word) <= 1 << 16 for word in text.split(",")):
         raise argparse.ArgumentTypeError(f"{text} is not a token count from 1 to 65536")
     return [int(word) for word in text.split(",")]
+
+
+def _rank_count(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text} is not a positive integer")
+    return int(text)
 
 
 def _amount(text: str) -> float:
@@ -49,17 +55,27 @@ def _parser() -> argparse.ArgumentParser:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="values of vLLM's flag, by default auto; the saved ranges are those won against the first",
+        help="values of vLLM's flag, by default auto",
     )
+    examining = commands.add_parser("doctor", help=doctor.__doc__, description=doctor.__doc__, allow_abbrev=False)
+    examining.add_argument("--model", required=True, help="a folder, or a hub id in the Hugging Face cache")
+    examining.add_argument("--device-name", help="a GPU's product name, in place of this machine's")
+    examining.add_argument("--tp-size", "--tensor-parallel-size", type=_rank_count, default=1, help="as for vLLM")
+    examining.add_argument("--enable-expert-parallel", action="store_true", help="as for vLLM")
+    examining.add_argument("--moe-backend", default="auto", metavar="NAME", help="as for vLLM")
+    examining.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options, layer_flags = _parser().parse_known_args(arguments)
-    command = tune if options.command == "tune" else compare
-    options.tokens = sorted({count for counts in options.tokens or [command.TOKENS] for count in counts})
     try:
-        command.run(layer_flags, options)
+        if options.command == "doctor":
+            doctor.run(_parser().parse_args(arguments))
+        else:
+            command = tune if options.command == "tune" else compare
+            options.tokens = sorted({count for counts in options.tokens or [command.TOKENS] for count in counts})
+            command.run(layer_flags, options)
     except (Error, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, ArgumentError) else 1

@@ -11,9 +11,10 @@ from typing import Any, Protocol
 import torch
 
 from moejit import ArgumentError, fused_experts
+from moejit._serving.releases import tested_releases
 from moejit._tuning import timing
 from moejit._tuning.random_layer import Arguments
-from moejit._tuning.reference import exact_result
+from moejit._tuning.reference import TOLERANCES, errors, exact_result
 from moejit._tuning.testbed import Batch, Testbed
 
 MOEJIT, DEFAULT_BACKEND = "moejit", "auto"  # Every contender but moejit goes by a value of vLLM's --moe-backend.
@@ -24,8 +25,6 @@ Router = Callable[[Batch], tuple[torch.Tensor, torch.Tensor]]
 
 _ROUNDS = 15
 _FEWEST_CHECKED_TOKENS = 16
-# How far a token may be off, by the bits of the activations. Rounding them causes at most about half of that.
-_TOLERANCES = {16: 0.03, 8: 0.15, 4: 0.45}
 _TOKENS_WITH_EVERY_TACTIC = 1024  # FlashInfer tries fewer tactics on small batches.
 
 
@@ -51,7 +50,7 @@ def import_vllm() -> Any:
     try:
         return importlib.import_module("moejit.vllm._own_layer")
     except ImportError as error:
-        raise ArgumentError(f"{error}; a comparison needs vLLM 0.35.0 or 0.36.0") from error
+        raise ArgumentError(f"{error}; a comparison needs {tested_releases('vllm')}") from error
 
 
 class Contest:
@@ -103,9 +102,9 @@ class Contest:
                 launches = self._launches(name, batches)
                 for launch in launches[: len(layers)]:
                     launch()  # vLLM's workspace moves when it grows, so it must have its size before any capture.
-                error, worst = _errors(_replayed(launches, expected), expected)
+                error, worst = errors(_replayed(launches, expected), expected)
                 results[name] = replace(results[name], error=error if math.isfinite(error) else None)
-                if worst <= _TOLERANCES[min(layers[0].activation_bits, self._testbed.shape.activation_bits)]:
+                if worst <= TOLERANCES[min(layers[0].activation_bits, self._testbed.shape.activation_bits)]:
                     right[name] = launches
                 else:
                     failures[name] = WRONG
@@ -190,10 +189,3 @@ def _replayed(launches: Sequence[Launch], like: torch.Tensor) -> torch.Tensor:
     replay()
     timing.wait_for(like.device)
     return results
-
-
-def _errors(results: torch.Tensor, expected: torch.Tensor) -> tuple[float, float]:
-    """Of all tokens together, and of the worst one. A token with few local routes is judged by the usual size."""
-    misses, sizes = (results - expected).norm(dim=-1), expected.norm(dim=-1)
-    usual = sizes.square().mean().sqrt().clamp(min=torch.finfo().tiny)
-    return float(misses.square().mean().sqrt() / usual), float((misses / sizes.maximum(usual)).max())

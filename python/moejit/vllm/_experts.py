@@ -17,12 +17,13 @@ from moejit import _core
 from moejit._serving import policy
 from moejit._serving.layer import Layer
 from moejit._serving.won_ranges import Ranges
+from moejit.vllm import _dispatch
 
 _TENSORS = ("w1_scale", "w2_scale", "w1_zp", "w2_zp", "w1_bias", "w2_bias", "a1_scale", "a2_scale")
 
 
 class MoejitExperts(FusedMoEExpertsModular):
-    # moejit quantises inside its kernels, and not at all for a few tokens.
+    # moejit quantises inside its kernels, and not at all for a few tokens. See `serve` for the exception.
     expects_unquantized_inputs = True
 
     # Selection has judged the layer by the time vLLM asks.
@@ -37,7 +38,7 @@ class MoejitExperts(FusedMoEExpertsModular):
 
     @staticmethod
     def activation_format() -> Any:
-        return FusedMoEActivationFormat.Standard
+        return FusedMoEActivationFormat.PaddedStandard
 
     def finalize_weight_and_reduce_impl(self) -> Any:
         return TopKWeightAndReduceNoOP()
@@ -72,6 +73,9 @@ class MoejitExperts(FusedMoEExpertsModular):
         self.weights_first_product = self.router_weight_application() is RouterWeightApplication.GEMM1
         if layer.quantization and _core.formats[layer.quantization].is_w8a8:
             self.options["per_channel_quant"] = self.per_act_token_quant or self.per_out_ch_quant
+        # Tokens that travel between ranks are quantised first, which halves their bytes.
+        sends_fp8 = _dispatch.sends_fp8(self.moe_config, layer, has_scale_per_rank=self._has_scale_per_rank())
+        self.expects_unquantized_inputs = not sends_fp8
         on_input = module.apply_router_weight_on_input
         routing = {
             "global_num_experts": module.global_num_experts,
@@ -87,7 +91,13 @@ class MoejitExperts(FusedMoEExpertsModular):
             self.options | routing,
             ids_dtype=ids_dtype or torch.int32,
             weighted=not on_input or self.weights_first_product,
+            has_fp8_input=not self.expects_unquantized_inputs,
         )
+
+    def _has_scale_per_rank(self) -> bool:
+        if self.a1_scale is not None:
+            return self.layer.experts < self.layer.global_experts  # It is the largest of the rank's own experts.
+        return not (self.layer.block_shape or self.per_act_token_quant)
 
     def workspace_shapes(self, tokens: int, *arguments: Any) -> tuple[tuple[int, ...], ...]:
         # vLLM sizes its workspace at the largest batch and then locks it, so no size may depend on who runs.
@@ -105,13 +115,16 @@ class MoejitExperts(FusedMoEExpertsModular):
         # The first call is vLLM's profile run. CUTLASS must take it, as it cannot reserve scratch under the lock.
         if self.other and not (self.other_has_run and policy.serves(self.ranges, len(hidden_states))):
             self.other_has_run = True
-            if not self.other.expects_unquantized_inputs:
+            if self.expects_unquantized_inputs and not self.other.expects_unquantized_inputs:
                 hidden_states, call["a1q_scale"] = moe_kernel_quantize_input(
                     hidden_states, self.a1_scale, self.quant_dtype, self.per_act_token_quant, self.block_shape
                 )
             self.other.apply(hidden_states=hidden_states, **call)
             return
         on_input = call["apply_router_weight_on_input"]
+        options = self.options
+        if not self.expects_unquantized_inputs:
+            options = policy.with_input_scales(options, call["a1q_scale"])
         moejit.fused_experts(
             hidden_states,
             call["w1"],
@@ -124,5 +137,5 @@ class MoejitExperts(FusedMoEExpertsModular):
             global_num_experts=call["global_num_experts"],
             expert_map=call["expert_map"],
             apply_router_weight_on_input=on_input and self.weights_first_product,
-            **self.options,
+            **options,
         )

@@ -1,6 +1,7 @@
 """Has vLLM keep a layer's weights in the plain layout, which moejit reads, unless other code relies on vLLM's own."""
 
 import copy
+import dataclasses
 import functools
 import weakref
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from vllm.model_executor.utils import is_weights_pre_processed
 
 from moejit import Error
 from moejit._serving.policy import Declined
+from moejit.vllm import _dispatch
 from moejit.vllm._experts import MoejitExperts
 from moejit.vllm._formats import Format
 from moejit.vllm._storage import Reader
@@ -63,6 +65,15 @@ def plain_method(chosen: Any, weights: Format, model_type: str | None, choose_ag
     return method
 
 
+def own_decode_kernels(model_type: str | None) -> str | None:
+    """Names them, if the model runs small batches in kernels of its own."""
+    if model_type in _MODELS_THAT_READ_WEIGHTS:
+        return "the model's own kernels"
+    extras = get_current_vllm_config().additional_config
+    is_asked = isinstance(extras, dict) and extras.get("decode_backend") == "latency_specialized"
+    return "the model's specialised decode kernels" if is_asked else None
+
+
 def refuse_converted_weights(module: Any, method: Any) -> None:
     """Guards a layer whose layout `method` changes, since a converted tensor can have the shape of a plain one."""
     _changed_layers.add(module)
@@ -91,11 +102,9 @@ def _check_layout_is_free(model_type: str | None, triton_reads_it: bool) -> None
     sharing = getattr(config, "model_share_config", None)  # Since 0.36.
     if sharing and sharing.export:
         raise refusal("the peers of model_share expect weights", "do not export them")
-    if model_type in _MODELS_THAT_READ_WEIGHTS:
-        raise refusal("the model's own kernels read weights")
-    extras = config.additional_config
-    if isinstance(extras, dict) and extras.get("decode_backend") == "latency_specialized":
-        raise refusal("the model's specialised decode reads weights", "drop --monokernel and decode_backend")
+    if kernels := own_decode_kernels(model_type):
+        cures = [] if model_type in _MODELS_THAT_READ_WEIGHTS else ["drop --monokernel and decode_backend"]
+        raise refusal(f"{kernels} read weights", *cures)
 
 
 def _read_as_stored(method: Any, reader: Reader) -> None:
@@ -111,10 +120,13 @@ def _read_as_stored(method: Any, reader: Reader) -> None:
 
 
 def _triton_method(moe: Any, choose_again: Callable[[], Any]) -> Any:
-    backend, activation = moe.moe_backend, moe.activation
+    backend, activation, parallel = moe.moe_backend, moe.activation, moe.moe_parallel_config
     moe.moe_backend = "triton"
     if activation is MoEActivation.SITU:
         moe.activation = MoEActivation.SILU  # Triton's kernel for groups does not list SiTU, which changes no weight.
+    if _dispatch.backend_of(moe) == _dispatch.ONE_SIDED:
+        # Triton's kernel refuses that backend, which changes no weight either.
+        moe.moe_parallel_config = dataclasses.replace(parallel, all2all_backend=_dispatch.ALL_GATHER)
     try:
         return choose_again()
     except ValueError as error:
@@ -123,7 +135,7 @@ def _triton_method(moe: Any, choose_again: Callable[[], Any]) -> Any:
             f"change the setting that vLLM names: {error}"
         ) from error
     finally:
-        moe.moe_backend, moe.activation = backend, activation
+        moe.moe_backend, moe.activation, moe.moe_parallel_config = backend, activation, parallel
 
 
 @functools.cache

@@ -31,8 +31,8 @@ _layer_numbers = itertools.count()
 
 
 @contextlib.contextmanager
-def as_in_worker(device: torch.device, max_tokens: int) -> Iterator[None]:
-    """The global state that layers need. They must be built and called within it."""
+def as_in_worker(device: torch.device, max_tokens: int) -> Iterator[Any]:
+    """The global state that layers need. They must be built and called within it. It gives vLLM's config."""
     config = VllmConfig()
     config.scheduler_config.max_num_batched_tokens = max(max_tokens, _SERVERS_MAX_TOKENS)
     with set_current_vllm_config(config), torch.no_grad():
@@ -41,7 +41,7 @@ def as_in_worker(device: torch.device, max_tokens: int) -> Iterator[None]:
         workspace.init_workspace_manager(device)
         try:
             with set_forward_context(None, config):
-                yield
+                yield config
         finally:
             workspace.reset_workspace_manager()
 
@@ -101,6 +101,14 @@ class OwnLayer:
         return call
 
 
+def activation_options(name: str, alpha: float | None, beta: float | None, limit: float | None) -> dict[str, Any]:
+    """An activation function of jit-tune's, as arguments of vLLM's layer."""
+    names = (
+        ("activation_situ_beta", "activation_situ_linear_beta") if name == "situ" else ("swiglu_alpha", "swiglu_beta")
+    )
+    return {"activation": name, "swiglu_limit": limit, **dict(zip(names, (alpha, beta), strict=True))}
+
+
 def _form_group_of_one() -> None:
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     folder = tempfile.mkdtemp(prefix="moejit-")
@@ -128,7 +136,7 @@ def _empty_layer(shape: Shape, backend: str) -> Any:
             apply_router_weight_on_input=shape.weight_on_input,
             reduce_results=False,
             ckpt_names=("gate_proj", "down_proj", "up_proj" if shape.gated else None),
-            **_activation(shape),
+            **activation_options(shape.activation, shape.gemm1_alpha, shape.gemm1_beta, shape.gemm1_clamp_limit),
         )
     finally:
         group.rank_in_group = 0
@@ -140,11 +148,3 @@ def _quant_config(shape: Shape) -> Any:
         return OnlineQuantizationConfig(resolve_quantization_config("int8_per_channel_weight_only", None))
     fields = _checkpoint.quantization_config(shape)
     return fields and get_quantization_config(fields["quant_method"]).from_config(fields)
-
-
-def _activation(shape: Shape) -> dict[str, Any]:
-    names = ("swiglu_alpha", "swiglu_beta")
-    if shape.activation == "situ":
-        names = ("activation_situ_beta", "activation_situ_linear_beta")
-    constants = dict(zip(names, (shape.gemm1_alpha, shape.gemm1_beta), strict=True))
-    return {"activation": shape.activation, "swiglu_limit": shape.gemm1_clamp_limit, **constants}

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import vllm.envs
@@ -10,11 +11,12 @@ from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 from vllm.ray import ray_env
 
 from moejit import Error
-from moejit._serving import policy, settings
+from moejit._serving import policy, releases, settings, trial
 from moejit._serving.layer import Layer
 from moejit._serving.won_ranges import Ranges
-from moejit.vllm import _layout, _selection
+from moejit.vllm import _dispatch, _layout, _selection
 from moejit.vllm._experts import MoejitExperts
+from moejit.vllm._trial import run_tiny_layer
 
 # The key of each layer that was taken over, by the layer's name.
 _taken_layers: dict[str, str] = {}
@@ -30,7 +32,7 @@ def install() -> None:
     vllm.envs.environment_variables[settings.RECORD_VARIABLE] = settings.records
     ray_env.DEFAULT_ENV_VAR_PREFIXES.add("MOEJIT_")
     policy.logger.parent = logging.getLogger("vllm")
-    if settings.records():
+    if settings.records() and releases.can_record("vllm"):
         from moejit.vllm import _recording
 
         _recording.install()
@@ -45,7 +47,7 @@ def _take_over_selection() -> None:
     def select(module: Any, *arguments: Any) -> Any:
         chosen = get_quant_method(module, *arguments)
         try:
-            method, layer, ranges = _selection.select(module, chosen, lambda: get_quant_method(module, *arguments))
+            method, layer, ranges = _decide(module, chosen, lambda: get_quant_method(module, *arguments))
         except policy.Declined as reason:
             _taken_layers.pop(module.layer_name, None)
             policy.decline(module.layer_name, reason)
@@ -59,6 +61,21 @@ def _take_over_selection() -> None:
     RoutedExperts._get_quant_method = select
 
 
+def _decide(module: Any, chosen: Any, choose_again: Callable[[], Any]) -> tuple[Any, Layer, Ranges | None]:
+    """As `_selection.select`, but the layer must also pass its trial, and the other ranks must agree."""
+    with trial.declining_surprises("vllm"):
+        serves = False
+        try:
+            method, layer, ranges = _selection.select(module, chosen, choose_again)
+            trial.demand_trial("vllm", layer, chosen, lambda: run_tiny_layer(module, layer))
+            serves = True
+        finally:
+            all_serve = _dispatch.all_ranks_agree(module.moe_config, serves=serves)
+    if not all_serve:
+        raise policy.Declined("another rank does not serve it, and they exchange tokens; see that rank's log")
+    return method, layer, ranges
+
+
 def _serve_after_loading(method: Any, layer: Layer, ranges: Ranges | None) -> None:
     """Puts moejit into the kernel that `method` builds, which it does again when weights are reloaded."""
     process = method.process_weights_after_loading
@@ -70,7 +87,8 @@ def _serve_after_loading(method: Any, layer: Layer, ranges: Ranges | None) -> No
         try:
             experts.serve(module, layer, dispatcher.topk_indices_dtype(), ranges, getattr(built, "other", built))
         except Error as reason:
-            if isinstance(built, MoejitExperts):
+            # Triton's kernel was built only to load the weights, if it refuses the all-to-all backend.
+            if isinstance(built, MoejitExperts) or _dispatch.backend_of(built.moe_config) == _dispatch.ONE_SIDED:
                 raise Error(
                     f"moejit cannot run {module.layer_name}, and no kernel of vLLM reads the weights as they were "
                     f"loaded for it: {reason}; set {settings.SERVE_VARIABLE}=off"

@@ -8,10 +8,6 @@ from vllm.config.quantization import QUANT_KEY_NAMES, layer_target_spec_scope, u
 from vllm.platforms import current_platform
 
 from moejit._serving.policy import Declined, has_scaled_products
-from moejit._serving.settings import SERVE_VARIABLE, setting
-
-_FIRST_MICROSCALING_CAPABILITY = 100
-_BACKENDS_WITHOUT_MICROSCALING = {"marlin", "humming", "emulation"}
 
 
 def quantises_activations(module: Any, weights: str, *, stated: Any, offered: Any, is_w4a8: bool = False) -> bool:
@@ -22,7 +18,7 @@ def quantises_activations(module: Any, weights: str, *, stated: Any, offered: An
     Schemes are vLLM's quant keys, with None for 16 bits.
 
     Raises:
-        Declined: The user demands another scheme, or vLLM has tensor cores for the stated one.
+        Declined: The user demands another scheme.
     """
     offered = offered if current_platform.supports_fp8() else None
     demanded, is_demanded = _users_scheme(module)
@@ -36,14 +32,7 @@ def quantises_activations(module: Any, weights: str, *, stated: Any, offered: An
         return stated is not None
     if is_w4a8:
         return offered is not None
-    if stated is not None and stated == offered and has_scaled_products():
-        return True
-    if stated is not None and setting() == "on" and _vllm_multiplies_natively(module):
-        raise Declined(
-            f"on this GPU vLLM multiplies {weights} weights with quantised activations, which is likely to beat "
-            f"moejit's 16-bit ones in large batches; set {SERVE_VARIABLE}=untuned to serve the layer anyway"
-        )
-    return False
+    return stated is not None and stated == offered and has_scaled_products()
 
 
 def _users_scheme(module: Any) -> tuple[Any, bool]:
@@ -55,11 +44,6 @@ def _users_scheme(module: Any) -> tuple[Any, bool]:
     with layer_target_spec_scope(target[3] if target else None):
         scheme, is_set = user_activation_override("moe", get_current_vllm_config())
     return scheme, is_set
-
-
-def _vllm_multiplies_natively(module: Any) -> bool:
-    has_tensor_cores = current_platform.has_device_capability(_FIRST_MICROSCALING_CAPABILITY)
-    return bool(has_tensor_cores) and module.moe_config.moe_backend not in _BACKENDS_WITHOUT_MICROSCALING
 
 
 def _unmet(demand: str, weights: str, offered: Any) -> Declined:

@@ -7,18 +7,18 @@ import vllm.envs
 from vllm.config import get_current_vllm_config
 
 from moejit._serving.layer import Layer
-from moejit._serving.policy import Declined, choose, has_scaled_products
+from moejit._serving.policy import WITHOUT_EVIDENCE, Declined, choose, has_scaled_products
+from moejit._serving.settings import setting
 from moejit._serving.won_ranges import Ranges
+from moejit.vllm import _dispatch
 from moejit.vllm._activation import activation_of
 from moejit.vllm._formats import Format, format_of
-from moejit.vllm._layout import plain_method
+from moejit.vllm._layout import own_decode_kernels, plain_method
 
 # Classes go by name, so that none is imported early. A model's own subclass may compute anything, and is left alone.
 _LAYERS = {"RoutedExperts", "GptOssRoutedExperts", "TransformersRoutedExperts"}
 # These work on each route's result before the sum, and refuse a kernel that has no hook for that.
 _MODELS_WITH_ROUTE_HOOKS = {"ergo"}
-# These hand over unquantised tokens, in rows that are not grouped by expert.
-_ALL_TO_ALL_BACKENDS = ("allgather_reducescatter", "deepep_high_throughput")
 _NO_CURE = "no setting changes that"
 
 
@@ -51,32 +51,32 @@ def select(module: Any, chosen: Any, choose_again: Callable[[], Any]) -> tuple[A
         global_experts=moe.num_experts,
         scale_format=_scale_format(weights),
     )
-    # vLLM's kernel gets one call to reserve its scratch, but each micro-batch would need its own.
-    can_alternate = method is chosen and not get_current_vllm_config().parallel_config.use_ubatching
-    return method, layer, choose(layer, can_alternate=can_alternate)
+    # vLLM's kernel gets one call to reserve its scratch, but each micro-batch would need its own. And it may take a
+    # scale from the whole batch, padding too.
+    is_plain_batch = not (
+        get_current_vllm_config().parallel_config.use_ubatching
+        or _dispatch.backend_of(moe) in _dispatch.PADDING_BACKENDS
+    )
+    ranges = choose(layer, [chosen.experts_cls.__name__], can_alternate=method is chosen and is_plain_batch)
+    _dispatch.check_buffers(moe, layer)
+    return method, layer, ranges
 
 
 def _check_deployment(module: Any) -> None:
-    moe, parallel = module.moe_config, module.moe_config.moe_parallel_config
     if type(module).__name__ not in _LAYERS:
         raise Declined(f"the model has its own code for the experts; {_NO_CURE}")
-    if moe.is_lora_enabled:
+    if module.moe_config.is_lora_enabled:
         raise Declined("LoRA is enabled; merge the adapter into the weights and drop --enable-lora")
     if get_current_vllm_config().parallel_config.enable_elastic_ep:
         raise Declined("elastic expert parallelism is enabled; drop --enable-elastic-ep")
-    dispatches = parallel.use_all2all_kernels or parallel.use_passthrough_all2all
-    if dispatches and parallel.all2all_backend not in _ALL_TO_ALL_BACKENDS:
-        raise Declined(
-            f"the all-to-all backend is {parallel.all2all_backend}; "
-            f"use --all2all-backend {' or '.join(_ALL_TO_ALL_BACKENDS)}"
-        )
-    if moe.use_batched_activation_format:
-        raise Declined(f"--moe-backend {moe.moe_backend} has the tokens arrive batched by expert; drop that flag")
+    _dispatch.check_layout(module.moe_config)
 
 
 def _check_model(model_type: str | None, weights: Format) -> None:
     if model_type in _MODELS_WITH_ROUTE_HOOKS:
         raise Declined(f"the model needs each route's result before the sum, which moejit does not keep; {_NO_CURE}")
+    if setting() == "on" and (kernels := own_decode_kernels(model_type)):
+        raise Declined(f"it is not measured against {kernels}, which serving would switch off; {WITHOUT_EVIDENCE}")
     if model_type == "flint" and weights.name is None:
         raise Declined(
             "Flint decodes unquantised experts in a kernel of its own, which needs the backend that vLLM chose; "

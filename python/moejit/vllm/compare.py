@@ -118,6 +118,10 @@ def _measure(testbed: Testbed, backends: list[str], token_counts: list[int]) -> 
     return rows, contest.includes_router
 
 
+def _both_ran(rows: list[_Row]) -> bool:
+    return all(reason == WRONG for row in rows for reason in row.failures.values())
+
+
 def _raise_first_failure(backend: str, rows: list[_Row]) -> None:
     for row in rows:
         for side, reason in row.failures.items():
@@ -139,8 +143,9 @@ def run(layer_flags: Sequence[str], options: Namespace) -> None:
         print_result(json.dumps(report | {"other_backends": others}, indent=2) if options.json else text)
     finally:
         # A kernel that could not run, for example for lack of memory, says nothing about the other.
-        both_ran = all(reason == WRONG for row in deciding for reason in row.failures.values())
-        if both_ran and not options.no_save:
-            print(f"The ranges that moejit won are in {save_won_ranges(device, key_of(shape), won)}", file=sys.stderr)
+        against = {str(each[0].vllm.kernel): _won_ranges(each) for each in rows.values() if _both_ran(each)}
+        if _both_ran(deciding) and not options.no_save:
+            path = save_won_ranges(device, key_of(shape), against)
+            print(f"The ranges that moejit won are in {path}", file=sys.stderr)
     for backend in backends:
         _raise_first_failure(backend, rows[backend])
