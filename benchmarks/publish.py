@@ -1,4 +1,4 @@
-"""Rewrites the figures against vLLM in README.md and docs/performance.md, and docs/speed.svg, from benchmarks/rows."""
+"""Rewrites the figures in the README, the manual and the chart, and the plug-ins' evidence, from benchmarks/rows."""
 
 import argparse
 import re
@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import plugin_evidence
 import speed_chart
 import speed_tables
 from benchmark_layers import LAYERS
@@ -19,7 +20,9 @@ ROOT = Path(__file__).parents[1]
 _PARTS = {
     "README.md": {"lead": speed_tables.lead, "headline": speed_tables.headline},
     "docs/performance.md": {"tables": speed_tables.tables},
+    "docs/serving.md": {"evidence": plugin_evidence.as_table},
 }
+_EVIDENCE = "python/moejit/_serving/evidence.json"
 
 
 class Unpublishable(Exception):
@@ -36,7 +39,7 @@ def cards_in(folder: Path) -> list[Measurements]:
 
 def generated_files(root: Path, cards: Sequence[Measurements]) -> dict[Path, str]:
     """What each file should hold."""
-    files = {root / "docs/speed.svg": speed_chart.draw(cards)}
+    files = {root / "docs/speed.svg": speed_chart.draw(cards), root / _EVIDENCE: plugin_evidence.as_json(cards)}
     for page, parts in _PARTS.items():
         text = (root / page).read_text("utf-8")
         for name, write in parts.items():

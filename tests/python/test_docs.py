@@ -108,3 +108,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_troubleshooting_quotes_messages_that_exist():
+    folders = ("cmake", "python", "runtime", "scripts", "tuner")
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*.*") if file.suffix != ".pyc"]
+    joined_literals = re.sub(r'"\s+f?"', "", "".join(file.read_text() for file in files))
+    quoted = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    assert len(quoted) > 30
+    assert [part for message in quoted for part in message.split("…") if part.strip() not in joined_literals] == []

@@ -36,9 +36,9 @@ H100 = [row(QWEN, 1, moejit=20, auto=30, triton=25), row(QWEN, 8, moejit=20, aut
 @pytest.fixture
 def run(publish, monkeypatch, tmp_path):
     """Publishes each card's rows in a copy of the pages, and gives the status and the files' texts."""
-    for folder in ("docs", "rows"):
-        (tmp_path / folder).mkdir()
-    for name in FILES:
+    for folder in ("docs", "rows", "python/moejit/_serving"):
+        (tmp_path / folder).mkdir(parents=True)
+    for name in (*FILES, "docs/serving.md"):
         shutil.copy(ROOT / name, tmp_path / name)
     monkeypatch.setattr(publish, "ROOT", tmp_path)
     monkeypatch.setattr(publish, "FOLDER", tmp_path / "rows")
@@ -74,6 +74,18 @@ def test_the_page_has_every_case_with_its_kernel(run):
         "moejit runs at 50% of the floor's speed, and vLLM at 25%.\n"
         "moejit's error against exact arithmetic is at most 0.75 times vLLM's error.\n<!-- end -->"
     ) in page
+
+
+def test_the_plugins_learn_which_kernels_were_beaten(run, tmp_path):
+    run(H100=H100, H200=H200)
+    evidence = json.loads((tmp_path / "python/moejit/_serving/evidence.json").read_text())
+    assert [tuple(each.values()) for each in evidence] == [
+        ("NVIDIA H200 80GB", "16-bit", "AutoExperts", 1, 8.0, 8.0),
+        ("NVIDIA H200 80GB", "mxfp4_w4a16", "AutoExperts", 1, 0.5, 0.5),
+        ("NVIDIA H100 80GB", "16-bit", "AutoExperts", 2, 1.5, 1.5),
+        ("NVIDIA H100 80GB", "16-bit", "TritonExperts", 1, 1.25, 1.25),
+    ]
+    assert "mxfp4" not in (tmp_path / "docs/serving.md").read_text().partition("<!-- generated")[2].split("<!-- end")[0]
 
 
 def test_other_backends_get_a_table_of_their_own(run):
