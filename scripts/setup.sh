@@ -37,7 +37,9 @@ install_from_conda_forge() {
   echo "Installing MLIR 22 and a compiler from conda-forge into .toolchain/, which takes 3 GB."
   python3 -m venv build/installer && build/installer/bin/pip install --quiet --disable-pip-version-check py-rattler ||
     fail "python3 must be 3.9 or later and have venv, which is the package python3-venv on Ubuntu"
-  build/installer/bin/python scripts/conda_toolchain.py "$PWD/.toolchain"
+  build/installer/bin/python scripts/conda_toolchain.py "$PWD/.toolchain" ||
+    fail "conda-forge did not supply the toolchain. Try again, or install MLIR 22 and the other dependencies in" \
+      "docs/building.md, and set MLIR_DIR to MLIR's folder lib/cmake/mlir"
   touch .toolchain/complete
 }
 
