@@ -28,6 +28,14 @@ struct Nvrtc {
   MOEJIT_IMPORT(nvrtcGetPTX);
   MOEJIT_IMPORT(nvrtcGetCUBINSize);
   MOEJIT_IMPORT(nvrtcGetCUBIN);
+
+  std::pair<int, int> version;
+
+  Nvrtc() {
+    nvrtcVersion(&version.first, &version.second);
+    // NVRTC opens its built-ins by name alone, and the wheel of 13.0 has no run path that leads to them.
+    library.openNeighbour(fmt::format("libnvrtc-builtins.so.{}.{}", version.first, version.second));
+  }
 };
 
 } // namespace
@@ -39,15 +47,13 @@ Assembled compileCuda(const std::string &file, const std::string &source, const 
     throw Error(fmt::format("cannot compile {} while the process exits", file));
   static const Nvrtc kNvrtc;
   ExitGuard::precedeExitHandlers();
-  std::pair version(0, 0);
-  kNvrtc.nvrtcVersion(&version.first, &version.second);
   std::vector<std::string> options{fmt::format("--gpu-architecture={}", target.host), "--std=c++17",
                                    "--ptxas-options=--verbose"};
   // This only saves time, and earlier releases refuse it.
-  if (version >= std::pair(12, 4))
+  if (kNvrtc.version >= std::pair(12, 4))
     options.emplace_back("--minimal");
   // From 12.9 on, NVRTC would start the driver for a cache of its own, and a process that has cannot fork.
-  if (version >= std::pair(12, 9))
+  if (kNvrtc.version >= std::pair(12, 9))
     options.emplace_back("--no-cache");
   for (const auto &[name, value] : macros) {
     const auto *text = std::get_if<std::string>(&value);

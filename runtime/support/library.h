@@ -3,7 +3,9 @@
 #include "moejit/error.h"
 
 #include <dlfcn.h>
+#include <filesystem>
 #include <fmt/ranges.h>
+#include <link.h>
 
 namespace moejit::runtime {
 
@@ -29,6 +31,13 @@ public:
     if (!function)
       throw Error(fmt::format("{}; it is too old for moejit", dlerror()));
     return function;
+  }
+
+  /// Opens `file` in this library's folder, if it is there. Later requests for its name then get that copy.
+  void openNeighbour(std::string_view file) const {
+    link_map *loaded = nullptr;
+    if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void *>(&loaded)) == 0)
+      dlopen(std::filesystem::path(loaded->l_name).replace_filename(file).c_str(), RTLD_NOW | RTLD_LOCAL);
   }
 
 private:

@@ -25,7 +25,13 @@ def nvrtc_that_compiles_the_sort(jit_tune, cache, **environment):
     command = [jit_tune, *f"compile {SMALL} {H200} --tokens 2000".split()]
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert result.returncode == 0, result.stderr[-2000:]
-    return Path(re.search(r"calling init: (\S*/libnvrtc\.so\S*)", result.stderr)[1]).resolve()
+    nvrtc, builtins = (
+        Path(re.search(rf"calling init: (\S*/{name}\.so\S*)", result.stderr)[1]).resolve()
+        for name in ("libnvrtc", "libnvrtc-builtins")
+    )
+    # A toolkit on this machine must not stand in for a part that other machines would lack.
+    assert builtins.parent == nvrtc.parent
+    return nvrtc
 
 
 def test_installed_binaries_name_no_folder_of_the_build_and_need_none(tmp_path):
