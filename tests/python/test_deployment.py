@@ -172,6 +172,14 @@ def test_tiles_too_large_for_the_gpu_are_replaced_with_one_logged_warning(device
 # The cache
 
 
+def test_the_summary_counts_only_the_kernels_that_it_lists(cache):
+    # Choosing this layer's configs compiles some that are passed over.
+    line = f"compile --experts 16 --topk 2 --hidden 512 --intermediate 256 {H200}"
+    *kernels, summary = run(line, **cache).stdout.splitlines()
+    assert re.match(rf"{len(kernels)} kernels for .*, {len(kernels)} compiled now", summary)
+    assert ", 0 compiled now" in run(line, **cache).stdout
+
+
 def test_sixteen_processes_share_an_empty_cache(cache, tmp_path):
     processes = [start(COMPILE, **cache) for _ in range(16)]
     assert [process.wait(300) for process in processes] == [0] * 16

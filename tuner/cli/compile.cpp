@@ -94,9 +94,12 @@ class CompileCommand final : public Command {
       throw Error(fmt::format("the cache kept only {} of {} kernels; MOEJIT_CACHE_DIR must be a folder that "
                               "can be written, and MOEJIT_CACHE_MIB large enough",
                               kept, programs.size()));
+    // Not compileCount, which also has the configs that were tried and passed over.
+    const auto fresh =
+        std::ranges::count_if(kernels, [](const Json &kernel) { return !kernel["cached"].get<bool>(); });
     print({{"kernels", kernels}, {"compiled", compileCount()}, {"cache", folder.string()}},
           fmt::format("{}{} kernels for {}, {} compiled now, in {}\n", text, kernels.size(), describe(layer),
-                      compileCount(), folder.string()));
+                      fresh, folder.string()));
     return 0;
   }
 
