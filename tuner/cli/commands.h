@@ -6,9 +6,6 @@
 #include "tuner/cli/shape_options.h"
 #include "tuner/testbed/routing.h"
 
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
-
 namespace moejit::tuner {
 
 inline const CLI::Range kPositive(1, 1 << 24, "POSITIVE");

@@ -2,7 +2,7 @@
 
 #include "tuner/models/shard.h"
 
-#include <CLI/App.hpp>
+#include <CLI/CLI.hpp>
 
 namespace moejit::tuner {
 
