@@ -5,7 +5,7 @@ add_subdirectory(simulator)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS main.cpp *_test.cpp)
 add_executable(moejit-tests ${sources})
-target_link_libraries(moejit-tests PRIVATE moejit_fuzz moejit_simulator moejit_tuner GTest::gmock)
+target_link_libraries(moejit-tests PRIVATE moejit_fuzz moejit_simulator moejit_tuner GTest::gmock ${CMAKE_DL_LIBS})
 target_precompile_headers(moejit-tests PRIVATE <fmt/format.h> <gmock/gmock.h> <nlohmann/json.hpp> <random>)
 
 file(GLOB recordings CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tuner/timings tuner/timings/*.xz)
