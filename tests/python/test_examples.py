@@ -47,7 +47,7 @@ def test_an_outside_project_builds_against_the_installed_library(tmp_path, devic
     prefix, out = tmp_path / "prefix", tmp_path / "out"
     for words in (
         ["--install", build, "--prefix", prefix],
-        ["-S", EXAMPLES, "-B", out, f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCUDA_INCLUDE={cuda}"],
+        ["-G", "Ninja", "-S", EXAMPLES, "-B", out, f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCUDA_INCLUDE={cuda}"],
         ["--build", out, "--target", "layer-example"],
     ):
         subprocess.run(["cmake", *words], check=True)
