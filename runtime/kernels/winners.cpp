@@ -27,6 +27,9 @@ Json toJson(const Constant &constant) {
 Winner parseWinner(const Json &file, std::span<const Tunable> tunables) {
   if (file.at("format") != kFormat)
     refuse("its format is {}, and this moejit reads {}", dumpJson(file.at("format")), kFormat);
+  for (const char *time : {"microseconds", "default_microseconds"})
+    if (!file.at(time).is_number())
+      refuse("{} is not a number", time);
   Winner winner{{}, file.at("microseconds"), file.at("default_microseconds")};
   if (!file.at("config").is_object())
     refuse("its config is not an object");

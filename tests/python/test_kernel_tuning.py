@@ -192,6 +192,7 @@ def test_a_budget_ends_the_search_and_bad_options_are_refused(build):
         (lambda text: text.replace(b'"DETOUR": 1', b'"DETOUR": 2'), "2 is not a choice of DETOUR"),
         (lambda text: text.replace(b'"DETOUR"', b'"DETOURS"'), "has no tunable DETOURS"),
         (lambda text: text.replace(b'"format": 1', b'"format": 2'), "its format is 2"),
+        (lambda text: json.dumps(json.loads(text) | {"microseconds": None}).encode(), "microseconds is not a number"),
         (lambda text: b"[]", "is ignored"),
     ],
 )
