@@ -7,4 +7,4 @@ cmake --build build
 oldest=$(grep -oP '(?<="torch>=)[\d.]+' pyproject.toml)
 uv venv --quiet --allow-existing --python .venv/bin/python .venv/oldest
 uv pip install --quiet --python .venv/oldest "torch==$oldest" numpy pytest setuptools
-.venv/oldest/bin/python -m pytest --quiet tests/python/test_{fused_experts,op,recorder,routing}.py
+.venv/oldest/bin/python -m pytest --quiet tests/python/test_{fused_experts,jit,kernel_tuning,op,recorder,routing}.py

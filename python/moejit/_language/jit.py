@@ -131,7 +131,7 @@ class JitFunction:
             # A parameter is a constant, so torch has to trace the call again if it changes.
             parameters = {
                 name: operator.index(value)
-                if isinstance(value, int | torch.SymInt) and not isinstance(value, bool)
+                if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool)
                 else value
                 for name, value in parameters.items()
             }

@@ -47,7 +47,13 @@ def launch(key: str, is_written: Sequence[bool], arguments: Sequence[Any], progr
     _launch(key, kinds, by_kind["w"], by_kind["r"], by_kind["i"], by_kind["f"], programs)
 
 
-@torch.library.custom_op("moejit::launch", mutates_args=["written"])
+@torch.library.custom_op(
+    "moejit::launch",
+    mutates_args=["written"],
+    # torch 2.6 cannot infer a schema from `list[...]`.
+    schema="(str key, str kinds, Tensor(a!)[] written, Tensor[] read, SymInt[] integers, float[] floats, "
+    "SymInt programs) -> ()",
+)
 def _launch(
     key: str,
     kinds: str,

@@ -42,7 +42,7 @@ def options_of(config: Any) -> dict[str, Any]:
     for name in (*_SAME_NAMES, *renamed):
         if (value := getattr(config, name, None)) is not None:
             options[renamed.get(name, name)] = value
-    return options | _scale_layout(config, names, weights, activations)
+    return {**options, **_scale_layout(config, names, weights, activations)}  # torch 2.6 cannot trace `|`.
 
 
 def _format_names(config: Any, weights: object, activations: object) -> list[str]:
