@@ -191,7 +191,11 @@ std::string toString(const Constant &constant) {
   struct Writer {
     std::string operator()(bool value) const { return value ? "True" : "False"; }
     std::string operator()(std::int64_t value) const { return std::to_string(value); }
-    std::string operator()(double value) const { return fmt::format("{:#}", value); }
+    std::string operator()(double value) const {
+      // Stored files are keyed by this text, and fmt's releases disagree on "{:#}": 16.0 or 16.
+      const std::string text = fmt::format("{}", value);
+      return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
+    }
     std::string operator()(const std::string &value) const { return '"' + value + '"'; }
     std::string operator()(DType value) const { return std::string(nameOf(value)); }
   };

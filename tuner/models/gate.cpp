@@ -1,5 +1,6 @@
 #include "tuner/models/gate.h"
 
+#include "compiler/template.h"
 #include "runtime/layer/activation.h"
 #include "runtime/support/messages.h"
 
@@ -35,7 +36,7 @@ std::string activationName(const Fields &config, const Family &family) {
 
 /// The text of a value that tanh keeps within ±cap.
 std::string softcapped(std::string_view value, double cap) {
-  return fmt::format("{1:#} * tanh({0} / {1:#})", value, cap);
+  return fmt::format("{1} * tanh({0} / {1})", value, compiler::toString(cap));
 }
 
 /// The gates in which tanh caps a value.
