@@ -37,6 +37,8 @@ add_compile_options(-Wall -Wextra -ffunction-sections -fdata-sections -ffp-contr
 # Link with GNU ld. lld leaves the assembler's .ctors sections unrun, which crashes it.
 # LLVM names Z3 and other libraries that nothing here calls.
 add_link_options(-pthread LINKER:--gc-sections LINKER:--as-needed)
+# LD_LIBRARY_PATH comes before a run path, but not before the older kind that conda-forge's linker writes by default.
+add_link_options(LINKER:--enable-new-dtags)
 if(MOEJIT_STATIC_LIBSTDCXX)
   set(MOEJIT_INSTALLED_LINK_OPTIONS -static-libstdc++ LINKER:--exclude-libs,libstdc++.a)
 endif()
