@@ -30,6 +30,7 @@ from vllm_layers import (
     build,
     check,
     experts_of,
+    fill,
     finish_loading,
     forward,
     load,
@@ -124,9 +125,33 @@ def test_static_fp8_is_weight_only_on_an_a100(pretend_gpu, monkeypatch):
     check(layer, checkpoint, relu2)
 
 
-def test_scout_applies_its_router_weight_once():
+@pytest.mark.parametrize("tokens", [1, MAX_TOKENS])
+@pytest.mark.parametrize("kind", ["bf16", "fp8-channel", "fp8-block", "int4-group"])
+def test_scout_applies_its_router_weight_once(kind, tokens):
+    checkpoint, options = Checkpoint(kind), scout_options()
+    layer = load(checkpoint, **options)
+    check(layer, checkpoint, tokens=tokens, router=options["custom_routing_function"], on_input=True)
+
+
+def test_a_router_weight_on_the_input_leaves_the_bias_alone():
+    checkpoint, options = Checkpoint("bf16"), scout_options()
+    layer = fill(build(has_bias=True, **options), checkpoint)
+    biases = [bias.normal_().clone() for bias in (layer.routed_experts.w13_bias, layer.routed_experts.w2_bias)]
+    check(finish_loading(layer), checkpoint, router=options["custom_routing_function"], on_input=True, biases=biases)
+
+
+def test_vllms_kernel_gets_weighted_tokens_in_the_batches_that_it_keeps(monkeypatch):
+    save_comparison("NVIDIA H200", layer_key(4, 1, 128, 128, "fp8_w8a8", None), [(2, MAX_TOKENS)])
     checkpoint, options = Checkpoint("fp8-channel"), scout_options()
-    check(load(checkpoint, **options), checkpoint, router=options["custom_routing_function"], on_input=True)
+    layer, router, calls = load(checkpoint, **options), options["custom_routing_function"], []
+    monkeypatch.setattr("vllm._custom_ops.scaled_fp8_quant", lambda x, *_, **__: (x.to(FP8), "scales"))
+    monkeypatch.setattr(experts_of(layer).other, "apply", lambda **call: calls.append(call))
+
+    x, logits = random_tokens(1, checkpoint)
+    forward(layer, x, logits)
+    weights, _ = router(x, logits, 1, False)
+    assert torch.equal(calls[0]["hidden_states"].float(), (x * weights.bfloat16()).to(FP8).float())
+    check(layer, checkpoint, router=router, on_input=True)
 
 
 @pytest.mark.parametrize("tp", [2, 4])

@@ -20,27 +20,47 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available() or not find_spec("
 
 VOCABULARY, LAYERS = 512, 2
 START_SECONDS = 600
+SIZES = {"vocab_size": VOCABULARY, "num_hidden_layers": LAYERS, "hidden_size": 512, "head_dim": 128}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 4}
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
+def qwen():
+    from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
+
+    experts = {"moe_intermediate_size": 256, "num_experts": 16, "num_experts_per_tok": 4, "norm_topk_prob": True}
+    built = Qwen3MoeForCausalLM(Qwen3MoeConfig(**SIZES, **experts))
+    for name, weight in built.named_parameters():
+        # A sharp router gives little weight to the last choice, which rounding can change.
+        weight *= 8 if "mlp.gate." in name else 3 if "experts" in name else 1
+    return built
+
+
+def llama4():
+    """Its router weight goes on the experts' input."""
+    from transformers import Llama4ForCausalLM, Llama4TextConfig
+
+    built = Llama4ForCausalLM(Llama4TextConfig(**SIZES, intermediate_size=256, num_local_experts=4))
+    for name, weight in built.named_parameters():
+        if "router" in name:
+            weight.normal_(0, 0.02)
+        elif ".experts." in name:
+            # With one choice, each one that rounding changes costs a whole expert. So these experts are nearly alike.
+            weight.copy_(0.06 * torch.randn_like(weight[0]) + 0.002 * torch.randn_like(weight))
+    return built
+
+
+@torch.no_grad()
+def save(family, folder):
+    """Gives the model in float32, with the values that were saved."""
     from tokenizers import Tokenizer, models
-    from transformers import PreTrainedTokenizerFast, Qwen3MoeConfig, Qwen3MoeForCausalLM
+    from transformers import PreTrainedTokenizerFast
 
     torch.manual_seed(0)
-    sizes = {"hidden_size": 512, "moe_intermediate_size": 256, "num_experts": 16, "num_experts_per_tok": 4}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 128}
-    config = Qwen3MoeConfig(vocab_size=VOCABULARY, num_hidden_layers=LAYERS, norm_topk_prob=True, **sizes, **heads)
-    built = Qwen3MoeForCausalLM(config).eval()
-    with torch.no_grad():
-        for name, weight in built.named_parameters():
-            # A sharp router gives little weight to the last choice, which rounding can change.
-            weight *= 8 if "mlp.gate." in name else 3 if "experts" in name else 1
-    folder = tmp_path_factory.mktemp("model")
+    built = family().eval()
     built.bfloat16().save_pretrained(folder)
     words = models.WordLevel({f"w{token}": token for token in range(VOCABULARY)}, "w0")
     PreTrainedTokenizerFast(tokenizer_object=Tokenizer(words), eos_token="w0").save_pretrained(folder)
-    return folder, built.float()
+    return built.float()
 
 
 @contextlib.contextmanager
@@ -95,20 +115,43 @@ def error_of(address, reference):
     return float(torch.cat(distances).mean())
 
 
-@pytest.mark.parametrize(
-    "flags", ["", "--enforce-eager", "--quantization fp8_per_tensor", "--quantization fp8_per_block"]
-)
-def test_a_server_is_as_accurate_with_moejit_as_without(flags, model, installed, tmp_path):
-    folder, reference = model
-    path = os.pathsep.join([str(installed), *sys.path])
+def compare_servers(family, flags, folder, *site):
+    """Gives the log of the server that has moejit. The folders `site` come first on the servers' path."""
+    reference = save(family, folder / "model")
+    path = os.pathsep.join([*map(str, site), *sys.path])
 
     def run(setting):
-        log = tmp_path / f"{setting}.log"
-        with serving(folder, log, {"MOEJIT_SERVE": setting, "PYTHONPATH": path}, *flags.split()) as address:
-            return error_of(address, reference), set(re.findall(r"moejit serves (\S+)", log.read_text()))
+        log = folder / f"{setting}.log"
+        with serving(folder / "model", log, {"MOEJIT_SERVE": setting, "PYTHONPATH": path}, *flags.split()) as address:
+            return error_of(address, reference), log.read_text()
 
     with ThreadPoolExecutor() as servers:
-        (own_error, served_when_off), (error, served) = servers.map(run, ("off", "required"))
+        (own_error, own_log), (error, log) = servers.map(run, ("off", "required"))
     print(f"vLLM errs by {own_error:.4f} alone, and by {error:.4f} with moejit")
-    assert (len(served_when_off), len(served)) == (0, LAYERS)
+    assert [len(set(re.findall(r"moejit serves (\S+)", text))) for text in (own_log, log)] == [0, LAYERS]
     assert error < 1.25 * own_error
+    return log
+
+
+@pytest.mark.parametrize(
+    ("family", "flags"),
+    [
+        (qwen, ""),
+        (qwen, "--enforce-eager"),
+        (qwen, "--quantization fp8_per_tensor"),
+        (qwen, "--quantization fp8_per_block"),
+        (llama4, ""),
+        (llama4, "--quantization fp8_per_channel"),
+    ],
+)
+def test_a_server_is_as_accurate_with_moejit_as_without(family, flags, installed, tmp_path):
+    compare_servers(family, flags, tmp_path, installed)
+
+
+@pytest.mark.parametrize(("family", "flags"), [(qwen, "--quantization fp8_per_block"), (llama4, "")])
+def test_an_untested_release_is_checked_and_then_served(family, flags, installed, tmp_path):
+    release = tmp_path / "site/vllm-99.0.dist-info"
+    release.mkdir(parents=True)
+    (release / "METADATA").write_text("Name: vllm\nVersion: 99.0\n")
+    log = compare_servers(family, flags, tmp_path, installed, release.parent)
+    assert log.count("moejit checked the untested vllm 99.0") == 1
