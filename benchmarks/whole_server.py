@@ -2,7 +2,7 @@
 
     python benchmarks/whole_server.py --out results
 
-It needs vLLM, an installed moejit, and a GPU with 140 GB. The folder gets rows.json and each engine's log.
+It needs vLLM, an installed moejit, a GPU with 140 GB, and about 15 minutes. The folder gets rows.json and the logs.
 """
 
 import argparse
