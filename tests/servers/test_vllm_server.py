@@ -44,7 +44,7 @@ def llama4():
         if "router" in name:
             weight.normal_(0, 0.02)
         elif ".experts." in name:
-            # With one choice, each one that rounding changes costs a whole expert. So these experts are nearly alike.
+            # Rounding can send a token to another expert, its only one. Similar experts keep that error small.
             weight.copy_(0.06 * torch.randn_like(weight[0]) + 0.002 * torch.randn_like(weight))
     return built
 
